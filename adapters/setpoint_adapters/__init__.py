@@ -1,0 +1,1 @@
+"""The outside world: brokers, stores, platforms, clouds and file formats."""

@@ -1,0 +1,1 @@
+"""Events, commands, specs and their codecs. Needs only msgspec."""

@@ -1,0 +1,1 @@
+"""An event-driven autoscaler for model serving."""
