@@ -26,7 +26,7 @@ check: $(VENV)/.has-dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: $(VENV)/.has-dev ## Format the code and sort its imports
 	$(BIN)/ruff check --select I --fix .
