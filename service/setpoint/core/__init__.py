@@ -1,1 +1,1 @@
-"""Pure decisions: no I/O, clock or randomness."""
+"""Pure decisions: no I/O, no clock and no randomness."""

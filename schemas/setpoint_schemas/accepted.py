@@ -1,0 +1,31 @@
+"""The records of the specs topic: what actuators watch, and what survives the loss of Redis."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from setpoint_schemas.specs import AppSpec, PoolSpec, Spec
+from setpoint_schemas.values import doc
+
+
+class Pinned(Struct, frozen=True, kw_only=True):
+    replicas: int
+    since: float
+    until: float | None = None
+
+
+class AcceptedSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that an operator has asked of one owner. With neither `app` nor `pool`, the owner is gone."""
+
+    owner: str
+    ts: Annotated[float, doc("When it was accepted.")]
+    app: AppSpec | None = None
+    pool: PoolSpec | None = None
+    deleting: Annotated[bool, doc("It is stopping what it started.")] = False
+    retiring: Annotated[AppSpec | None, doc("Dropped deployments whose replicas are still stopping.")] = None
+    pins: Annotated[dict[str, Pinned], doc("By deployment.")] = {}
+    causes: Annotated[list[str], doc("The ids of the operator's events that this record acknowledges.")] = []
+
+    @property
+    def spec(self) -> Spec | None:
+        return self.app or self.pool

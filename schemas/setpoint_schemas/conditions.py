@@ -1,0 +1,34 @@
+"""Why something is not as the operator would wish, and what is being waited for."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+ConditionType = Literal[
+    "MetricsStale",
+    "ActuatorSilent",
+    "AtMax",
+    "Pinned",
+    "WaitingForCapacity",
+    "RolledBack",
+    "PolicyFailed",
+    "ConfigNotConverging",
+    "Infeasible",
+    "CostCapped",
+    "CommandFailed",
+    "DecisionFailed",
+]
+
+
+class Condition(Struct, frozen=True, omit_defaults=True):
+    """Listed only while it holds."""
+
+    type: ConditionType
+    since: float
+    message: str
+    deployment: str | None = None
+
+
+class Wait(Struct, frozen=True):
+    what: str
+    until: float | None = None

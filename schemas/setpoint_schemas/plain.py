@@ -1,0 +1,72 @@
+"""Free-form data (templates, config, params), checked so that it can always be stored and sent."""
+
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from setpoint_schemas.errors import Refused
+from setpoint_schemas.values import MAX_DEPTH, MAX_EVENT_BYTES
+
+_MAX_VALUES = MAX_EVENT_BYTES // 2
+
+
+def plain(value: object, path: str = "") -> Any:
+    """A private copy made only of JSON's types. Keys that are numbers become text."""
+    room = _MAX_VALUES  # Shared references, such as YAML's aliases, can make a small document vast.
+
+    def copy(value: object, path: str, depth: int) -> Any:
+        nonlocal room
+        room -= 1
+        if room < 0:
+            raise Refused(f"the document expands to more than {_MAX_VALUES} values")
+        if depth > MAX_DEPTH:
+            raise refusal(path, f"nested more than {MAX_DEPTH} levels deep")
+        if isinstance(value, Mapping):
+            return {_key(key, path): copy(item, join(path, key), depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [copy(item, f"{path}[{index}]", depth + 1) for index, item in enumerate(value)]
+        return _scalar(value, path)
+
+    return copy(value, path, 0)
+
+
+def join(path: str, key: object) -> str:
+    step = str(key)[:64].encode(errors="backslashreplace").decode()
+    return f"{path}.{step}" if path else step
+
+
+def refusal(path: str, cause: str) -> Refused:
+    return Refused(f"{path}: {cause}" if path else cause)
+
+
+def shown(value: object) -> str:
+    """A user's value, short enough for a message."""
+    return (
+        {None: "null", True: "true", False: "false"}[value] if isinstance(value, bool | None) else reprlib.repr(value)
+    )
+
+
+def _key(key: object, path: str) -> str:
+    scalar = _scalar(key, path)
+    return scalar if isinstance(scalar, str) else shown(scalar)
+
+
+def _scalar(value: object, path: str) -> object:
+    match value:
+        case None | bool():
+            return value
+        case int() if -(2**63) <= value < 2**63:
+            return int(value)
+        case int():
+            raise refusal(path, "the number does not fit in 64 bits; put it in quotes")
+        case float() if math.isfinite(value):
+            return float(value)
+        case float():
+            raise refusal(path, f"expected a finite number, got {value}")
+        case str():
+            try:
+                return value.encode().decode()
+            except UnicodeEncodeError:
+                raise refusal(path, "the text is not valid Unicode") from None
+    raise refusal(path, f"expected text, a number, true, false, null, a list or a mapping, got {type(value).__name__}")

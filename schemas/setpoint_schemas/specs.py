@@ -1,0 +1,146 @@
+"""What users ask for: apps and pools."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from setpoint_schemas.policies import AppPolicySpec, DeploymentPolicySpec
+from setpoint_schemas.values import (
+    Control,
+    Count,
+    CountOrPercent,
+    Duration,
+    Id,
+    Market,
+    Mode,
+    Name,
+    Opaque,
+    Period,
+    PositiveCount,
+    Resources,
+    Sample,
+    doc,
+)
+
+
+class _Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Schedule(_Part, frozen=True, kw_only=True):
+    """Other bounds, for a while after each firing of a cron expression."""
+
+    cron: Annotated[Id, doc("When it starts: five cron fields.")]
+    duration: Annotated[Period, doc("How long it lasts, in elapsed time.")]
+    timezone: Annotated[Id, doc("An IANA zone, such as `Europe/Paris`.")] = "UTC"
+    min_replicas: Annotated[Count | None, doc("Replaces the deployment's minimum.")] = None
+    max_replicas: Annotated[Count | None, doc("Replaces the deployment's maximum.")] = None
+
+
+class ConfigRules(_Part, frozen=True, kw_only=True):
+    """How the backend treats parts of `config`. Paths are dotted, and cover all that is under them."""
+
+    input_only: Annotated[tuple[Id, ...], doc("Never reported back, so sent on an edit and never for drift.")] = ()
+    immutable: Annotated[tuple[Id, ...], doc("An apply that changes one is refused.")] = ()
+    requires: Annotated[dict[Id, tuple[Id, ...]], doc("The paths that must be set whenever a path is.")] = {}
+
+
+class Role(_Part, frozen=True, kw_only=True):
+    """One kind of member in a replica that is a group."""
+
+    count: Annotated[int, Meta(ge=1, le=256), doc("How many members have this role.")] = 1
+    resources: Annotated[Resources, doc("What one member needs.")] = {}
+    template: Annotated[Opaque, doc("Handed to the actuator.")] = {}
+
+
+class Spot(_Part, frozen=True, kw_only=True):
+    """Run replicas on spot instances."""
+
+    base_on_demand: Annotated[Count, doc("This many always run on demand.")] = 0
+    fallback: Annotated[bool, doc("Cover spot replicas that are not ready with on-demand ones.")] = True
+
+
+class Rollout(_Part, frozen=True, kw_only=True):
+    """How replicas move to a new version."""
+
+    strategy: Annotated[Literal["rolling", "blue_green"], doc("A few at a time, or a whole new set.")] = "rolling"
+    max_surge: Annotated[CountOrPercent, doc("Live replicas allowed above the target. A share rounds up.")] = 1
+    max_unavailable: Annotated[CountOrPercent, doc("Ready replicas allowed below it. A share rounds down.")] = 0
+    partition: Annotated[CountOrPercent, doc("Ordinals below this keep their version.")] = 0
+    ordinals: Annotated[Literal["dense", "monotonic"], doc("The lowest free, or the highest plus one.")] = "dense"
+    start_timeout: Annotated[Period, doc("A replica that is not ready by then has failed.")] = 1200.0
+    rollback_after: Annotated[PositiveCount | None, doc("Failures before the last good version returns.")] = 3
+
+
+class DeploymentSpec(_Part, frozen=True, kw_only=True):
+    """One scaled service."""
+
+    mode: Annotated[Mode, doc("`shadow` decides and shows it, but sends no commands.")] = "active"
+    workload: Annotated[Opaque, doc("What the actuator acts on.")] = {}
+    min_replicas: Annotated[Count, doc("The lowest target.")] = 1
+    max_replicas: Annotated[Count, doc("The highest target, spares included.")]
+    initial_replicas: Annotated[Count | None, doc("The first target. Left out, it is what already runs.")] = None
+    policy: Annotated[
+        DeploymentPolicySpec | None, doc("May be left out when the bounds are equal or the app has a policy.")
+    ] = None
+    overprovision: Annotated[Count, doc("Spares, added after `min_replicas`.")] = 0
+    stale_after: Annotated[Period, doc("A source that has been silent this long no longer counts.")] = 30.0
+    fallback_replicas: Annotated[Count | None, doc("A floor while no source is fresh.")] = None
+    schedules: Annotated[tuple[Schedule, ...], Meta(max_length=32), doc("Other bounds at set times.")] = ()
+    control: Annotated[Control, doc("`count` says how many. `replicas` also starts and stops each one.")] = "count"
+    pool: Annotated[Name | None, doc("Where its capacity comes from.")] = None
+    resources: Annotated[Resources, doc("What one replica needs.")] = {}
+    config: Annotated[Opaque, doc("Settings of the serving backend to keep in step.")] = {}
+    config_rules: Annotated[ConfigRules, doc("How the backend treats them.")] = ConfigRules()
+    template: Annotated[Opaque, doc("Under `control: replicas`, as are those below: handed to the actuator.")] = {}
+    version: Annotated[Id | None, doc("Left out, a hash of `template`, `roles` and `resources`.")] = None
+    roles: Annotated[dict[Name, Role], Meta(max_length=16), doc("Makes each replica a group.")] = {}
+    spot: Annotated[Spot | None, doc("Prefer spot instances.")] = None
+    rollout: Annotated[Rollout, doc("How replicas move to a new version.")] = Rollout()
+
+
+class AppSpec(_Part, frozen=True, kw_only=True):
+    """Deployments that are applied, and may be scaled, together."""
+
+    app: Annotated[Name, doc("Its name. Apps and pools share one set of names.")]
+    policy: Annotated[AppPolicySpec | None, doc("A `custom` or `ratio` policy over its deployments.")] = None
+    deployments: Annotated[dict[Name, DeploymentSpec], Meta(max_length=1000), doc("By name.")]
+
+    @property
+    def name(self) -> str:
+        return self.app
+
+
+class NodeType(_Part, frozen=True, kw_only=True):
+    """One kind of instance that a pool may launch."""
+
+    resources: Annotated[Resources, doc("What one instance offers.")]
+    price: Annotated[Sample, doc("For one instance, an hour.")]
+    min: Annotated[Count, doc("Keep this many, even when idle.")] = 0
+    max: Annotated[Count | None, doc("Never have more.")] = None
+    market: Annotated[Market, doc("How it is bought.")] = "on_demand"
+    template: Annotated[Opaque, doc("Handed to the actuator.")] = {}
+
+
+class PoolSpec(_Part, frozen=True, kw_only=True):
+    """Cloud instances, bought as demand needs them."""
+
+    pool: Annotated[Name, doc("Its name. Apps and pools share one set of names.")]
+    mode: Annotated[Mode, doc("`shadow` decides and shows it, but sends no commands.")] = "active"
+    max_instances: Annotated[Count, doc("Never have more, counting those on their way.")]
+    max_hourly_cost: Annotated[Sample | None, doc("Never pay more, counting those on their way.")] = None
+    max_concurrent_launches: Annotated[PositiveCount, doc("Instances in `requested` at once.")] = 100
+    idle_timeout: Annotated[Duration, doc("An instance that has been idle this long is drained.")] = 300.0
+    request_timeout: Annotated[Period, doc("The wait for the cloud to allocate an instance.")] = 600.0
+    boot_timeout: Annotated[Period, doc("The wait for an allocated instance to run.")] = 900.0
+    drain_timeout: Annotated[Duration, doc("The wait for a drain, before terminating anyway.")] = 300.0
+    terminate_timeout: Annotated[Period, doc("The wait for a termination, before trying again.")] = 300.0
+    backoff: Annotated[Duration, doc("A failed type's first rest. It doubles with each failure, up to 30m.")] = 60.0
+    node_types: Annotated[dict[Name, NodeType], Meta(min_length=1, max_length=256), doc("By name.")]
+
+    @property
+    def name(self) -> str:
+        return self.pool
+
+
+Spec = AppSpec | PoolSpec

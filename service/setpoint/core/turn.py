@@ -1,0 +1,118 @@
+"""What a part of an owner may do during a tick: send commands, tell other owners, and ask to be woken."""
+
+from math import inf
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from setpoint.core.policies.context import PolicyCall
+from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.commands import Command
+from setpoint_schemas.events import Event
+
+C = TypeVar("C", bound=Command)
+
+COMMAND_LIFETIME_S = 600.0
+MAX_COMMANDS_PER_TURN = 1000
+WATCH_S = 10.0  # Under the lateness that marks a gap, so that an outage during a long wait is noticed.
+
+
+class Fault(Struct, frozen=True):
+    """A bug, met while deciding for one owner."""
+
+    owner: str
+    error: Exception
+
+
+class Effects(Struct):
+    """All that one tick asks of the world."""
+
+    commands: list[Command] = []
+    messages: list[Event] = []
+    specs: list[AcceptedSpec] = []
+    calls: list[PolicyCall] = []
+    faults: list[Fault] = []
+    decided: list[str] = []
+    sent: set[str] = set()  # The owners behind the first four lists: their state must be stored before those go out.
+
+
+class Pace(Struct):
+    """An owner's own sense of time."""
+
+    seq: int = 0
+    gap_at: float = -inf
+    recovering_until: float = -inf
+
+
+class Turn:
+    __slots__ = ("_address", "_effects", "_owner", "_pace", "_room", "cautious", "due", "gap_at", "now", "recovering")
+
+    def __init__(self, now: float, owner: str, pace: Pace, effects: Effects, room: int | None = None) -> None:
+        self.now = now
+        self.due = inf
+        self.gap_at = pace.gap_at
+        self.cautious = False
+        self.recovering = now < pace.recovering_until
+        self._owner = owner
+        self._pace = pace
+        self._effects = effects
+        self._room = len(effects.commands) + MAX_COMMANDS_PER_TURN if room is None else room
+        self._address: dict[str, Any] = {}
+
+    def about(self, address: dict[str, Any], caution_s: float) -> "Turn":
+        """A turn for one deployment or pool, with a `due` of its own. Its commands carry `address`.
+
+        It is `cautious` for `caution_s` after a gap in the log: answers may still be on their way, so nothing may
+        shrink or time out. It is `recovering` for a while after the state was lost.
+        """
+        turn = Turn(self.now, self._owner, self._pace, self._effects, self._room)
+        turn._address = address
+        if self.now < self.gap_at + caution_s:
+            turn.cautious = True
+            turn.due = self.gap_at + caution_s
+        if self.recovering:
+            turn.wake_at(self._pace.recovering_until)
+        return turn
+
+    @property
+    def full(self) -> bool:
+        """Enough has been sent for one tick: `wake_at(now)`, and do the rest in the next."""
+        return len(self._effects.commands) >= self._room
+
+    def next_seq(self) -> int:
+        """A hybrid clock: it rises even when the last value was lost with Redis."""
+        self._pace.seq = max(self._pace.seq + 1, int(self.now * 1e6))
+        return self._pace.seq
+
+    def command(self, kind: type[C], reason: str, lifetime_s: float = COMMAND_LIFETIME_S, **fields: Any) -> C:
+        seq, expires = self.next_seq(), self.now + lifetime_s
+        identity = f"{self._owner}-{seq:x}"
+        command = kind(ts=self.now, id=identity, seq=seq, expires=expires, reason=reason, **self._address, **fields)
+        self._effects.commands.append(command)
+        self._effects.sent.add(self._owner)
+        return command
+
+    def tell(self, message: Event) -> None:
+        """Send a message to another owner. It may be repeated or overtaken, so give it a `next_seq()`."""
+        self._effects.messages.append(message)
+        self._effects.sent.add(self._owner)
+
+    def ask(self, call: PolicyCall) -> None:
+        self._effects.calls.append(call)
+        self._effects.sent.add(self._owner)
+
+    def announce(self, accepted: AcceptedSpec) -> None:
+        self._effects.specs.append(accepted)
+        self._effects.sent.add(self._owner)
+
+    def wake_at(self, time: float) -> None:
+        """Ask for the next turn. Each turn starts with no wish, so a wait that goes on must be stated again."""
+        if time < self.due:
+            self.due = time
+
+    def timed_out(self, deadline: float) -> bool:
+        """Whether to give up waiting for an answer. If not, another turn is asked for."""
+        if self.now < deadline:
+            self.wake_at(min(deadline, self.now + WATCH_S))
+            return False
+        return not self.cautious
