@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
 from setpoint_schemas.commands import Command
 from setpoint_schemas.events import Event
+from setpoint_schemas.values import Control, Opaque
 
 
 class WatchedDeployment(Struct, frozen=True):
     app: str
     deployment: str
-    workload: dict[str, Any]
-    control: Literal["count", "replicas"] = "count"
+    workload: Opaque
+    control: Control = "count"
     has_config: bool = False
 
 
@@ -28,7 +29,7 @@ Watched = WatchedDeployment | WatchedPool
 class Observation(Struct, frozen=True):
     """All that a platform sees of one deployment or pool.
 
-    `inventory` names every live replica or instance. It is None when this platform is not the one that starts them.
+    `inventory` names every live replica or instance. It is None for a deployment under `control: count`.
     """
 
     reports: Sequence[Event] = ()
@@ -38,24 +39,21 @@ class Observation(Struct, frozen=True):
 class Platform(Protocol):
     """Acts and looks. Ordering, retries, limits, dry runs, signing and repeated reports are the loop's.
 
-    Calls for different deployments and pools overlap. The commands of one come one at a time.
+    The commands of one deployment or pool come one at a time; all other calls may overlap. `now` is the `ts` of
+    the events that a call returns.
     """
 
-    @property
-    def commands(self) -> tuple[type[Command], ...]:
-        """The kinds that it carries out. The rest are left to other actuators."""
-
     def serves(self, watched: Watched) -> bool:
-        """Whether this deployment or pool is on this platform."""
+        """Whether this deployment or pool is on this platform. If so, all its commands come here."""
 
-    async def carry_out(self, command: Command) -> Sequence[Event]:
+    async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
         """Act, and return what that revealed, such as `launch.failed`. The same command may come again.
 
-        Raise `Refused` if trying again cannot help: the loop reports the failure. After any other error the
-        loop tries again until the command expires.
+        Raise `Refused` if trying again cannot help: the loop reports the failure. After any other error the loop
+        tries again until the command expires, and later commands do not wait for it.
         """
 
-    async def observe(self, watched: Watched) -> Observation:
+    async def observe(self, watched: Watched, now: float) -> Observation:
         """Look, and change nothing. Raise rather than return a part: an empty inventory means that all is gone."""
 
     async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
