@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from setpoint_schemas.commands import Place
 from setpoint_schemas.convert import convert
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.spec_parser import owner_field
@@ -139,6 +140,10 @@ class ReplicaStatus(DeploymentEvent, frozen=True, kw_only=True, tag="replica.sta
     ordinal: Annotated[Count | None, doc("Its ordinal.")] = None
     deletion_cost: Annotated[
         Annotated[float, Meta(ge=-1e18, le=1e18)] | None, doc("A scale-down takes the lowest first.")
+    ] = None
+    placement: Annotated[
+        Annotated[list[Place], Meta(max_length=4096)] | None,
+        doc("As in its `replica.start`. It tells the pool where an adopted replica is."),
     ] = None
 
 

@@ -1,9 +1,13 @@
 """The events that workers write for themselves, so that the log alone explains every decision."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from setpoint_schemas.events import Event
-from setpoint_schemas.values import Name, Sample, Seq, doc
+from msgspec import Meta, Struct
+
+from setpoint_schemas.events import DeploymentEvent, Event, PoolEvent
+from setpoint_schemas.values import Id, Market, Name, Resources, Sample, Seq, doc
+
+Notice = Literal["consolidation", "evicted", "interrupted", "gone"]
 
 
 class Tick(Event, frozen=True, kw_only=True, tag="tick"):
@@ -33,4 +37,57 @@ class PolicyAnswer(Event, frozen=True, kw_only=True, tag="policy.answer"):
         return True
 
 
-AnyMessage = Tick | PolicyAnswer
+class Need(Struct, frozen=True):
+    """The members of a replica that have one role."""
+
+    role: Annotated[Name | None, doc("Null for a replica that is not a group.")]
+    count: Annotated[int, Meta(ge=1, le=256), doc("How many members.")]
+    resources: Annotated[Resources, doc("What one member needs.")]
+
+
+class Claim(Struct, frozen=True, omit_defaults=True):
+    """Room for one replica."""
+
+    cloud_ids: Annotated[tuple[Id, ...], doc("Where each member is, if the app knows.")] = ()
+    adopted: Annotated[bool, doc("It already runs somewhere.")] = False
+
+
+class ClaimPage(PoolEvent, frozen=True, kw_only=True, tag="claims"):
+    """Some of a deployment's replicas, all alike, that need room. It replaces the page with that number."""
+
+    app: Name
+    deployment: Name
+    page: Annotated[Seq, doc("Never reused.")]
+    seq: Annotated[Seq, doc("The highest is the latest.")]
+    needs: Annotated[tuple[Need, ...], Meta(max_length=16), doc("What each replica needs.")] = ()
+    market: Annotated[Market | None, doc("Left out, either will do.")] = None
+    claims: Annotated[dict[Id, Claim], doc("By replica. Empty closes the page.")] = {}
+
+    @property
+    def from_worker(self) -> bool:
+        return True
+
+
+class Grant(Struct, frozen=True, omit_defaults=True):
+    """The room that one replica was given."""
+
+    cloud_ids: Annotated[tuple[Id, ...], doc("One for each member, in the order of `needs`.")]
+    notice: Annotated[Notice | None, doc("Why it cannot stay there.")] = None
+
+
+class PlacementPage(DeploymentEvent, frozen=True, kw_only=True, tag="placements"):
+    """A pool's answer to one page of claims."""
+
+    pool: Name
+    page: Annotated[Seq, doc("The page that it answers.")]
+    seq: Annotated[Seq, doc("The highest is the latest.")]
+    answers: Annotated[Seq, doc("The `seq` of the claims that the pool holds.")]
+    grants: Annotated[dict[Id, Grant], doc("By replica. One that is left out still waits.")] = {}
+    shortage: Annotated[str | None, doc("What those are waiting for.")] = None
+
+    @property
+    def from_worker(self) -> bool:
+        return True
+
+
+AnyMessage = Tick | PolicyAnswer | ClaimPage | PlacementPage
