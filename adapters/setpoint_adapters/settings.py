@@ -1,0 +1,102 @@
+"""All that can be set. A field is a key of the config file and, in capitals after `SETPOINT_`, a variable."""
+
+import re
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
+
+from setpoint_adapters.secret import Secret
+from setpoint_schemas.values import Name, Period, doc
+
+MIN_KEY_LENGTH = 16
+
+_BROKER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    prefix: Annotated[Name, doc("Starts the name of every topic, consumer group and Redis key.")] = "setpoint"
+    partitions: Annotated[int, Meta(ge=1, le=1024), doc("Of each topic, when it is created.")] = 12
+    replication: Annotated[
+        Annotated[int, Meta(ge=1, le=16)] | None, doc("Of each topic, when it is created. Unset: up to 3.")
+    ] = None
+    session_timeout: Annotated[Period, doc("How long a silent worker or actuator keeps its partitions.")] = 10.0
+
+    kafka: Annotated[str, doc("Brokers, as `HOST:PORT`, with commas between them.")] = "localhost:9092"
+    kafka_tls: Annotated[bool, doc("Use TLS. A CA or a certificate turns it on too.")] = False
+    kafka_ca_file: Annotated[str | None, doc("The authorities to trust, as PEM. Unset: the system's.")] = None
+    kafka_cert_file: Annotated[str | None, doc("A client certificate, as PEM.")] = None
+    kafka_key_file: Annotated[str | None, doc("Its key, unless that is in the same file.")] = None
+    kafka_sasl_mechanism: Annotated[
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], doc("Used when there is a user name.")
+    ] = "SCRAM-SHA-512"
+    kafka_username: Annotated[str | None, doc("Turns SASL on.")] = None
+    kafka_password: Annotated[Secret | None, doc("For SASL.")] = None
+
+    redis: Annotated[Secret, doc("`redis://HOST:PORT/DB`, `rediss://` for TLS, or `HOST:PORT`.")] = Secret(
+        "redis://localhost:6379"
+    )
+    redis_cluster: Annotated[bool, doc("The address is that of one node of a Redis Cluster.")] = False
+    redis_ca_file: Annotated[str | None, doc("The authorities to trust, as PEM. Unset: the system's.")] = None
+    redis_cert_file: Annotated[str | None, doc("A client certificate, as PEM.")] = None
+    redis_key_file: Annotated[str | None, doc("Its key, unless that is in the same file.")] = None
+    redis_username: Annotated[str | None, doc("An ACL user.")] = None
+    redis_password: Annotated[Secret | None, doc("Unless the address holds it.")] = None
+
+    signing_key: Annotated[Secret | None, doc("Signs what is sent. Every event but `metric` then needs it.")] = None
+    accepted_key: Annotated[Secret | None, doc("A second key that is accepted, while keys are rotated.")] = None
+
+    def __post_init__(self) -> None:
+        self._check_kafka()
+        self._check_redis()
+        if self.accepted_key and not self.signing_key:
+            raise ValueError("accepted_key: it needs a signing_key")
+        for name, key in (("signing_key", self.signing_key), ("accepted_key", self.accepted_key)):
+            if key and len(key.reveal()) < MIN_KEY_LENGTH:
+                raise ValueError(f"{name}: it needs {MIN_KEY_LENGTH} characters or more; try `openssl rand -hex 32`")
+
+    @property
+    def brokers(self) -> list[str]:
+        return self.kafka.replace(",", " ").split()
+
+    @property
+    def redis_url(self) -> str:
+        """It may hold a password: show `redis_address` instead."""
+        written = self.redis.reveal().strip()
+        return written if "://" in written else f"redis://{written}"
+
+    @property
+    def redis_address(self) -> str:
+        return urlsplit(self.redis_url).netloc.rpartition("@")[2]
+
+    @property
+    def signing_keys(self) -> list[bytes]:
+        """The first signs, and any of them verifies. Empty when nothing is signed."""
+        return [key.reveal().encode() for key in (self.signing_key, self.accepted_key) if key]
+
+    def _check_kafka(self) -> None:
+        matches = [_BROKER.fullmatch(broker) for broker in self.brokers]
+        if not matches or not all(match and 0 < int(match["port"] or 9092) < 65_536 for match in matches):
+            raise ValueError("kafka: expected HOST:PORT, or several with commas between them, and no scheme")
+        if bool(self.kafka_username) != bool(self.kafka_password):
+            raise ValueError("SASL needs both kafka_username and kafka_password")
+        if self.kafka_key_file and not self.kafka_cert_file:
+            raise ValueError("kafka_key_file: it needs a kafka_cert_file")
+
+    def _check_redis(self) -> None:
+        try:
+            url = urlsplit(self.redis_url)
+            valid = url.scheme in {"redis", "rediss"} and url.hostname and url.port != 0
+        except ValueError:
+            valid = False
+        if not valid or url.query or url.fragment or not re.fullmatch(r"/?[0-9]{0,5}", url.path):
+            raise ValueError(
+                "redis: expected redis://HOST:PORT/DB, rediss://HOST:PORT/DB or HOST:PORT;"
+                " a password with special characters goes in redis_password"
+            )
+        if (self.redis_ca_file or self.redis_cert_file) and url.scheme != "rediss":
+            raise ValueError("redis: with redis_ca_file or redis_cert_file, the address must start with rediss://")
+        if self.redis_key_file and not self.redis_cert_file:
+            raise ValueError("redis_key_file: it needs a redis_cert_file")
+        if self.redis_cluster and url.path.strip("/0"):
+            raise ValueError("redis: a cluster has only database 0")

@@ -1,0 +1,40 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from setpoint.cli.failures import Commands
+
+app = Typer(
+    name="setpoint",
+    cls=Commands,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # Its tracebacks can show local variables, and so secrets.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"setpoint {version('setpoint')}")
+        raise Exit
+
+
+@app.callback()
+def _setpoint(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """An event-driven autoscaler for model serving.
+
+    Start with `setpoint demo`, which needs no server.
+    """
+
+
+def main() -> None:
+    app(prog_name="setpoint")
