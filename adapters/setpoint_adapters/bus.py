@@ -1,0 +1,105 @@
+"""One installation's topics on a log: where each event goes, and how it is signed."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import suppress
+
+import msgspec
+import structlog
+
+from setpoint_adapters.telemetry.tracing import current_headers
+from setpoint_schemas import Refused, encode
+from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.events import Event, Metric
+from setpoint_schemas.ports import Clock, Headers, Log, Outgoing, Record
+from setpoint_schemas.signing import Keyring
+from setpoint_schemas.topics import DEFAULT_PARTITIONS, Topics, partition_of
+from setpoint_schemas.values import MAX_EVENT_BYTES
+
+PARTITIONS_KEY = b"partitions"
+
+logger = structlog.get_logger()
+
+
+class Bus(msgspec.Struct, frozen=True):
+    """`partitions` is the count that owners are spread over, whatever has been added to the topic since."""
+
+    log: Log
+    topics: Topics
+    partitions: int
+    keyring: Keyring
+    clock: Clock
+
+    @classmethod
+    async def open(
+        cls, log: Log, topics: Topics, keyring: Keyring, clock: Clock, partitions: int = DEFAULT_PARTITIONS
+    ) -> "Bus":
+        """Creates the topics that are missing, with `partitions`, and pins the count if nobody has."""
+        await log.create(topics.wanted(partitions))
+        while (pinned := await _pinned(log, topics)) is None:
+            found = len(await log.offsets(topics.events)) or partitions
+            await log.send([Outgoing(topics.meta, PARTITIONS_KEY, b"%d" % found, partition=0)])
+        return cls(log, topics, pinned, keyring, clock)
+
+    async def publish(self, events: Iterable[Event], headers: Headers | None = None) -> None:
+        """Returns when all are acknowledged. Without `headers`, they carry the current span's `traceparent`."""
+        headers, now = current_headers() if headers is None else headers, self.clock.now()
+        records = []
+        for event in events:
+            record = self.address(event, headers)
+            records.append(record if type(event) is Metric else self.keyring.sign(record, now))
+        await self.log.send(records)
+
+    async def send(self, records: Sequence[Outgoing]) -> None:
+        """Write to any of the topics. What goes to the events topic is signed."""
+        events, now = self.topics.events, self.clock.now()
+        await self.log.send([self.keyring.sign(each, now) if each.topic == events else each for each in records])
+
+    def address(self, event: Event, headers: Headers = ()) -> Outgoing:
+        if (owner := event.owner) is None:
+            raise Refused(f"only workers write a {event.type}")
+        if len(value := encode(event)) > MAX_EVENT_BYTES:
+            raise Refused(f"the event is {len(value) // 1024} KB, and the limit is {MAX_EVENT_BYTES // 1024} KB")
+        return Outgoing(self.topics.events, owner.encode(), value, headers, partition_of(owner, self.partitions))
+
+    async def specs(self) -> dict[str, AcceptedSpec]:
+        """The newest record of each owner, those that are gone included."""
+        newest: dict[str, AcceptedSpec] = {}
+        async for record in read_to_end(self.log, self.topics.specs):
+            keep_newest(newest, record)
+        return newest
+
+
+def keep_newest(specs: dict[str, AcceptedSpec], record: Record) -> AcceptedSpec | None:
+    """Take in a record of the specs topic. None if it is outdated: a zombie may write an old one late."""
+    try:
+        accepted = msgspec.json.decode(record.value or b"", type=AcceptedSpec)
+    except (ValueError, RecursionError) as error:
+        logger.warning("skipped an unreadable record of the specs topic", offset=record.offset, error=str(error))
+        return None
+    if accepted.owner in specs and accepted.ts < specs[accepted.owner].ts:
+        return None
+    specs[accepted.owner] = accepted
+    return accepted
+
+
+async def read_to_end(log: Log, topic: str) -> AsyncIterator[Record]:
+    """All that the topic holds now, and perhaps a little that came since."""
+    unread = {partition: held for partition, held in (await log.offsets(topic)).items() if held}
+    if not unread:
+        return
+    async with log.read(topic, {partition: held.start for partition, held in unread.items()}) as reader:
+        while unread:
+            for records in (await reader.poll(0.5)).values():
+                for record in records:
+                    yield record
+            unread = {each: held for each, held in unread.items() if await reader.position(each) < held.stop}
+
+
+async def _pinned(log: Log, topics: Topics) -> int | None:
+    values = [record.value async for record in read_to_end(log, topics.meta) if record.key == PARTITIONS_KEY]
+    if not values:
+        return None
+    with suppress(ValueError):
+        if (count := int(values[0] or b"")) > 0:
+            return count
+    raise Refused(f"{topics.meta} holds a partition count that Setpoint did not write")

@@ -1,0 +1,191 @@
+"""What Setpoint needs of a log, a store and a clock, and the values that cross to them.
+
+Every call that reaches a server takes bounded time, and raises `Unreachable` when it is worth trying again. A write
+that raised may still take effect. What no retry can mend, such as a wrong password, is `Refused`.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from msgspec import Struct
+
+Headers = Sequence[tuple[str, bytes]]
+
+
+class Unreachable(Exception):
+    """A server did not answer. The message names it, with its address and without secrets."""
+
+
+class Fenced(Exception):
+    """The store no longer holds this worker's claim, or its last commit. Nothing was written."""
+
+
+class OffsetLost(Exception):
+    """The next record to read is not in the log: retention has passed it, or the topic was made anew."""
+
+    def __init__(self, partition: int) -> None:
+        super().__init__(f"partition {partition} no longer holds the next record to read")
+        self.partition = partition
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Unix seconds."""
+
+    def monotonic(self) -> float: ...
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    def timeout(self, seconds: float | None) -> AbstractAsyncContextManager[object]:
+        """`asyncio.timeout`, in this clock's seconds."""
+
+
+class Record(Protocol):
+    """A record that was read. aiokafka's own records fit, so none is copied."""
+
+    @property
+    def partition(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int:
+        """Unix milliseconds. On the events topic, when the broker appended it."""
+
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Headers: ...
+
+
+class Outgoing(Struct, frozen=True, array_like=True, gc=False):
+    """A record to write. With no `partition`, the murmur2 hash of the key chooses, as in Kafka's Java client."""
+
+    topic: str
+    key: bytes | None
+    value: bytes
+    headers: Headers = ()
+    partition: int | None = None
+
+
+class Topic(Struct, frozen=True, kw_only=True):
+    """A topic as it is created. `append_time` is `message.timestamp.type=LogAppendTime`."""
+
+    name: str
+    partitions: int
+    compacted: bool = False
+    append_time: bool = False
+
+
+Batches = Mapping[int, Sequence[Record]]
+
+
+class Reader(Protocol):
+    async def poll(self, timeout_s: float) -> Batches:
+        """The next records by partition, in order and capped in number, as soon as there are any.
+
+        It always yields to the event loop, and loses no record when it raises. On `OffsetLost`, that partition pauses.
+        """
+
+    async def position(self, partition: int) -> int:
+        """The next offset to read. Unlike the last record's, it passes transaction markers and compacted gaps."""
+
+
+class Member(Protocol):
+    """Told of rebalances. Each takes away every partition, then hands out a new set."""
+
+    async def revoked(self) -> None:
+        """It must be brief. Another member may have taken over already."""
+
+    def assigned(self, partitions: Collection[int]) -> None:
+        """Each partition is paused until its first `seek`."""
+
+
+class Consumer(Reader, Protocol):
+    """A member of a consumer group. `seek` and `pause` ignore a partition that it does not hold."""
+
+    def seek(self, partition: int, offset: int) -> None:
+        """Read from here on, and resume if paused."""
+
+    def pause(self, partition: int) -> None: ...
+
+    def highwater(self, partition: int) -> int | None:
+        """The partition's end as of the last fetch. It costs nothing."""
+
+    async def rejoin(self) -> None:
+        """Ask the group for a rebalance: `revoked` and `assigned` follow. Another task may be in `poll`."""
+
+    async def committed(self, partition: int) -> int | None: ...
+
+    async def commit(self, offsets: Mapping[int, int]) -> None:
+        """Store the group's next offsets to read. Those of partitions that it has lost are dropped."""
+
+
+class Log(Protocol):
+    """Kafka."""
+
+    async def create(self, topics: Sequence[Topic]) -> None:
+        """Create those that are missing. `Refused` if one exists without the `append_time` or compaction asked for."""
+
+    async def offsets(self, topic: str) -> Mapping[int, range]:
+        """From the first offset to the end, for each partition. Empty if there is no such topic."""
+
+    async def send(self, records: Sequence[Outgoing]) -> None:
+        """Returns when all are acknowledged. Those for one partition keep their order. Calls may overlap."""
+
+    def read(self, topic: str, offsets: Mapping[int, int]) -> AbstractAsyncContextManager[Reader]:
+        """Read these partitions from these offsets, in no group."""
+
+    def join(self, topic: str, group: str, member: Member) -> AbstractAsyncContextManager[Consumer]:
+        """`member` may be called before this has returned. Leaving does not call `revoked`."""
+
+
+class Lease(Struct, frozen=True):
+    """The right to write one partition's state, until someone else claims it."""
+
+    partition: int
+    token: str
+
+
+class Stored(Struct, frozen=True, kw_only=True):
+    """All that the store holds for one partition. `number` counts its commits. The bytes are the worker's business."""
+
+    number: int = 0
+    checkpoint: bytes | None = None
+    outbox: bytes | None = None
+    snapshots: dict[str, bytes] = {}
+
+
+class Commit(Struct, frozen=True, kw_only=True):
+    """`outbox` replaces the stored one, and None clears it. `removed` owners lose both snapshot and summary."""
+
+    number: int
+    checkpoint: bytes
+    outbox: bytes | None = None
+    snapshots: dict[str, bytes] = {}
+    summaries: dict[str, bytes] = {}
+    removed: list[str] = []
+
+
+class Store(Protocol):
+    """Redis."""
+
+    async def claim(self, lease: Lease) -> Stored:
+        """Make this token the partition's fence, then load. `Fenced` if it was replaced before the load ended."""
+
+    async def commit(self, lease: Lease, commit: Commit) -> None:
+        """All or nothing. `Fenced` unless the fence is this token and `number` is the stored one plus one.
+
+        With the right token and the stored `number` itself, it is a repeat, and does nothing.
+        """
+
+    async def trim(self, lease: Lease, number: int) -> None:
+        """Clear the outbox. `Fenced` unless the fence is this token and `number` is the stored one."""
+
+    async def snapshot(self, partition: int, owner: str) -> bytes | None:
+        """For any process: it needs no lease."""
+
+    async def summaries(self, partition: int) -> Mapping[str, bytes]:
+        """For any process: it needs no lease."""
