@@ -61,6 +61,7 @@ class ClaimPage(PoolEvent, frozen=True, kw_only=True, tag="claims"):
     seq: Annotated[Seq, doc("The highest is the latest.")]
     needs: Annotated[tuple[Need, ...], Meta(max_length=16), doc("What each replica needs.")] = ()
     market: Annotated[Market | None, doc("Left out, either will do.")] = None
+    covered: Annotated[bool, doc("On-demand replicas stand in while these wait.")] = False
     claims: Annotated[dict[Id, Claim], doc("By replica. Empty closes the page.")] = {}
 
     @property

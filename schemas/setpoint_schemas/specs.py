@@ -136,6 +136,13 @@ class PoolSpec(_Part, frozen=True, kw_only=True):
     drain_timeout: Annotated[Duration, doc("The wait for a drain, before terminating anyway.")] = 300.0
     terminate_timeout: Annotated[Period, doc("The wait for a termination, before trying again.")] = 300.0
     backoff: Annotated[Duration, doc("A failed type's first rest. It doubles with each failure, up to 30m.")] = 60.0
+    spot_spread: Annotated[
+        Annotated[float, Meta(ge=0, le=10)], doc("Spread over spot types that cost up to this share more, such as 0.2.")
+    ] = 0.0
+    consolidate_after: Annotated[
+        Period | None, doc("Replicas may be moved off an instance unchanged for this long. Null is never.")
+    ] = 600.0
+    max_disruption: Annotated[CountOrPercent, doc("Instances that consolidation may empty at once.")] = "10%"
     node_types: Annotated[dict[Name, NodeType], Meta(min_length=1, max_length=256), doc("By name.")]
 
     @property

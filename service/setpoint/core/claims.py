@@ -27,11 +27,19 @@ class Want(Struct, frozen=True):
     pool: str
     needs: tuple[Need, ...]
     market: Market | None
+    covered: bool = False  # Others stand in for it, so it can wait for a type that was not just reclaimed.
 
     @classmethod
-    def of(cls, pool: str, resources: dict[str, float], roles: dict[str, Role], market: Market | None) -> "Want":
+    def of(
+        cls,
+        pool: str,
+        resources: dict[str, float],
+        roles: dict[str, Role],
+        market: Market | None,
+        covered: bool = False,
+    ) -> "Want":
         needs = tuple(Need(name, role.count, role.resources) for name, role in sorted(roles.items()))
-        return cls(pool, needs or (Need(None, 1, resources),), market)
+        return cls(pool, needs or (Need(None, 1, resources),), market, covered)
 
     def members(self) -> Iterator[tuple[str | None, int]]:
         return ((need.role, index) for need in self.needs for index in range(need.count))
@@ -186,6 +194,7 @@ class Claims(Struct):
             seq=page.sent_seq,
             needs=page.want.needs,
             market=page.want.market,
+            covered=page.want.covered,
             claims={replica: Claim(held.cloud_ids, held.adopted) for replica, held in sorted(page.held.items())},
         )
         turn.tell(message)
