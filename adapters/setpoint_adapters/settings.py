@@ -7,16 +7,16 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from setpoint_adapters.secret import Secret
+from setpoint_schemas.signing import MIN_KEY_BYTES
+from setpoint_schemas.topics import DEFAULT_PARTITIONS
 from setpoint_schemas.values import Name, Period, doc
-
-MIN_KEY_LENGTH = 16
 
 _BROKER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     prefix: Annotated[Name, doc("Starts the name of every topic, consumer group and Redis key.")] = "setpoint"
-    partitions: Annotated[int, Meta(ge=1, le=1024), doc("Of each topic, when it is created.")] = 12
+    partitions: Annotated[int, Meta(ge=1, le=1024), doc("Of each topic, when it is created.")] = DEFAULT_PARTITIONS
     replication: Annotated[
         Annotated[int, Meta(ge=1, le=16)] | None, doc("Of each topic, when it is created. Unset: up to 3.")
     ] = None
@@ -52,8 +52,8 @@ class Settings(Struct, frozen=True, kw_only=True):
         if self.accepted_key and not self.signing_key:
             raise ValueError("accepted_key: it needs a signing_key")
         for name, key in (("signing_key", self.signing_key), ("accepted_key", self.accepted_key)):
-            if key and len(key.reveal()) < MIN_KEY_LENGTH:
-                raise ValueError(f"{name}: it needs {MIN_KEY_LENGTH} characters or more; try `openssl rand -hex 32`")
+            if key and len(key.reveal().encode()) < MIN_KEY_BYTES:
+                raise ValueError(f"{name}: it needs {MIN_KEY_BYTES} bytes or more; try `openssl rand -hex 32`")
 
     @property
     def brokers(self) -> list[str]:

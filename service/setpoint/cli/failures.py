@@ -12,8 +12,9 @@ from typer.core import TyperGroup
 
 from setpoint.cli.output import complain
 from setpoint_schemas import Refused
+from setpoint_schemas.ports import OffsetLost, Unreachable
 
-EXPECTED = (Refused, OSError)
+EXPECTED = (Refused, Unreachable, OffsetLost, OSError)
 
 
 class Commands(TyperGroup):

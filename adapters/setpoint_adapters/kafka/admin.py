@@ -1,0 +1,169 @@
+"""Creating and inspecting topics."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.protocol.metadata import MetadataRequest
+from msgspec import Struct
+
+from setpoint_adapters.findings import Finding
+from setpoint_adapters.kafka.brokers import Brokers, stopped
+from setpoint_schemas import Refused
+from setpoint_schemas.ports import Topic
+
+DEFAULT_REPLICATION = 3
+COMPACT_AFTER_MS = 3_600_000  # Only closed segments are compacted, and by default one stays open for a week.
+
+_PURPOSES = {
+    "message.timestamp.type": "a producer's clock would move Setpoint's",
+    "cleanup.policy": "records would be lost",
+}
+
+
+class TopicState(Struct, frozen=True, kw_only=True):
+    partitions: int
+    replication: int
+    configs: dict[str, str | None]
+
+
+class Admin:
+    """It connects at its first call, and anew after a failure, when the brokers that it knew may all have moved."""
+
+    def __init__(self, brokers: Brokers, replication: int | None) -> None:
+        self._brokers = brokers
+        self._replication = replication
+        self._clients: tuple[_Client, AIOKafkaConsumer] | None = None
+        self._connecting = asyncio.Lock()
+
+    async def create(self, topics: Sequence[Topic]) -> None:
+        names = [topic.name for topic in topics]
+        client, _ = await self._connected()
+        async with self._brokers.call():
+            existing = await client.layouts(names)
+            if missing := [topic for topic in topics if topic.name not in existing]:
+                await self._create(client, missing)
+        found = await self.describe(names, wait=True)
+        for topic in topics:
+            for fault in faults(topic, found[topic.name]):
+                raise Refused(f"{fault.subject}: {fault.text}; run {fault.remedy}")
+
+    async def describe(self, names: Sequence[str], *, wait: bool = False) -> dict[str, TopicState]:
+        """Those that exist. A new topic takes a moment to reach every broker: `wait` waits for all of them."""
+        client, _ = await self._connected()
+        async with self._brokers.call():
+            while True:
+                layouts = await client.layouts(names)
+                configs = await client.configs(list(layouts))
+                if len(configs) == len(names) or not wait:
+                    break
+                await asyncio.sleep(0.05)
+        return {
+            name: TopicState(partitions=len(layouts[name]), replication=len(layouts[name][0]["replicas"]), configs=own)
+            for name, own in configs.items()
+        }
+
+    async def offsets(self, topic: str) -> Mapping[int, range]:
+        client, consumer = await self._connected()
+        async with self._brokers.call():
+            count = len((await client.layouts([topic])).get(topic, ()))
+            partitions = [TopicPartition(topic, partition) for partition in range(count)]
+            first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+        return {each.partition: range(first[each], end[each]) for each in partitions}
+
+    async def members(self, group: str) -> int:
+        client, _ = await self._connected()
+        async with self._brokers.call():
+            [reply] = await client.describe_consumer_groups([group])
+            [described] = reply.to_object()["groups"]
+            _check(described["error_code"], group, errors.GroupIdNotFound)
+        return len(described["members"])
+
+    async def close(self) -> None:
+        clients, self._clients = self._clients, None
+        if clients:
+            await stopped(clients[0].close())
+            await stopped(clients[1].stop())
+
+    async def _create(self, client: "_Client", topics: Sequence[Topic]) -> None:
+        replication = self._replication or min(DEFAULT_REPLICATION, len((await client.describe_cluster())["brokers"]))
+        new = [NewTopic(each.name, each.partitions, replication, None, _configs(each, replication)) for each in topics]
+        for name, code, *message in (await client.create_topics(new)).topic_errors:
+            _check(code, f"creating {name}: {''.join(filter(None, message))}", errors.TopicAlreadyExistsError)
+
+    async def _connected(self) -> tuple["_Client", AIOKafkaConsumer]:
+        async with self._connecting:
+            if self._clients and self._clients[0].failed:
+                await self.close()
+            if not self._clients:
+                client, consumer = _Client(**self._brokers.options()), AIOKafkaConsumer(**self._brokers.options())
+
+                async def stop() -> None:
+                    await asyncio.gather(client.close(), consumer.stop())
+
+                await self._brokers.start(client.start, stop)
+                await self._brokers.start(consumer.start, stop)
+                self._clients = client, consumer
+            return self._clients
+
+
+def faults(topic: Topic, state: TopicState) -> list[Finding]:
+    """What is wrong with an existing topic."""
+    return [
+        Finding(
+            topic.name,
+            "error",
+            f"{name} is {state.configs.get(name)} and must be {value}, or {_PURPOSES[name]}",
+            f"kafka-configs.sh --bootstrap-server BROKER --alter --topic {topic.name} --add-config {name}={value}",
+        )
+        for name, value in _required(topic).items()
+        if state.configs.get(name) != value
+    ]
+
+
+def _required(topic: Topic) -> dict[str, str]:
+    required = {"cleanup.policy": "compact" if topic.compacted else "delete"}
+    if topic.append_time:
+        required["message.timestamp.type"] = "LogAppendTime"
+    return required
+
+
+def _configs(topic: Topic, replication: int) -> dict[str, str]:
+    configs = _required(topic) | {"min.insync.replicas": "2" if replication > 2 else "1"}
+    return configs | {"segment.ms": str(COMPACT_AFTER_MS)} if topic.compacted else configs
+
+
+def _check(code: int, subject: str, *harmless: type) -> bool:
+    """Whether a reply's code is that of success. Raises unless it is one of `harmless`."""
+    if code and (error := errors.for_code(code)) not in harmless:
+        raise error(subject)
+    return not code
+
+
+class _Client(AIOKafkaAdminClient):  # type: ignore[misc]
+    failed = False
+
+    async def layouts(self, names: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+        """Asked by name, `describe_topics` has a broker create what is missing, with the wrong settings."""
+        try:
+            reply = await self._send_request(MetadataRequest(list(names), allow_auto_topic_creation=False))
+        except errors.KafkaError:
+            self.failed = True
+            raise
+        return {
+            each["topic"]: each["partitions"]
+            for each in reply.to_object()["topics"]
+            if _check(each["error_code"], each["topic"], errors.UnknownTopicOrPartitionError)
+        }
+
+    async def configs(self, names: Sequence[str]) -> dict[str, dict[str, str | None]]:
+        replies = await self.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name) for name in names])
+        return {
+            name: {entry[0]: entry[1] for entry in entries}
+            for reply in replies
+            for code, _, _, name, entries in reply.resources
+            if _check(code, f"DescribeConfigs on {name}", errors.UnknownTopicOrPartitionError)
+        }

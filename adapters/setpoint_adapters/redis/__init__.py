@@ -1,0 +1,5 @@
+"""The store, on Redis."""
+
+from setpoint_adapters.redis.store import RedisStore
+
+__all__ = ["RedisStore"]

@@ -1,0 +1,79 @@
+"""How to reach Redis, and what its failures mean."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from redis import exceptions
+from redis.asyncio import Redis, RedisCluster
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from setpoint_adapters.secret import revealed
+from setpoint_adapters.settings import Settings
+from setpoint_adapters.tls import tls_context
+from setpoint_schemas import Refused
+from setpoint_schemas.ports import Unreachable
+
+SOCKET_TIMEOUT_S = 5
+CALL_TIMEOUT_S = 15
+MAX_CONNECTIONS = 2048  # Above the most partitions, each of which may have a commit in flight.
+
+_LOGIN = "check redis_username and redis_password"
+_CLUSTER = "set redis_cluster to true"
+_LASTING_KINDS = {
+    exceptions.AuthenticationError: _LOGIN,
+    exceptions.NoPermissionError: "check the user's ACL",
+    exceptions.MovedError: _CLUSTER,
+}
+_LASTING_WORDS = {
+    "CERTIFICATE_VERIFY_FAILED": "check redis_ca_file, and that the certificate names this host",
+    "WRONGTYPE": "something else uses keys with this prefix",
+    "Cluster mode is not enabled": "set redis_cluster to false",
+    "Error compiling script": "Setpoint needs Redis 7 or later",
+    "DB index is out of range": "check the number at the end of the address",
+}
+
+
+class Server:
+    def __init__(self, settings: Settings) -> None:
+        self.name = f"Redis at {settings.redis_address}"
+        self.client: Any = (RedisCluster if settings.redis_cluster else Redis).from_url(
+            settings.redis_url,
+            username=settings.redis_username,
+            password=revealed(settings.redis_password),
+            protocol=2,
+            retry=Retry(NoBackoff(), 0),  # Its own retries would hide an outage for a minute. The caller repeats.
+            socket_timeout=SOCKET_TIMEOUT_S,
+            socket_connect_timeout=SOCKET_TIMEOUT_S,
+            socket_keepalive=True,
+            max_connections=MAX_CONNECTIONS,
+            **_tls(settings),
+        )
+
+    @asynccontextmanager
+    async def call(self) -> AsyncIterator[Any]:
+        try:
+            async with asyncio.timeout(CALL_TIMEOUT_S):
+                yield self.client
+        except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
+            if isinstance(error, exceptions.ReadOnlyError) and isinstance(self.client, Redis):
+                await self.client.connection_pool.disconnect()  # After a fail-over, the name leads to the new primary.
+            raise self._failure(error) from None
+
+    def _failure(self, error: BaseException) -> Refused | Unreachable:
+        if isinstance(error, exceptions.RedisClusterException) and error.__cause__:
+            return self._failure(error.__cause__)
+        cause = str(error).rstrip(".") or "no answer in time"
+        remedies = [remedy for kind, remedy in _LASTING_KINDS.items() if isinstance(error, kind)]
+        remedies += [remedy for words, remedy in _LASTING_WORDS.items() if words in cause]
+        return Refused(f"{self.name}: {cause}; {remedies[0]}") if remedies else Unreachable(f"{self.name}: {cause}")
+
+
+def _tls(settings: Settings) -> dict[str, Any]:
+    if not settings.redis_url.lower().startswith("rediss:"):
+        return {}
+    files = settings.redis_ca_file, settings.redis_cert_file, settings.redis_key_file
+    tls_context("redis", *files)  # redis-py reads them only as it connects, and a bad one would look like an outage.
+    return dict(zip(("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"), files, strict=True), ssl_check_hostname=True)

@@ -1,0 +1,32 @@
+"""The one place where settings become adapters."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from functools import partial
+
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.clock import SystemClock
+from setpoint_adapters.kafka import KafkaLog
+from setpoint_adapters.redis import RedisStore
+from setpoint_adapters.retry import persist
+from setpoint_adapters.settings import Settings
+from setpoint_schemas.signing import Keyring
+from setpoint_schemas.topics import Topics
+
+
+@asynccontextmanager
+async def open_bus(settings: Settings, *, patient: bool = False) -> AsyncIterator[Bus]:
+    """Creates the topics that are missing. Unless `patient`, it raises `Unreachable` and does not wait for Kafka."""
+    clock = SystemClock()
+    async with open_log(settings) as log:
+        topics, keyring = Topics(settings.prefix), Keyring(settings.signing_keys)
+        connect = partial(Bus.open, log, topics, keyring, clock, settings.partitions)
+        yield await (persist(connect, clock) if patient else connect())
+
+
+def open_log(settings: Settings) -> AbstractAsyncContextManager[KafkaLog]:
+    return aclosing(KafkaLog(settings))
+
+
+def open_store(settings: Settings) -> AbstractAsyncContextManager[RedisStore]:
+    return aclosing(RedisStore(settings))
