@@ -26,9 +26,14 @@ def headers_of(span: Span) -> Headers:
     return [(name, text.encode()) for name, text in carrier.items()]
 
 
+def trace_headers(headers: Headers) -> Headers:
+    """Those that carry a trace, each once."""
+    return [(name, text) for name, text in dict(headers).items() if name in _FIELDS and 0 < len(text or b"") <= 512]
+
+
 def context_of(headers: Headers) -> Context:
     """A header that is missing or malformed starts a new trace."""
-    return _PROPAGATOR.extract({name: text.decode("latin-1") for name, text in headers if name in _FIELDS and text})
+    return _PROPAGATOR.extract({name: text.decode("latin-1") for name, text in trace_headers(headers)})
 
 
 def messaging(operation: str, topic: str) -> dict[str, str | int]:
@@ -40,14 +45,17 @@ def messaging(operation: str, topic: str) -> dict[str, str | int]:
     }
 
 
+def start_processing(topic: str, record: Record, group: str) -> Span:
+    """A consumer span that continues the record's trace."""
+    attributes = messaging("process", topic)
+    attributes["messaging.consumer.group.name"] = group
+    attributes["messaging.destination.partition.id"] = str(record.partition)
+    attributes["messaging.kafka.offset"] = record.offset
+    return tracer.start_span(f"process {topic}", context_of(record.headers), SpanKind.CONSUMER, attributes)
+
+
 @contextmanager
 def processing(topic: str, record: Record, group: str) -> Iterator[Span]:
-    """A consumer span that continues the record's trace. What is published inside it carries the trace on."""
-    attributes = messaging("process", topic) | {
-        "messaging.consumer.group.name": group,
-        "messaging.destination.partition.id": str(record.partition),
-        "messaging.kafka.offset": record.offset,
-    }
-    parent = context_of(record.headers)
-    with tracer.start_as_current_span(f"process {topic}", parent, SpanKind.CONSUMER, attributes) as span:
+    """What is published inside it carries the record's trace on."""
+    with trace.use_span(start_processing(topic, record, group), end_on_exit=True) as span:
         yield span

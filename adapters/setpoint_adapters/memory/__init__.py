@@ -1,0 +1,6 @@
+"""Twins of Kafka and Redis in one process, for the demo and for tests."""
+
+from setpoint_adapters.memory.log import MemoryLog
+from setpoint_adapters.memory.store import MemoryStore
+
+__all__ = ["MemoryLog", "MemoryStore"]

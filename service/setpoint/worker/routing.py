@@ -1,0 +1,116 @@
+"""What becomes of each record of the events topic: it is folded, forwarded, rejected or passed over."""
+
+from msgspec import Struct
+
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.telemetry.tracing import trace_headers
+from setpoint_schemas import Refused, decode_event, encode
+from setpoint_schemas.events import Event, Metric
+from setpoint_schemas.messages import Tick
+from setpoint_schemas.ports import Outgoing, Record
+from setpoint_schemas.rejected import MAX_ORIGINAL_BYTES, Rejected, RejectionCause
+from setpoint_schemas.topics import partition_of
+
+FORWARDED = "setpoint-forwarded"  # The original's append time, in milliseconds.
+TICK_AFTER = "setpoint-tick-after"  # PARTITION:OFFSET, the next record that its writer had to read.
+MAX_ERROR_CHARS = 2000
+
+
+class Mark(Struct, frozen=True, array_like=True, gc=False):
+    """A place in a partition, with all that routing needs to go on from there."""
+
+    offset: int = 0
+    clock: float = 0.0
+    last_tick: int = -1
+
+
+class Forward(Struct, frozen=True):
+    event: Event
+    copy: Outgoing
+
+
+class Router:
+    """Reads one partition in order. The outcome depends only on the log and the keys, so every reader agrees."""
+
+    __slots__ = ("_bus", "_partition", "clock", "first_at", "last_tick", "offset")
+
+    def __init__(self, bus: Bus, partition: int, start: Mark = Mark()) -> None:  # noqa: B008
+        self.offset, self.clock, self.last_tick = start.offset, start.clock, start.last_tick
+        self.first_at: float | None = None
+        self._bus = bus
+        self._partition = partition
+
+    def mark(self) -> Mark:
+        return Mark(self.offset, self.clock, self.last_tick)
+
+    def route(self, record: Record) -> Event | Forward | Rejected | None:
+        """An event is to be folded at `clock`, with `first_at`. None is a repeated record, or a spare tick."""
+        if record.offset < self.offset:
+            return None
+        self.offset, self.first_at = record.offset + 1, None
+        if (at := record.timestamp / 1000) > self.clock:
+            self.clock = at
+        try:
+            event = decode_event(record.value or b"")
+        except Refused as error:
+            return self.reject(record, "malformed", str(error))
+        if type(event) is Metric and not (record.headers and FORWARDED in dict(record.headers)):
+            return self._place(record, event, event.app)
+        return self._privileged(record, event)
+
+    def tick(self) -> Outgoing:
+        """A tick that counts unless another one gets in before it."""
+        after = (TICK_AFTER, b"%d:%d" % (self._partition, self.offset))
+        return Outgoing(self._bus.topics.events, None, encode(Tick(ts=self._bus.clock.now())), [after], self._partition)
+
+    def reject(self, record: Record, cause: RejectionCause, error: str, event: Event | None = None) -> Rejected:
+        original = record.value or b""
+        return Rejected(
+            ts=self.clock,
+            topic=self._bus.topics.events,
+            partition=self._partition,
+            offset=record.offset,
+            cause=cause,
+            error=error[:MAX_ERROR_CHARS].encode(errors="backslashreplace").decode(),
+            owner=event.owner if event else None,
+            id=event.id if event else None,
+            original=original[:MAX_ORIGINAL_BYTES],
+            size=len(original),
+        )
+
+    def _privileged(self, record: Record, event: Event) -> Event | Forward | Rejected | None:
+        try:
+            self._bus.keyring.verify(self._bus.topics.events, record)
+        except Refused as error:
+            return self.reject(record, "signature", str(error), event)
+        headers = dict(record.headers)
+        if (owner := event.owner) is None:
+            return self._ticked(record, event, headers.get(TICK_AFTER))
+        if FORWARDED not in headers:
+            return self._place(record, event, owner)
+        if (first_ms := _number(headers[FORWARDED])) is None:
+            return self.reject(record, "malformed", f"the {FORWARDED} header is not a time in milliseconds", event)
+        if partition_of(owner, self._bus.partitions) != self._partition:
+            return self.reject(record, "misrouted", "it was forwarded, but not to its owner's partition", event)
+        self.first_at = min(first_ms / 1000, self.clock)
+        return event
+
+    def _place(self, record: Record, event: Event, owner: str) -> Event | Forward:
+        home = partition_of(owner, self._bus.partitions)
+        if home == self._partition:
+            return event
+        headers = [(FORWARDED, b"%d" % round(self.clock * 1000)), *trace_headers(record.headers)]
+        return Forward(event, Outgoing(self._bus.topics.events, owner.encode(), record.value or b"", headers, home))
+
+    def _ticked(self, record: Record, tick: Event, after: bytes | None) -> Event | None:
+        """Of the ticks written without sight of each other, the first counts. So a copy of one never does."""
+        if after is not None:
+            partition, _, offset = after.partition(b":")
+            if _number(partition) != self._partition or (seen := _number(offset)) is None or seen <= self.last_tick:
+                return None
+        self.last_tick = record.offset
+        return tick
+
+
+def _number(text: bytes | None) -> int | None:
+    return int(text) if text and len(text) < 20 and text.isdigit() else None
