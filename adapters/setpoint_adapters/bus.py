@@ -35,7 +35,7 @@ class Bus(msgspec.Struct, frozen=True):
     ) -> "Bus":
         """Creates the topics that are missing, with `partitions`, and pins the count if nobody has."""
         await log.create(topics.wanted(partitions))
-        while (pinned := await _pinned(log, topics)) is None:
+        while (pinned := await pinned_partitions(log, topics)) is None:
             found = len(await log.offsets(topics.events)) or partitions
             await log.send([Outgoing(topics.meta, PARTITIONS_KEY, b"%d" % found, partition=0)])
         return cls(log, topics, pinned, keyring, clock)
@@ -95,7 +95,7 @@ async def read_to_end(log: Log, topic: str) -> AsyncIterator[Record]:
             unread = {each: held for each, held in unread.items() if await reader.position(each) < held.stop}
 
 
-async def _pinned(log: Log, topics: Topics) -> int | None:
+async def pinned_partitions(log: Log, topics: Topics) -> int | None:
     values = [record.value async for record in read_to_end(log, topics.meta) if record.key == PARTITIONS_KEY]
     if not values:
         return None

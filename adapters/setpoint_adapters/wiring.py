@@ -10,16 +10,19 @@ from setpoint_adapters.kafka import KafkaLog
 from setpoint_adapters.redis import RedisStore
 from setpoint_adapters.retry import persist
 from setpoint_adapters.settings import Settings
+from setpoint_schemas import Refused
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
 
 
 @asynccontextmanager
-async def open_bus(settings: Settings, *, patient: bool = False) -> AsyncIterator[Bus]:
-    """Creates the topics that are missing. Unless `patient`, it raises `Unreachable` and does not wait for Kafka."""
+async def open_bus(settings: Settings, *, patient: bool = False, create: bool = True) -> AsyncIterator[Bus]:
+    """A `patient` caller waits for Kafka. Without `create`, a mistyped prefix is refused and leaves no topics."""
     clock = SystemClock()
     async with open_log(settings) as log:
         topics, keyring = Topics(settings.prefix), Keyring(settings.signing_keys)
+        if not create and not await log.offsets(topics.events):
+            raise Refused(f"Kafka at {settings.kafka} has no topic {topics.events}: check --prefix, or start a worker")
         connect = partial(Bus.open, log, topics, keyring, clock, settings.partitions)
         yield await (persist(connect, clock) if patient else connect())
 
