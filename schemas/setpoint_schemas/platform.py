@@ -17,6 +17,7 @@ class WatchedDeployment(Struct, frozen=True):
     workload: Opaque
     control: Control = "count"
     has_config: bool = False
+    shadow: bool = False
 
 
 class WatchedPool(Struct, frozen=True):

@@ -1,0 +1,102 @@
+"""A cloud's instances as Nodes of the cluster."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from setpoint_adapters.kubernetes.cluster import Cluster, Missing, NotNow
+from setpoint_adapters.kubernetes.manifests import CLOUD_ID
+from setpoint_adapters.kubernetes.objects import Node, Pod
+from setpoint_adapters.kubernetes.watches import Watches
+from setpoint_adapters.kubernetes.workload import refuse_if_paused
+from setpoint_schemas.commands import Command, InstanceDrain
+from setpoint_schemas.events import Event, InstanceStatus
+from setpoint_schemas.platform import Observation, Platform, Watched, WatchedPool
+
+_NODES = "/api/v1/nodes"
+_DRAINING = "setpoint/draining"
+_MIRROR = "kubernetes.io/config.mirror"
+
+
+async def nodes_by_cloud_id(cluster: Cluster) -> dict[str, Node]:
+    return {node.cloud_id: node for node in await cluster.find(_NODES, Node)}
+
+
+class NodePools(Platform):
+    """The cloud launches, terminates and says which instances are a pool's. The cluster says which are of use.
+
+    One actuator speaks for both, because two that reported on the same instance would contradict each other.
+    """
+
+    def __init__(self, cloud: Platform, cluster: Cluster, watches: Watches) -> None:
+        self._cloud = cloud
+        self._cluster = cluster
+        self._watches = watches
+        self._lookups = asyncio.Semaphore(8)
+
+    def serves(self, watched: Watched) -> bool:
+        return isinstance(watched, WatchedPool) and self._cloud.serves(watched)
+
+    async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
+        if isinstance(command, InstanceDrain) and (node := await self._node_of(command, now)):
+            await self._drain(node, command.pool)
+            return []
+        revealed = await self._cloud.carry_out(command, now)
+        return [await self._refined(event, {}) for event in revealed]
+
+    async def observe(self, watched: Watched, now: float) -> Observation:
+        seen = await self._cloud.observe(watched, now)
+        nodes = await nodes_by_cloud_id(self._cluster)
+        return replace(seen, reports=await asyncio.gather(*(self._refined(event, nodes) for event in seen.reports)))
+
+    async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._cloud.watch(watched, changed))
+            tasks.create_task(self._watches.listen(_NODES, lambda _: changed()))
+
+    async def _refined(self, event: Event, nodes: dict[str, Node]) -> Event:
+        if not isinstance(event, InstanceStatus) or event.status != "running":
+            return event
+        if (node := nodes.get(event.cloud_id)) is None:
+            return replace(event, status="pending")
+        work = await self._work_on(node)
+        if node.spec.unschedulable and _DRAINING in node.metadata.annotations and not work:
+            return replace(event, status="drained", busy=False)
+        busy = node.paused or any(pod.metadata.annotations.get(CLOUD_ID) != event.cloud_id for pod in work)
+        return replace(event, status="running" if node.ready else "pending", busy=busy)
+
+    async def _node_of(self, command: InstanceDrain, now: float) -> Node | None:
+        own = (await self._cloud.observe(WatchedPool(command.pool), now)).inventory or ()
+        return (await nodes_by_cloud_id(self._cluster)).get(command.cloud_id) if command.cloud_id in own else None
+
+    async def _drain(self, node: Node, pool: str) -> None:
+        refuse_if_paused(node, f"Node {node.name}")
+        cordon = {"metadata": {"annotations": {_DRAINING: pool}}, "spec": {"unschedulable": True}}
+        await self._cluster.patch(f"{_NODES}/{node.name}", cordon)
+        blocked = []
+        for pod in await self._work_on(node):
+            try:
+                await self._evict(pod)
+            except NotNow as error:  # Most often a disruption budget. The other Pods need not wait for it.
+                blocked.append(f"Pod {pod.metadata.namespace}/{pod.name}: {error}")
+        if blocked:
+            raise NotNow("; ".join(blocked))
+
+    async def _evict(self, pod: Pod) -> None:
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+        with suppress(Missing):
+            await self._cluster.create(
+                f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.name}/eviction", eviction
+            )
+
+    async def _work_on(self, node: Node) -> list[Pod]:
+        async with self._lookups:
+            pods = await self._cluster.find("/api/v1/pods", Pod, fields=f"spec.nodeName={node.name}")
+        return [pod for pod in pods if not pod.finished and not _comes_with_the_node(pod)]
+
+
+def _comes_with_the_node(pod: Pod) -> bool:
+    owners = pod.metadata.owner_references
+    return _MIRROR in pod.metadata.annotations or any(owner.kind == "DaemonSet" for owner in owners)

@@ -1,0 +1,160 @@
+"""The few fields of Kubernetes objects that Setpoint reads."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, field
+
+PAUSED = "setpoint/paused"
+
+
+class _Fields(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Owner(_Fields, frozen=True):
+    kind: str
+
+
+class Metadata(_Fields, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[Owner] = []
+    generation: int | None = None
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+
+class Object(_Fields, frozen=True):
+    metadata: Metadata = Metadata()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def paused(self) -> bool:
+        return self.metadata.annotations.get(PAUSED, "false").strip().lower() != "false"
+
+
+class AnyObject(Object, frozen=True):
+    """An object of a kind that is not known in advance."""
+
+    spec: dict[str, Any] = {}
+    data: dict[str, Any] = {}
+    status: dict[str, Any] = {}
+
+
+class Condition(_Fields, frozen=True):
+    type: str
+    status: str
+
+
+_READY = Condition("Ready", "True")
+
+
+class Port(_Fields, frozen=True):
+    container_port: int
+    name: str = ""
+
+
+class Container(_Fields, frozen=True):
+    ports: list[Port] = []
+
+
+class PodSpec(_Fields, frozen=True):
+    containers: list[Container] = []
+
+
+class Waiting(_Fields, frozen=True):
+    reason: str = ""
+
+
+class ContainerState(_Fields, frozen=True):
+    waiting: Waiting = Waiting()
+
+
+class ContainerStatus(_Fields, frozen=True):
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+
+
+class PodStatus(_Fields, frozen=True):
+    phase: str = "Pending"
+    ip: str | None = field(default=None, name="podIP")
+    conditions: list[Condition] = []
+    container_statuses: list[ContainerStatus] = []
+    init_container_statuses: list[ContainerStatus] = []
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def ready(self) -> bool:
+        return _READY in self.status.conditions and not self.terminating
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    def age_s(self, now: float) -> float:
+        created = self.metadata.creation_timestamp
+        return now - created.timestamp() if created else 0.0
+
+
+class NodeSpec(_Fields, frozen=True):
+    provider_id: str = field(default="", name="providerID")
+    unschedulable: bool = False
+
+
+class NodeStatus(_Fields, frozen=True):
+    conditions: list[Condition] = []
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ready(self) -> bool:
+        return _READY in self.status.conditions
+
+    @property
+    def cloud_id(self) -> str:
+        """`aws:///eu-west-1a/i-0abc` is `i-0abc`. A Node without a provider goes by its name."""
+        return self.spec.provider_id.rpartition("/")[2] or self.name
+
+
+class ScaleSpec(_Fields, frozen=True):
+    replicas: int = 0  # The API leaves a zero out.
+
+
+class ScaleStatus(_Fields, frozen=True):
+    replicas: int = 0
+    selector: str = ""
+
+
+class Scale(_Fields, frozen=True):
+    spec: ScaleSpec = ScaleSpec()
+    status: ScaleStatus = ScaleStatus()
+
+
+class ScaleTarget(_Fields, frozen=True):
+    kind: str
+    name: str
+
+
+class AutoscalerSpec(_Fields, frozen=True):
+    scale_target_ref: ScaleTarget
+
+
+class Autoscaler(Object, frozen=True, kw_only=True):
+    spec: AutoscalerSpec

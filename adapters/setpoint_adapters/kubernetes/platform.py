@@ -1,0 +1,103 @@
+"""Kubernetes as the actuator loop sees it."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+
+import structlog
+
+from setpoint_adapters.kubernetes import manifests, scaling
+from setpoint_adapters.kubernetes.cluster import Cluster
+from setpoint_adapters.kubernetes.config import read_config, update_config
+from setpoint_adapters.kubernetes.nodes import NodePools
+from setpoint_adapters.kubernetes.objects import Metadata
+from setpoint_adapters.kubernetes.replicas import Replicas
+from setpoint_adapters.kubernetes.watches import Watches
+from setpoint_adapters.kubernetes.workload import Reference, configured_object, is_on_kubernetes, scaled_object
+from setpoint_schemas import Refused
+from setpoint_schemas.commands import Command, ConfigUpdate, ReplicaStart, ReplicaStop, Scale
+from setpoint_schemas.events import ConfigObserved, Event, ScaleObserved
+from setpoint_schemas.platform import Observation, Platform, Watched, WatchedDeployment, WatchedPool
+
+logger = structlog.get_logger()
+
+
+class Kubernetes(Platform):
+    """With `namespaces`, it leaves all others alone. With a `cloud`, it also serves that cloud's pools."""
+
+    def __init__(
+        self, cluster: Cluster, installation: str, namespaces: Collection[str] = (), cloud: Platform | None = None
+    ) -> None:
+        self._cluster = cluster
+        self._namespaces = namespaces
+        self._watches = Watches(cluster)
+        self._replicas = Replicas(cluster, installation)
+        self._pools = NodePools(cloud, cluster, self._watches) if cloud else None
+
+    def serves(self, watched: Watched) -> bool:
+        if isinstance(watched, WatchedPool):
+            return self._pools is not None and self._pools.serves(watched)
+        namespace = str(watched.workload.get("namespace", self._cluster.namespace))
+        return is_on_kubernetes(watched) and (not self._namespaces or namespace in self._namespaces)
+
+    async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
+        match command:
+            case Scale():
+                await scaling.scale(self._cluster, scaled_object(command.workload, self._cluster), command.replicas)
+            case ConfigUpdate():
+                await update_config(self._cluster, configured_object(command.workload, self._cluster), command)
+            case ReplicaStart():
+                await self._replicas.start(command)
+            case ReplicaStop():
+                return await self._replicas.stop(command, now)
+            case _ if self._pools:
+                return await self._pools.carry_out(command, now)
+        return []
+
+    async def observe(self, watched: Watched, now: float) -> Observation:
+        if isinstance(watched, WatchedPool):
+            return await self._pools.observe(watched, now) if self._pools else Observation()
+        config = await self._config(watched, now) if watched.has_config else []
+        if watched.control == "replicas":
+            seen = await self._replicas.observe(watched, now)
+            return Observation([*seen.reports, *config], seen.inventory)
+        replicas, ready = await scaling.count(self._cluster, scaled_object(watched.workload, self._cluster))
+        counted = ScaleObserved(ts=now, app=watched.app, deployment=watched.deployment, replicas=replicas, ready=ready)
+        return Observation([counted, *config])
+
+    async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
+        if isinstance(watched, WatchedPool):
+            if self._pools:
+                await self._pools.watch(watched, changed)
+            return
+        async with asyncio.TaskGroup() as tasks:
+            if watched.control == "replicas":
+                tasks.create_task(self._watch_pods(watched, changed))
+            else:
+                tasks.create_task(self._watch_object(scaled_object(watched.workload, self._cluster), changed))
+            if watched.has_config:
+                tasks.create_task(self._watch_object(configured_object(watched.workload, self._cluster), changed))
+
+    async def _config(self, watched: WatchedDeployment, now: float) -> list[Event]:
+        try:
+            config, busy = await read_config(self._cluster, configured_object(watched.workload, self._cluster))
+        except Refused as error:  # A mistake here must not hide the replicas.
+            logger.warning("cannot read the config", app=watched.app, deployment=watched.deployment, cause=str(error))
+            return []
+        return [ConfigObserved(ts=now, app=watched.app, deployment=watched.deployment, config=config, busy=busy)]
+
+    async def _watch_object(self, reference: Reference, changed: Callable[[], None]) -> None:
+        def listener(metadata: Metadata) -> None:
+            if metadata.name == reference.name:
+                changed()
+
+        await self._watches.listen(await reference.collection(self._cluster), listener)
+
+    async def _watch_pods(self, watched: WatchedDeployment, changed: Callable[[], None]) -> None:
+        own = self._replicas.labels(watched)
+
+        def listener(metadata: Metadata) -> None:
+            if own.items() <= metadata.labels.items():
+                changed()
+
+        installation = manifests.selector({manifests.INSTALLATION: own[manifests.INSTALLATION]})
+        await self._watches.listen(self._replicas.path(watched), listener, installation)

@@ -1,0 +1,49 @@
+"""`control: count`, through the scale subresource of any kind that has one."""
+
+from setpoint_adapters.kubernetes.cluster import Cluster, Missing
+from setpoint_adapters.kubernetes.objects import AnyObject, Autoscaler, Object, Pod, Scale
+from setpoint_adapters.kubernetes.workload import Reference, refuse_if_paused
+from setpoint_schemas import Refused
+
+
+async def scale(cluster: Cluster, workload: Reference, replicas: int) -> None:
+    path = await workload.path(cluster)
+    refuse_if_paused(await cluster.get(path, Object), workload)
+    autoscalers = f"/apis/autoscaling/v2/namespaces/{workload.namespace}/horizontalpodautoscalers"
+    for autoscaler in await cluster.find(autoscalers, Autoscaler):
+        target = autoscaler.spec.scale_target_ref
+        if (target.kind, target.name) == (workload.kind, workload.name):
+            raise Refused(f"{workload} is scaled by the HPA {autoscaler.name}; delete that, or use mode: shadow")
+    await cluster.patch(f"{path}/scale", {"spec": {"replicas": replicas}})
+
+
+async def count(cluster: Cluster, workload: Reference) -> tuple[int, int]:
+    """How many replicas it is set to, and how many are ready."""
+    status = (await cluster.get(await workload.path(cluster), AnyObject)).status
+    scaled = await _scale_of(cluster, workload)
+    if "readyReplicas" in status or workload.api_version == "apps/v1":
+        ready = int(status.get("readyReplicas", 0))
+    elif scaled.status.selector:
+        ready = sum(pod.ready for pod in await _selected(cluster, workload, scaled))
+    else:
+        ready = scaled.status.replicas
+    return scaled.spec.replicas, ready
+
+
+async def pods_of(cluster: Cluster, workload: Reference) -> list[Pod]:
+    scaled = await _scale_of(cluster, workload)
+    if not scaled.status.selector:
+        raise Refused(f"{workload} has no selector in its scale subresource, so its Pods cannot be found")
+    return await _selected(cluster, workload, scaled)
+
+
+async def _scale_of(cluster: Cluster, workload: Reference) -> Scale:
+    path = await workload.path(cluster)
+    try:
+        return await cluster.get(f"{path}/scale", Scale)
+    except Missing:
+        raise Missing(f"{workload} does not exist, or has no scale subresource") from None
+
+
+async def _selected(cluster: Cluster, workload: Reference, scaled: Scale) -> list[Pod]:
+    return await cluster.find(f"/api/v1/namespaces/{workload.namespace}/pods", Pod, labels=scaled.status.selector)
