@@ -1,0 +1,222 @@
+"""Reads commands as a member of a consumer group, and watches the owners of the partitions that it holds."""
+
+import asyncio
+from collections.abc import Collection, Coroutine, Sequence
+from contextlib import aclosing, nullcontext, suppress
+from typing import Any
+
+import structlog
+
+from setpoint.actuators import instruments
+from setpoint.actuators.backlog import Backlog, Order
+from setpoint.actuators.executor import Executor
+from setpoint.actuators.lane import Lane
+from setpoint.actuators.limits import Limits
+from setpoint.actuators.reporter import Reporter
+from setpoint.actuators.watchlist import follow_specs, name_of, target_of, watched_in
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.retry import persist
+from setpoint_adapters.telemetry.tracing import processing
+from setpoint_schemas import Refused, decode_command
+from setpoint_schemas.commands import InstanceTransition, Scale
+from setpoint_schemas.events import Event
+from setpoint_schemas.platform import Platform, Watched
+from setpoint_schemas.ports import Consumer, OffsetLost, Record, Unreachable
+from setpoint_schemas.topics import partition_of
+
+logger = structlog.get_logger()
+
+_POLL_S = 1.0
+_COMMIT_EVERY_S = 1.0
+_FORGET_EVERY_S = 60.0
+_STALLED_S = 300.0
+_FAREWELL_S = 5.0
+
+
+class Actuator:
+    """Actuators of one `name` share the work, so they must serve the same things."""
+
+    def __init__(
+        self, bus: Bus, platform: Platform, name: str, limits: Limits | None = None, *, dry_run: bool = False
+    ) -> None:
+        self.group = f"{bus.topics.prefix}.actuators.{name}{'.dry-run' if dry_run else ''}"
+        self._bus = bus
+        self._clock = bus.clock
+        self._executor = Executor(platform, limits or Limits(), bus.clock, dry_run)
+        self._tasks = asyncio.TaskGroup()
+        self._running: set[asyncio.Task[None]] = set()
+        self._partitions: frozenset[int] | None = None
+        self._backlogs: dict[int, Backlog] = {}
+        self._committed: dict[int, int] = {}
+        self._lanes: dict[str, tuple[Lane, asyncio.Task[None]]] = {}
+        self._watched: dict[str, list[Watched]] = {}
+        self._reporters: dict[str, tuple[Reporter, asyncio.Task[None]]] = {}
+        self._polled_at = bus.clock.monotonic()
+        self._trouble: str | None = None
+
+    def why_not_alive(self) -> list[str]:
+        silent_s = self._clock.monotonic() - self._polled_at
+        return [f"no commands have been read for {silent_s:.0f} s"] if silent_s > _STALLED_S else []
+
+    def why_not_ready(self) -> list[str]:
+        if self._trouble:
+            return [self._trouble]
+        return [] if self._backlogs.keys() == self._partitions else ["it is joining its consumer group"]
+
+    async def run(self, stop: asyncio.Event) -> None:
+        async with self._bus.log.join(self._bus.topics.commands, self.group, self) as consumer:
+            async with self._tasks:
+                for job in (self._follow_specs(), self._read(consumer), self._keep_committing(consumer)):
+                    self._spawn(job)
+                await stop.wait()
+                for task in self._running:
+                    task.cancel()
+            with suppress(Unreachable, TimeoutError):
+                async with self._clock.timeout(_FAREWELL_S):
+                    await self._commit(consumer)
+
+    async def revoked(self) -> None:
+        """What is cut short here is not committed, so it comes again."""
+        for _, task in (*self._lanes.values(), *self._reporters.values()):
+            task.cancel()
+        self._partitions, self._backlogs, self._committed, self._lanes, self._reporters = None, {}, {}, {}, {}
+
+    def assigned(self, partitions: Collection[int]) -> None:
+        self._partitions = frozenset(partitions)
+        logger.info("assigned", group=self.group, partitions=sorted(partitions))
+
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._tasks.create_task(job)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+    async def _read(self, consumer: Consumer) -> None:
+        while True:
+            self._polled_at = self._clock.monotonic()
+            try:
+                await self._open_partitions(consumer)
+                await self._poll(consumer)
+                self._trouble = None
+            except OffsetLost as lost:
+                logger.warning("reading again from the oldest command", cause=str(lost))
+                self._backlogs.pop(lost.partition, None)
+            except Unreachable as error:
+                logger.warning("cannot read commands; trying again", cause=str(error))
+                self._trouble = str(error)
+                await self._clock.sleep(_POLL_S)
+
+    async def _open_partitions(self, consumer: Consumer) -> None:
+        backlogs, unopened = self._backlogs, (self._partitions or frozenset()) - self._backlogs.keys()
+        if not unopened:
+            return
+        held = await self._bus.log.offsets(self._bus.topics.commands)
+        committed = {partition: await consumer.committed(partition) for partition in unopened & held.keys()}
+        if backlogs is not self._backlogs:
+            return  # They were revoked meanwhile.
+        for partition, offset in committed.items():
+            first, end = held[partition].start, held[partition].stop
+            start = offset if offset is not None and first <= offset <= end else first
+            backlogs[partition] = Backlog(start, end)
+            consumer.seek(partition, start)
+        for owner in self._watched:
+            self._start_reporters(owner)
+
+    async def _poll(self, consumer: Consumer) -> None:
+        backlogs = self._backlogs
+        batches = await consumer.poll(_POLL_S if backlogs else _POLL_S / 10)
+        for partition in batches.keys() & backlogs.keys():
+            for order in filter(None, map(self._order, batches[partition])):
+                backlogs[partition].add(order)
+        for partition, backlog in list(backlogs.items()):
+            if backlogs is self._backlogs and (partition in batches or not backlog.caught_up):
+                position = await consumer.position(partition)
+                if backlogs is self._backlogs:
+                    for order in backlog.release(position, consumer.highwater(partition)):
+                        self._enqueue(order)
+
+    def _order(self, record: Record) -> Order | None:
+        try:
+            command = decode_command(record.value or b"")
+        except Refused as error:
+            instruments.commands.add(1, {"type": "unknown", "outcome": "unreadable"})
+            logger.warning("skipped a record", partition=record.partition, offset=record.offset, cause=str(error))
+            return None
+        if isinstance(command, InstanceTransition) or (isinstance(command, Scale) and command.control == "replicas"):
+            return None  # They only inform.
+        if not self._is_mine(command.owner, target_of(command)):
+            instruments.commands.add(1, {"type": command.type, "outcome": "not_mine"})
+            return None
+        return Order(command, record)
+
+    def _is_mine(self, owner: str, watched: Watched) -> bool:
+        return self._executor.limits.allows(owner) and self._executor.platform.serves(watched)
+
+    def _enqueue(self, order: Order) -> None:
+        name = name_of(target_of(order.command))
+        if name not in self._lanes:
+            lane = Lane(self._work, self._clock)
+            self._lanes[name] = lane, self._spawn(self._drain(name, lane))
+        self._lanes[name][0].add(order)
+
+    async def _drain(self, name: str, lane: Lane) -> None:
+        lanes = self._lanes
+        await lane.drain()
+        del lanes[name]
+
+    async def _work(self, order: Order) -> None:
+        with processing(self._bus.topics.commands, order.record, self.group):
+            if (reports := await self._executor.attempt(order)) is not None:
+                await self._answer(name_of(target_of(order.command)), reports)
+                order.done = True
+
+    async def _answer(self, name: str, reports: Sequence[Event]) -> None:
+        reporter, _ = self._reporters.get(name, (None, None))
+        if reports:
+            # A look that began before the command must not be published after its answer.
+            async with reporter.looking if reporter else nullcontext():
+                await persist(lambda: self._bus.publish(reports), self._clock)
+        if reporter:
+            reporter.poke()
+
+    async def _keep_committing(self, consumer: Consumer) -> None:
+        forgot_at = self._clock.monotonic()
+        while True:
+            await self._clock.sleep(_COMMIT_EVERY_S)
+            with suppress(Unreachable):
+                await self._commit(consumer)
+            if self._clock.monotonic() - forgot_at > _FORGET_EVERY_S:
+                forgot_at = self._clock.monotonic()
+                for backlog in self._backlogs.values():
+                    backlog.forget(self._clock.now())
+
+    async def _commit(self, consumer: Consumer) -> None:
+        committed = self._committed
+        offsets = {partition: backlog.committable() for partition, backlog in self._backlogs.items()}
+        if moved := dict(offsets.items() - committed.items()):
+            await consumer.commit(moved)
+            committed.update(moved)
+
+    async def _follow_specs(self) -> None:
+        async with aclosing(follow_specs(self._bus)) as specs:
+            async for accepted in specs:
+                self._watch(accepted.owner, watched_in(accepted))
+
+    def _watch(self, owner: str, described: list[Watched]) -> None:
+        mine = {name_of(each): each for each in described if self._is_mine(owner, each)}
+        if others := [name_of(each) for each in described if name_of(each) not in mine]:
+            logger.info("left to other actuators", targets=others)
+        for before in self._watched.pop(owner, []):
+            if mine.get(name := name_of(before)) != before and name in self._reporters:
+                self._reporters.pop(name)[1].cancel()
+        if mine:
+            self._watched[owner] = list(mine.values())
+            self._start_reporters(owner)
+
+    def _start_reporters(self, owner: str) -> None:
+        if partition_of(owner, self._bus.partitions) not in self._backlogs:
+            return
+        for watched in self._watched[owner]:
+            if name_of(watched) not in self._reporters:
+                reporter = Reporter(watched, self._executor.platform, self._bus, dry_run=self._executor.dry_run)
+                self._reporters[name_of(watched)] = reporter, self._spawn(reporter.run())

@@ -1,0 +1,107 @@
+"""One attempt at one order, and the reports that it leads to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import structlog
+from msgspec.structs import replace
+
+from setpoint.actuators import instruments
+from setpoint.actuators.backlog import Order
+from setpoint.actuators.limits import Limits, OverCap
+from setpoint.actuators.watchlist import name_of, target_of
+from setpoint_schemas import Refused
+from setpoint_schemas.commands import (
+    Command,
+    ConfigUpdate,
+    DeploymentCommand,
+    InstanceLaunch,
+    InstanceTerminate,
+    ReplicaStart,
+)
+from setpoint_schemas.events import CommandResult, Event, LaunchFailed, ReplicaStatus, TerminateFailed
+from setpoint_schemas.platform import Platform
+from setpoint_schemas.ports import Clock
+
+logger = structlog.get_logger()
+
+_CALL_TIMEOUT_S = 120.0
+_MAX_PAUSE_S = 16.0
+_MAX_ERROR_CHARS = 2000
+
+
+@dataclass(frozen=True)
+class Executor:
+    platform: Platform
+    limits: Limits
+    clock: Clock
+    dry_run: bool
+
+    async def attempt(self, order: Order) -> Sequence[Event] | None:
+        """What to report. None if it is to be tried again, when it is next `due`."""
+        command = order.command
+        if order.superseded:
+            _note(command, "superseded")
+            return []
+        if self.clock.now() > command.expires:
+            _note(command, "expired", order.last_error)
+            return [self._result(command, f"expired: {order.last_error}")] if order.last_error else []
+        try:
+            async with self.clock.timeout(_CALL_TIMEOUT_S):
+                return await self._carry_out(command)
+        except Refused as error:
+            _note(command, "refused", str(error))
+            return [] if self.dry_run else self._refusal(command, error)
+        except Exception as error:  # Whatever a platform does wrong, the other commands go on.
+            cause = describe(error)
+            _note(command, "retried", cause)
+            order.last_error = None if self.dry_run else cause
+            order.due = self.clock.monotonic() + min(2.0 ** min(order.attempts, 10), _MAX_PAUSE_S)
+            order.attempts += 1
+            return None
+
+    async def _carry_out(self, command: Command) -> Sequence[Event]:
+        await self.limits.check(command, self.platform, self.clock.now())
+        if self.dry_run:
+            _note(command, "dry_run")
+            return []
+        revealed = await self.platform.carry_out(command, self.clock.now())
+        _note(command, "done")
+        return [*revealed, self._result(command, None)] if isinstance(command, ConfigUpdate) else revealed
+
+    def _result(self, command: Command, error: str | None) -> CommandResult:
+        ts, error = self.clock.now(), error and error[:_MAX_ERROR_CHARS]
+        if isinstance(command, DeploymentCommand):
+            return CommandResult(ts=ts, app=command.app, deployment=command.deployment, command=command.id, error=error)
+        return CommandResult(ts=ts, pool=command.owner, command=command.id, error=error)
+
+    def _refusal(self, command: Command, error: Refused) -> list[Event]:
+        """The result, and the event that saves the core from waiting for a time-out."""
+        result = self._result(command, str(error))
+        ts, message, code = result.ts, result.error, "ActuatorCap" if isinstance(error, OverCap) else "ActuatorRefused"
+        match command:
+            case ReplicaStart(app=app, deployment=deployment, replica=replica):
+                return [result, ReplicaStatus(ts=ts, app=app, deployment=deployment, replica=replica, status="failed")]
+            case InstanceTerminate(pool=pool, cloud_id=cloud_id):
+                return [result, TerminateFailed(ts=ts, pool=pool, cloud_id=cloud_id, code=code, message=message)]
+            case InstanceLaunch(pool=pool, request_id=request):
+                failed = LaunchFailed(ts=ts, pool=pool, request_id=request, node_type="", code=code, message=message)
+                return [result, *(replace(failed, node_type=node_type) for node_type in command.shape)]
+        return [result]
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+
+
+def _note(command: Command, outcome: str, cause: str | None = None) -> None:
+    instruments.commands.add(1, {"type": command.type, "outcome": outcome})
+    named = ("replicas", "replica", "cloud_id", "shape")  # Not templates or config, which may hold secrets.
+    fields = {name: getattr(command, name) for name in named if hasattr(command, name)}
+    fields |= {"target": name_of(target_of(command)), "outcome": outcome, "reason": command.reason, "id": command.id}
+    if cause:
+        logger.warning(command.type, **fields, cause=cause)
+    else:
+        logger.info(command.type, **fields)
