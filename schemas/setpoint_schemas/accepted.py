@@ -4,14 +4,30 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from setpoint_schemas.specs import AppSpec, PoolSpec, Spec
-from setpoint_schemas.values import doc
+from setpoint_schemas.specs import AppSpec, PoolSpec, Role, Spec
+from setpoint_schemas.values import Opaque, doc
 
 
 class Pinned(Struct, frozen=True, kw_only=True):
     replicas: int
     since: float
     until: float | None = None
+
+
+class Revision(Struct, frozen=True, kw_only=True):
+    """What a replica of one version is made of."""
+
+    version: str
+    template: Opaque
+    resources: dict[str, float]
+    roles: dict[str, Role]
+
+
+class LastGood(Struct, frozen=True, kw_only=True):
+    """The version to return to, while the spec names another."""
+
+    revision: Revision
+    rolled_back: bool
 
 
 class AcceptedSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -24,6 +40,7 @@ class AcceptedSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     deleting: Annotated[bool, doc("It is stopping what it started.")] = False
     retiring: Annotated[AppSpec | None, doc("Dropped deployments whose replicas are still stopping.")] = None
     pins: Annotated[dict[str, Pinned], doc("By deployment.")] = {}
+    last_good: Annotated[dict[str, LastGood], doc("By deployment, during a rollout and after a rollback.")] = {}
     causes: Annotated[list[str], doc("The ids of the operator's events that this record acknowledges.")] = []
 
     @property

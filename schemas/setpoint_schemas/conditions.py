@@ -15,6 +15,7 @@ ConditionType = Literal[
     "ConfigNotConverging",
     "Infeasible",
     "CostCapped",
+    "ReplicasFailing",
     "CommandFailed",
     "DecisionFailed",
 ]

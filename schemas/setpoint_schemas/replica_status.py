@@ -7,6 +7,7 @@ from msgspec import Struct
 from setpoint_schemas.values import Market
 
 ReplicaState = Literal["placing", "requested", "starting", "ready", "unready", "stopping"]
+RolloutPhase = Literal["rolling", "renumbering", "partitioned", "rolling_back", "rolled_back"]
 
 
 class ReplicaRow(Struct, frozen=True, kw_only=True):
@@ -34,7 +35,7 @@ class ReplicaFailure(Struct, frozen=True, kw_only=True):
 class RolloutStatus(Struct, frozen=True, kw_only=True):
     """`updated` and `ready` count replicas of the version in force. `held` are kept back by the partition."""
 
-    phase: Literal["rolling", "renumbering", "partitioned", "rolling_back", "rolled_back"]
+    phase: RolloutPhase
     since: float
     updated: int
     ready: int
@@ -46,7 +47,7 @@ class RolloutStatus(Struct, frozen=True, kw_only=True):
 class FleetStatus(Struct, frozen=True, kw_only=True):
     """`version` is the one in force: the spec's, or `last_good` after a rollback.
 
-    `replicas` is in order of ordinal. Of a large fleet it lists 200, ready ones last to be chosen.
+    `replicas` is in order of ordinal. Of a large fleet it lists 200, first choosing those that are not simply ready.
     """
 
     version: str | None

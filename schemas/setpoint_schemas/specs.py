@@ -69,6 +69,9 @@ class Rollout(_Part, frozen=True, kw_only=True):
     partition: Annotated[CountOrPercent, doc("Ordinals below this keep their version.")] = 0
     ordinals: Annotated[Literal["dense", "monotonic"], doc("The lowest free, or the highest plus one.")] = "dense"
     start_timeout: Annotated[Period, doc("A replica that is not ready by then has failed.")] = 1200.0
+    unready_timeout: Annotated[
+        Period | None, doc("So has one that stays unready this long. Left out, 5m or `start_timeout` if less.")
+    ] = None
     rollback_after: Annotated[PositiveCount | None, doc("Failures before the last good version returns.")] = 3
 
 

@@ -1,56 +1,246 @@
 """The replicas of a deployment under `control: replicas`."""
 
 from collections.abc import Callable
+from math import inf
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from setpoint.core.turn import Turn
+from setpoint.core.config.tree import same
+from setpoint.core.replicas import summary
+from setpoint.core.replicas.books import Books
+from setpoint.core.replicas.census import KEPT, Census
+from setpoint.core.replicas.lifecycle import LIVE
+from setpoint.core.replicas.names import started_by_us
+from setpoint.core.replicas.orders import Orders
+from setpoint.core.roll_call import ACTUATOR_SILENT_S, RollCall
+from setpoint.core.turn import COMMAND_LIFETIME_S, Turn
+from setpoint_schemas.accepted import LastGood
 from setpoint_schemas.conditions import Condition, Wait
-from setpoint_schemas.events import Event
+from setpoint_schemas.events import CommandResult, Event, Inventory, ReplicaStatus, RolloutRetry
+from setpoint_schemas.messages import PlacementPage
+from setpoint_schemas.plain import refusal
 from setpoint_schemas.replica_status import FleetStatus
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Fact
+from setpoint_schemas.values import Opaque
+
+CATCH_UP_S = 60.0  # For the reports of an actuator that has come back.
 
 
 class Fleet(Struct, tag="replicas"):
     app: str
     deployment: str
     created_at: float
+    books: Books = field(default_factory=Books)
+    roll_call: RollCall = field(default_factory=RollCall)
+    workload: Opaque = {}
+    pool: str | None = None
+    target: int = 0  # The last that every stop was ordered for.
+    filled: int = 0  # The last that every replica was asked for.
+    steered: int = -1  # The roster's edition when nothing was left to do.
+    untidy: bool = False  # A rolling update may have left ordinals above the target.
+    observed_at: float | None = None
+    catching_up_until: float = -inf
+    recovering: bool = False
+    strangers: dict[str, None] | None = None  # While recovering: in the last inventory, but not yet described.
+
+    def __post_init__(self) -> None:
+        self.books.claims.app, self.books.claims.deployment = self.app, self.deployment
 
     def __contains__(self, replica: str) -> bool:
         """Whether this is a live replica. Asked for each metric."""
-        return False
+        return replica in self.books.roster.replicas
 
     @property
     def empty(self) -> bool:
         """Nothing is left to stop or to give back."""
-        return True
+        return not self.books.roster.replicas and self.books.claims.empty and not self._blind
 
     def fact(self) -> Fact:
         """Live and ready replicas, in constant time. Null before any report or inventory has come."""
-        return Fact(replicas=None, ready=None, observed_at=None)
+        if self.observed_at is None or self._blind:
+            return Fact(replicas=None, ready=None, observed_at=None)
+        roster = self.books.roster
+        return Fact(replicas=roster.count(*LIVE), ready=roster.count("ready"), observed_at=self.observed_at)
+
+    def last_good(self) -> LastGood | None:
+        """To be kept with the spec, and handed to `recover`."""
+        return self.books.versions.last_good()
+
+    def recover(self, last_good: LastGood | None) -> None:
+        """The state was lost: do nothing until all that runs has been reported, or the recovery ends."""
+        self.recovering = True
+        if last_good is not None:
+            self.books.versions.recover(last_good)
 
     def check(self, spec: DeploymentSpec) -> None:
         """Raise `Refused` if this spec may not follow the earlier ones. The message starts with the field's name."""
+        roster = self.books.roster
+        self.books.versions.check(spec, roster.versions())
+        if not same(spec.workload, self.workload) and any(
+            r.seen and self._ours(r.id) for r in roster.replicas.values()
+        ):
+            cause = "changing it would strand the running replicas; pin them to 0 first, or rename the deployment"
+            raise refusal("workload", cause)
 
     def apply(self, spec: DeploymentSpec, now: float) -> None:
         """Called for every accepted spec, the first included."""
+        roster = self.books.roster
+        self.books.versions.apply(spec, roster.versions(), now)
+        if spec.pool != self.pool:
+            for replica in list(roster.replicas.values()):
+                if replica.state == "placing":
+                    self.books.forget(replica)
+                elif replica.leaving is None:
+                    roster.change(replica, leaving="pool_changed")
+        self.workload, self.pool = spec.workload, spec.pool
+        roster.touch()
 
     def fold(self, event: Event, spec: DeploymentSpec, now: float) -> bool:
         """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
-        return False
+        books, was_blind, edition = self.books, self._blind, self.books.roster.edition
+        match event:
+            case ReplicaStatus():
+                self.observed_at = now
+                books.take_status(event, spec, now)
+                if self.strangers:
+                    self.strangers.pop(event.replica, None)
+            case Inventory():
+                self._take_inventory(event, now)
+            case CommandResult():
+                books.take_result(event, now)
+            case PlacementPage():
+                books.take_placements(event, now)
+                return True
+            case RolloutRetry():
+                books.versions.retry(now)
+                books.roster.touch()
+        return books.roster.edition != edition or was_blind != self._blind
 
     def decide(self, spec: DeploymentSpec, target: int | None, load_of: Callable[[str], float], turn: Turn) -> None:
         """With no target (shadow mode, or recovery before any report), send no command and time nothing out."""
+        self._follow_recovery(turn)
+        orders = Orders(self.books, spec, turn)
+        if target is None:
+            self._withdraw_claims()
+        elif not self.recovering:
+            self._time_out(orders)
+            if self.books.roster.edition != self.steered or target != self.target:
+                self._steer(orders, target, load_of)
+                self._time_out(orders)  # Sets the timers of what was just ordered.
+        self.books.claims.send(turn)
 
     def retire(self, spec: DeploymentSpec, turn: Turn) -> None:
         """Takes the place of `decide` once the deployment is dropped or deleted, until it is `empty`."""
+        self._follow_recovery(turn)
+        books, orders = self.books, Orders(self.books, spec, turn)
+        self.target = self.filled = 0
+        census = orders.census(0)
+        batches = census.active + (census.stopping if spec.mode == "shadow" else [])
+        for replica in census.highest(batches, len(books.roster.replicas)):
+            if spec.mode == "shadow" or not self._ours(replica.id):
+                books.forget(replica)
+            elif orders.has_room():
+                orders.stop(replica, "deleted")
+        self._time_out(orders)
+        books.claims.send(turn)
 
     def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
-        return []
+        return list(summary.conditions(self.books, self.roll_call, now))
 
     def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
-        return []
+        if self._blind:
+            return [Wait("the actuator to report all that runs, after state was lost")]
+        return list(summary.waits(self.books, spec, paused=self.roll_call.silent(now), now=now))
 
     def status(self, spec: DeploymentSpec) -> FleetStatus:
-        return FleetStatus(version=spec.version)
+        return summary.status(self.books, self.census(spec))
+
+    def census(self, spec: DeploymentSpec) -> Census:
+        return Census(self.books.roster, self.books.versions, spec, self.target)
+
+    @property
+    def _blind(self) -> bool:
+        return self.recovering and self.strangers != {}
+
+    def _ours(self, replica: str) -> bool:
+        return started_by_us(self.app, self.deployment, replica)
+
+    def _follow_recovery(self, turn: Turn) -> None:
+        if self.recovering and not (self._blind and turn.recovering):
+            self.recovering, self.strangers = False, None
+
+    def _take_inventory(self, inventory: Inventory, now: float) -> None:
+        books, replicas = self.books, self.books.roster.replicas
+        if self.roll_call.silent(now):
+            self.catching_up_until = now + CATCH_UP_S
+            books.roster.touch()
+        # A start that has expired will not be carried out any more, so its replica is either there or not coming.
+        expected = (
+            replica.id
+            for replica in replicas.values()
+            if replica.seen or (replica.state != "placing" and now > replica.since + COMMAND_LIFETIME_S)
+        )
+        if (roll := self.roll_call.take(inventory, expected, now)) is None:
+            return
+        self.observed_at = now
+        for name in roll.listed & replicas.keys():
+            replicas[name].seen = True
+        for replica in [replicas[name] for name in roll.gone]:
+            if replica.state != "stopping" and not replica.doomed:
+                books.note_loss(replica, "vanished", now)
+            books.move(replica, "vanished", now)
+        if self.recovering:
+            self.strangers = dict.fromkeys(sorted(roll.listed - replicas.keys()))
+
+    def _withdraw_claims(self) -> None:
+        while (replica := self.books.roster.longest_waiting("placing")) is not None:
+            self.books.forget(replica)
+
+    def _time_out(self, orders: Orders) -> None:
+        turn, heard_at = orders.turn, self.roll_call.heard_at
+        if self.roll_call.silent(turn.now):
+            return
+        if heard_at is not None:
+            turn.wake_at(heard_at + ACTUATOR_SILENT_S)
+        if turn.now < self.catching_up_until:
+            turn.wake_at(self.catching_up_until)
+        else:
+            orders.time_out(blame_unseen=heard_at is None)
+
+    def _steer(self, orders: Orders, target: int, load_of: Callable[[str], float]) -> None:
+        turn, versions = orders.turn, self.books.versions
+        limit = orders.spec.rollout.rollback_after
+        if not self.roll_call.silent(turn.now) and versions.roll_back_if_due(limit, turn.now):
+            self.untidy = False
+        self._track_rollout(orders.census(target))
+        if not turn.cautious:
+            orders.stop_unwanted(target, load_of, shrinking=target < self.target)
+            if not orders.unfinished:
+                self.target = target
+        orders.start_lacking(target, growing=target > self.filled)
+        census = orders.census(target)
+        self.filled = max(min(self.filled, target), min(census.count(*KEPT, "outdated"), target))
+        self._promote(census)
+        self.steered = -1 if orders.unfinished or turn.cautious else self.books.roster.edition
+
+    def _track_rollout(self, census: Census) -> None:
+        """Surge takes ordinals above the target. Once all is calm, those replicas move down into the gaps."""
+        roster, rollout = self.books.roster, census.spec.rollout
+        if rollout.ordinals != "dense" or census.blue_green:
+            self.untidy = False
+        elif census.count("outdated"):
+            self.untidy = True
+        elif self.untidy and len(roster.replicas) == census.count(*KEPT, ready=True) == census.target:
+            self._promote(census)
+            displaced = roster.numbered_from(max(census.target, census.partition))
+            for replica in displaced:
+                roster.change(replica, leaving="renumber")
+            self.untidy = bool(displaced)
+
+    def _promote(self, census: Census) -> None:
+        """A version has proved itself once it alone serves, and all of it that has a place is ready."""
+        versions, ready = self.books.versions, census.count("current", ready=True)
+        alone = all(batch.kind.version == versions.wanted for batch in census.active)
+        if versions.fallback and alone and ready and ready + self.books.roster.count("placing") >= census.target:
+            versions.promote()

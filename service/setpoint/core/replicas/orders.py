@@ -1,0 +1,122 @@
+"""One turn's starts and stops: the commands, and their entries in the books."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from setpoint.core.replicas.books import Books
+from setpoint.core.replicas.census import Census
+from setpoint.core.replicas.lifecycle import UNNUMBERED, Replica
+from setpoint.core.replicas.names import replica_id
+from setpoint.core.replicas.steering import Start, Stopper, next_starts
+from setpoint.core.turn import COMMAND_LIFETIME_S, MAX_COMMANDS_PER_TURN, Turn
+from setpoint_schemas.commands import ReplicaStart, ReplicaStop
+from setpoint_schemas.replica_status import ReplicaState
+from setpoint_schemas.specs import DeploymentSpec
+
+UNREADY_TIMEOUT_S = 300.0
+REPEAT_STOP_S = 120.0
+MAX_BYTES_PER_TURN = 4 << 20  # Every start carries its template.
+
+
+def time_limits(spec: DeploymentSpec) -> dict[ReplicaState, float]:
+    """How long a replica is waited for in each state. Only the wait for capacity has no end."""
+    start = spec.rollout.start_timeout
+    unready = spec.rollout.unready_timeout or min(start, UNREADY_TIMEOUT_S)
+    return {"requested": start, "starting": start, "unready": unready, "stopping": REPEAT_STOP_S}
+
+
+class Orders:
+    def __init__(self, books: Books, spec: DeploymentSpec, turn: Turn) -> None:
+        self.books, self.spec, self.turn = books, spec, turn
+        self.unfinished = False  # Something is left that no report will call a turn for.
+        self._allowance = MAX_COMMANDS_PER_TURN
+        self._bytes = 0
+
+    def census(self, target: int) -> Census:
+        return Census(self.books.roster, self.books.versions, self.spec, target)
+
+    def has_room(self) -> bool:
+        if self.turn.full or self._allowance <= 0 or self._bytes >= MAX_BYTES_PER_TURN:
+            self._resume_at(self.turn.now)
+            return False
+        return True
+
+    def time_out(self, blame_unseen: bool) -> None:
+        for state, limit in time_limits(self.spec).items():
+            while (replica := self.books.roster.longest_waiting(state)) is not None:
+                if not self.turn.timed_out(replica.waiting_since + limit) or not self.has_room():
+                    break
+                cause = "unready" if state == "unready" else "start_timeout"
+                if replica.seen or blame_unseen:
+                    self.books.blame(replica, cause, self.turn.now)
+                self.stop(replica, (state == "stopping" and replica.reason) or cause)
+
+    def stop_unwanted(self, target: int, load_of: Callable[[str], float], shrinking: bool) -> None:
+        while stops := Stopper(self.census(target), load_of, shrinking).next_stops():
+            for replica, reason in stops:
+                if not self.has_room():
+                    return
+                self.stop(replica, reason)
+
+    def start_lacking(self, target: int, growing: bool) -> None:
+        census = self.census(target)
+        partition = census.partition if self.books.versions.fallback is not None else 0
+        for start in list(next_starts(census, growing)):
+            for _ in range(start.replicas):
+                if not self.has_room() or not self._enlist(start, partition):
+                    break
+        while self.books.placed and self.has_room():
+            self._start(self.books.roster.replicas[next(iter(self.books.placed))], partition)
+
+    def stop(self, replica: Replica, reason: str) -> None:
+        now = self.turn.now
+        if replica.state == "placing":
+            self.books.move(replica, "stop", now)
+            return
+        self.turn.command(ReplicaStop, reason, replica=replica.id, ordinal=replica.ordinal)
+        self.books.move(replica, "stop", now)
+        self.books.roster.change(replica, asked_at=now, reason=reason, command=None)
+
+    def _enlist(self, start: Start, partition: int) -> bool:
+        """Add one replica, unless its version is backing off."""
+        books, now = self.books, self.turn.now
+        version, ordinal = start.version or books.versions.in_force, UNNUMBERED
+        if partition and (free := books.roster.next_ordinal(self.spec.rollout.ordinals)) < partition:
+            version, ordinal = books.versions.fallback or version, free
+        if now < (retry_at := books.versions.records[version].retry_at):
+            self._resume_at(retry_at)
+            return False
+        name = replica_id(books.claims.app, books.claims.deployment, self.turn.next_seq())
+        replica = Replica(name, ordinal, version, start.market, "placing", now, now, start.reason)
+        books.roster.add(replica)
+        if want := books.want(self.spec, version, start.market):
+            books.claims.claim(name, want, now)
+            self._allowance -= 1
+        else:
+            self._start(replica, partition)
+        return True
+
+    def _start(self, replica: Replica, partition: int) -> None:
+        books, rollout, now = self.books, self.spec.rollout, self.turn.now
+        revision = books.versions.records[replica.version].revision
+        ordinal = replica.ordinal
+        if ordinal == UNNUMBERED:
+            ordinal = books.roster.next_ordinal(rollout.ordinals, lowest=partition)
+        command = self.turn.command(
+            ReplicaStart,
+            replica.reason or "scale_up",
+            min(rollout.start_timeout, COMMAND_LIFETIME_S),
+            replica=replica.id,
+            ordinal=ordinal,
+            market=replica.market,
+            placement=(replica.id in books.claims and books.claims.placement(replica.id)) or [],
+            **msgspec.structs.asdict(revision),
+        )
+        self._bytes += len(msgspec.json.encode(command))
+        books.placed.pop(replica.id, None)
+        books.move(replica, "start", now, ordinal=ordinal, asked_at=now, command=command.id)
+
+    def _resume_at(self, time: float) -> None:
+        self.unfinished = True
+        self.turn.wake_at(time)
