@@ -1,0 +1,116 @@
+"""An app: deployments that are applied together, and the policies that span them."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from setpoint.core.accept import about_deployment
+from setpoint.core.consultation import Consultation
+from setpoint.core.deployment import Deployment
+from setpoint.core.goal import Proposal
+from setpoint.core.pairing import paired
+from setpoint.core.turn import Turn
+from setpoint_schemas.events import ActuatorEvent, DeploymentEvent, Event
+from setpoint_schemas.messages import PolicyAnswer
+from setpoint_schemas.policies import AppPolicySpec, CustomSpec, RatioSpec
+from setpoint_schemas.specs import AppSpec
+
+WHOLE_APP = ""
+
+
+class App(Struct, tag="app"):
+    name: str
+    policy: AppPolicySpec | None = None
+    deployments: dict[str, Deployment] = {}
+    consultations: dict[str, Consultation] = {}  # By deployment, or under WHOLE_APP.
+    deleting: bool = False
+
+    @property
+    def gone(self) -> bool:
+        return self.deleting and not self.deployments
+
+    def check(self, spec: AppSpec) -> None:
+        for name, wanted in spec.deployments.items():
+            if deployment := self.deployments.get(name):
+                with about_deployment(name):
+                    deployment.check(wanted)
+
+    def apply(self, spec: AppSpec, now: float) -> None:
+        self.policy, self.deleting = spec.policy, False
+        for name, wanted in spec.deployments.items():
+            policy = spec.policy if isinstance(spec.policy, CustomSpec) else wanted.policy
+            if deployment := self.deployments.get(name):
+                deployment.apply(wanted, policy, now)
+            else:
+                self.deployments[name] = Deployment.new(self.name, name, wanted, policy, now)
+        self._retire([name for name in self.deployments if name not in spec.deployments], now)
+        self.consultations = {scope: self._consultation(scope, each, now) for scope, each in _custom(spec).items()}
+
+    def delete(self, now: float) -> None:
+        self.policy, self.consultations, self.deleting = None, {}, True
+        self._retire(list(self.deployments), now)
+
+    def fold(self, event: Event, now: float) -> bool:
+        """Returns whether it calls for a tick."""
+        if isinstance(event, PolicyAnswer):
+            consultation = self.consultations.get(event.deployment or WHOLE_APP)
+            return consultation is not None and consultation.hear(event, self._advised_by(consultation), now)
+        assert isinstance(event, DeploymentEvent | ActuatorEvent)
+        deployment = self.deployments[event.deployment or ""]
+        if urgent := deployment.fold(event, now):
+            deployment.due = min(deployment.due, now)
+        return urgent
+
+    def decide(self, turn: Turn) -> None:
+        turns = {name: self.deployments[name].begin(turn) for name in self._due(turn.now)}
+        serving = {name: own for name, own in turns.items() if not self.deployments[name].retiring}
+        if any(self.deployments[name].goal.base is None for name in serving):
+            self._set_targets(serving, Deployment.start)
+        self._set_targets(serving, Deployment.propose)
+        for name, own in turns.items():
+            deployment = self.deployments[name]
+            if not deployment.retiring:
+                deployment.act(own)
+            elif deployment.retire(own):
+                del self.deployments[name]
+            deployment.due = own.due
+        for consultation in self.consultations.values():
+            consultation.ask(self._advised_by(consultation), turn)
+        for deployment in self.deployments.values():
+            turn.wake_at(deployment.due)
+
+    def _due(self, now: float) -> list[str]:
+        names = [name for name, deployment in self.deployments.items() if deployment.due <= now]
+        if isinstance(self.policy, RatioSpec):
+            pair = (self.policy.numerator, self.policy.denominator)
+            if any(name in names for name in pair):
+                names += [name for name in pair if name not in names]
+        return names
+
+    def _set_targets(self, turns: dict[str, Turn], step: Callable[[Deployment, Turn], Proposal | None]) -> None:
+        proposals = {name: step(self.deployments[name], turn) for name, turn in turns.items()}
+        if isinstance(self.policy, RatioSpec) and (turn := turns.get(self.policy.numerator)):
+            proposals |= paired(self.policy, self.deployments, proposals, turn.cautious)
+        for name, proposal in proposals.items():
+            if proposal is not None:
+                self.deployments[name].set_target(proposal, turns[name])
+
+    def _retire(self, names: list[str], now: float) -> None:
+        for name in names:
+            self.deployments[name].retiring, self.deployments[name].due = True, now
+
+    def _consultation(self, scope: str, spec: CustomSpec, now: float) -> Consultation:
+        known = self.consultations.get(scope)
+        return known if known and known.spec == spec else Consultation(spec, self.name, scope or None, due=now)
+
+    def _advised_by(self, consultation: Consultation) -> list[Deployment]:
+        if consultation.deployment is not None:
+            return [self.deployments[consultation.deployment]]
+        return [deployment for deployment in self.deployments.values() if not deployment.retiring]
+
+
+def _custom(spec: AppSpec) -> dict[str, CustomSpec]:
+    """An app's own custom policy takes the place of its deployments' policies."""
+    if isinstance(spec.policy, CustomSpec):
+        return {WHOLE_APP: spec.policy}
+    return {name: each.policy for name, each in spec.deployments.items() if isinstance(each.policy, CustomSpec)}

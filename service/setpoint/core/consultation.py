@@ -1,0 +1,90 @@
+"""Asks a custom policy on its beat, and takes in its answers."""
+
+from copy import deepcopy
+
+from msgspec import Struct
+
+from setpoint.core.beat import next_beat
+from setpoint.core.deployment import Deployment
+from setpoint.core.policies.context import Context, PolicyCall
+from setpoint.core.policies.custom import CustomPolicy
+from setpoint.core.policies.state import thaw
+from setpoint.core.reading import Reading
+from setpoint.core.turn import Turn
+from setpoint_schemas.conditions import Condition
+from setpoint_schemas.messages import PolicyAnswer
+from setpoint_schemas.policies import CustomSpec
+
+_LOST_AFTER_S = 10.0  # Past the policy's own time-out: the worker that was asked has died.
+_NOTHING = Reading(None, None, 0.0, 0.0, None, {}, 0, False)
+
+
+class Consultation(Struct):
+    spec: CustomSpec
+    app: str
+    deployment: str | None  # None when it decides for the whole app.
+    due: float
+    call: int | None = None
+    lost_at: float = 0.0
+    failure: Condition | None = None
+
+    def ask(self, deployments: list[Deployment], turn: Turn) -> None:
+        now = turn.now
+        if (due := self.due if self.call is None else max(self.due, self.lost_at)) > now:
+            turn.wake_at(due)
+            return
+        contexts = {each.name: self._context(each, now) for each in deployments}
+        if not any(context.measured for context in contexts.values()):
+            return  # The deployments' own beats bring us back here once there is something to show.
+        spec = self.spec
+        self.call, self.lost_at = turn.next_seq(), now + spec.timeout + _LOST_AFTER_S
+        self.due = next_beat(self.due if now - self.due < spec.interval else now, spec.interval, now)
+        turn.wake_at(self.due)
+        about = {"app": self.app, "deployment": self.deployment, "name": spec.name}
+        turn.ask(PolicyCall(**about, call=self.call, timeout_s=spec.timeout, contexts=contexts))  # type: ignore[arg-type]
+
+    def hear(self, answer: PolicyAnswer, deployments: list[Deployment], now: float) -> bool:
+        """Returns whether it was the answer awaited."""
+        if answer.call != self.call:
+            return False
+        self.call = None
+        if answer.error is not None:
+            message = f"Policy {self.spec.name} changed nothing, because {answer.error}."
+            self.failure = Condition("PolicyFailed", self.failure.since if self.failure else now, message)
+            return True
+        self.failure = None
+        for deployment in deployments:
+            policy = _custom(deployment)
+            policy.state = answer.states.get(deployment.name, b"")
+            if deployment.name in answer.replicas:
+                policy.answer = answer.replicas[deployment.name]
+                deployment.goal.advisor.due = deployment.due = now
+        return True
+
+    def _context(self, deployment: Deployment, now: float) -> Context:
+        goal, spec, fact = deployment.goal, deployment.spec, deployment.control.fact()
+        reading = goal.read(spec, deployment.signals, fact, now) or _NOTHING
+        situation = goal.situation(spec, reading, fact, now)
+        measured = [name for name in ("load", "rate", *reading.gauges) if reading.measure(name) is not None]
+        return Context(
+            app=self.app,
+            deployment=deployment.name,
+            now=now,
+            target=situation.target,
+            ready=situation.ready,
+            ongoing=reading.ongoing,
+            queued=reading.queued,
+            rate=reading.rate.seen if reading.rate else 0.0,
+            gauges={name: gauge.seen for name, gauge in reading.gauges.items()},
+            measured=frozenset(measured),
+            min_replicas=situation.min_replicas,
+            max_replicas=situation.max_replicas,
+            params=deepcopy(self.spec.params),
+            state=thaw(_custom(deployment).state),
+        )
+
+
+def _custom(deployment: Deployment) -> CustomPolicy:
+    policy = deployment.goal.advisor.policy
+    assert isinstance(policy, CustomPolicy)
+    return policy

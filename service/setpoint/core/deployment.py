@@ -1,0 +1,144 @@
+"""One deployment: its sources feed a goal, and its control carries the target out."""
+
+from math import inf
+
+from msgspec import Struct, field
+
+from setpoint.core.advisor import Advisor
+from setpoint.core.config.sync import ConfigSync, check_config
+from setpoint.core.count import Count
+from setpoint.core.goal import Goal, Proposal
+from setpoint.core.policies.registry import new_policy
+from setpoint.core.replicas.fleet import Fleet
+from setpoint.core.schedules import bounds_at
+from setpoint.core.signals import Signals
+from setpoint.core.trend import Trend
+from setpoint.core.turn import Turn
+from setpoint_schemas.accepted import Pinned
+from setpoint_schemas.commands import Scale
+from setpoint_schemas.errors import Refused
+from setpoint_schemas.events import CommandResult, ConfigObserved, Event, Metric, Pin, ReplicaStatus
+from setpoint_schemas.policies import DeploymentPolicySpec
+from setpoint_schemas.specs import DeploymentSpec
+from setpoint_schemas.status import Decision
+
+_KEPT_DECISIONS = 8
+
+
+class Deployment(Struct):
+    app: str
+    name: str
+    spec: DeploymentSpec
+    goal: Goal
+    control: Count | Fleet
+    due: float
+    signals: Signals = field(default_factory=Signals)
+    config: ConfigSync = field(default_factory=ConfigSync)
+    trend: Trend = field(default_factory=Trend)
+    target: int | None = None
+    limited_by: str | None = None
+    decisions: list[Decision] = []
+    retiring: bool = False
+
+    @classmethod
+    def new(
+        cls, app: str, name: str, spec: DeploymentSpec, policy: DeploymentPolicySpec | None, now: float
+    ) -> "Deployment":
+        goal = Goal(Advisor(policy, new_policy(policy), due=now), bounds_at(spec, now), created_at=now)
+        deployment = cls(app, name, spec, goal, Count(app, name, now), due=now)
+        deployment.apply(spec, policy, now)
+        return deployment
+
+    def check(self, spec: DeploymentSpec) -> None:
+        check_config(self.spec, spec)
+        if spec.control == self.spec.control:
+            if isinstance(self.control, Fleet):
+                self.control.check(spec)
+        elif not self.control.empty:
+            raise Refused(
+                "control: it cannot change while replicas or a pool's room are held; drop the deployment first"
+            )
+
+    def apply(self, spec: DeploymentSpec, policy: DeploymentPolicySpec | None, now: float) -> None:
+        goal, takes_control = self.goal, self.retiring or (self.spec.mode, spec.mode) == ("shadow", "active")
+        if isinstance(self.control, Fleet) != (spec.control == "replicas"):
+            self.control = (Fleet if spec.control == "replicas" else Count)(self.app, self.name, now)
+            self._start_again(now)
+        if takes_control:
+            goal.takes_over = not self.retiring
+            self._start_again(now)
+        if isinstance(self.control, Fleet):
+            self.control.apply(spec, now)
+        goal.advisor.apply(policy, now)
+        goal.bounds = bounds_at(spec, now)
+        self.spec, self.due, self.retiring = spec, now, False
+
+    def measure(self, metric: Metric, now: float) -> bool:
+        """The hot path. Returns whether it calls for a tick."""
+        is_replica = metric.kind == "replica" or metric.source in self.control
+        source = self.signals.take(metric, is_replica, self.spec, now)
+        goal = self.goal
+        if source is None or (goal.base and goal.advisor.due != inf):
+            return False
+        if goal.advisor.due == inf or (goal.wakes_on_load and source.shows_work):
+            goal.advisor.due = self.due = min(goal.advisor.due, now)
+            return True
+        return False
+
+    def fold(self, event: Event, now: float) -> bool:
+        """Returns whether it calls for a tick."""
+        if isinstance(event, Pin):
+            pin = None if event.replicas is None else Pinned(replicas=event.replicas, since=now, until=event.until)
+            self.goal.set_pin(pin, now)
+            return True
+        if isinstance(event, ReplicaStatus):
+            self.signals.note_replica(event.replica, ended=event.status in ("stopped", "failed"))
+        urgent = isinstance(event, ConfigObserved | CommandResult) and self.config.fold(event, self.spec, now)
+        return self.control.fold(event, self.spec, now) or urgent or self.goal.base is None
+
+    def begin(self, turn: Turn) -> Turn:
+        spec = self.spec
+        turn = turn.about({"app": self.app, "deployment": self.name, "workload": spec.workload}, spec.stale_after)
+        self.goal.keep_time(spec, turn)
+        return turn
+
+    def start(self, turn: Turn) -> Proposal | None:
+        return self.goal.start(self.spec, self.control.fact(), turn)
+
+    def propose(self, turn: Turn) -> Proposal | None:
+        return self.goal.propose(self.spec, self.signals, self.control.fact(), turn)
+
+    def set_target(self, proposal: Proposal, turn: Turn) -> None:
+        if proposal.reason != "bounds" or proposal.limited_by or self.limited_by == "pin":
+            self.limited_by = proposal.limited_by
+        if (replicas := proposal.replicas) == self.target:
+            return
+        previous = self.control.fact().replicas if self.target is None else self.target
+        reason, detail = proposal.reason, f"{proposal.detail}."
+        self.target, self.trend.due = replicas, turn.now
+        self.decisions = [
+            *self.decisions[1 - _KEPT_DECISIONS :],
+            Decision(turn.now, replicas, previous, reason, detail),
+        ]
+        if self.spec.mode == "active":
+            turn.command(Scale, reason, replicas=replicas, previous=previous, control=self.spec.control, detail=detail)
+
+    def act(self, turn: Turn) -> None:
+        active = self.spec.mode == "active"
+        self.control.decide(self.spec, self.target if active else None, self.signals.load_of, turn)
+        if active:
+            self.config.decide(self.spec, turn)
+        if turn.now >= self.trend.due or self.goal.advisor.due == inf:
+            self.trend.add(turn.now, self.goal.advisor.reading, self.target, self.control.fact().ready)
+
+    def retire(self, turn: Turn) -> bool:
+        """Returns whether it may be forgotten. In shadow mode nothing is stopped, so that is at once."""
+        if self.spec.mode == "shadow" and isinstance(self.control, Fleet):
+            return True
+        self.control.retire(self.spec, turn)
+        return self.control.empty
+
+    def _start_again(self, now: float) -> None:
+        self.goal.base = self.target = None
+        self.goal.advisor.policy.interrupt()
+        self.goal.advisor.due = now

@@ -1,0 +1,107 @@
+"""The Horizontal Pod Autoscaler's `AverageValue` rule, with its stabilisation and rate limits."""
+
+from math import floor
+
+from msgspec import Struct, field
+
+from setpoint.core.policies.base import Advice, Policy, Situation, round_up
+from setpoint.core.policies.memory import Window
+from setpoint_schemas.policies import HpaBehavior, HpaRateLimit, HpaRules, HpaSpec
+from setpoint_schemas.times import format_duration
+
+_SYNC_S = 15.0
+
+
+class _Direction(Struct, frozen=True):
+    """Up or down, with Kubernetes' defaults for it."""
+
+    sign: int
+    window_s: float
+    limits: tuple[HpaRateLimit, ...]
+
+
+_DOUBLE = HpaRateLimit(type="Percent", value=100, period_seconds=15)
+_UP = _Direction(+1, 0, (_DOUBLE, HpaRateLimit(type="Pods", value=4, period_seconds=15)))
+_DOWN = _Direction(-1, 300, (_DOUBLE,))
+
+
+class HpaPolicy(Policy, tag="hpa"):
+    proposals: Window = field(default_factory=Window)
+    counts: Window = field(default_factory=Window)
+
+    def interval_s(self, spec: HpaSpec) -> float:
+        return _SYNC_S
+
+    def advise(self, spec: HpaSpec, situation: Situation) -> Advice | None:
+        behavior, now = spec.behavior or HpaBehavior(), situation.now
+        if (proposed := _propose(spec, behavior, situation)) is None:
+            return None
+        proposal, detail = proposed
+        current = proposal if situation.cold else situation.target
+        up_s, down_s = _window_s(behavior.scale_up, _UP), _window_s(behavior.scale_down, _DOWN)
+        if not self.proposals.values:  # With no history, the present count is the best evidence there is.
+            self.proposals.add(now, current, max(up_s, down_s))
+        self.proposals.add(now, proposal, max(up_s, down_s))
+        limits = behavior.scale_up.policies + behavior.scale_down.policies
+        self.counts.add(now, current, max([_SYNC_S, *(limit.period_seconds for limit in limits)]))
+
+        lowest, highest = min(self.proposals.within(up_s)), max(self.proposals.within(down_s))
+        stable = int(highest if spec.behavior is None and not situation.cold else min(max(current, lowest), highest))
+        if stable != proposal:
+            window = format_duration(down_s if stable > proposal else up_s)
+            detail += f", or {stable} over the stabilisation window of {window}"
+        allowed = min(stable, max(2 * current, 4)) if spec.behavior is None else self._limit(behavior, current, stable)
+        if allowed != stable:
+            detail += f", and the rate limit allows {allowed}"
+        return Advice(allowed, detail, proposal)
+
+    def interrupt(self) -> None:
+        self.proposals = Window()
+
+    def _limit(self, behavior: HpaBehavior, current: int, wanted: int) -> int:
+        rules, direction = (behavior.scale_up, _UP) if wanted > current else (behavior.scale_down, _DOWN)
+        if rules.select_policy == "Disabled":
+            return current
+        steps = [
+            direction.sign * (_reach(limit, self.counts.within(limit.period_seconds)[0], direction.sign) - current)
+            for limit in rules.policies or direction.limits
+        ]
+        step = max(steps) if rules.select_policy == "Max" else min(steps)
+        return current + direction.sign * min(max(step, 0), abs(wanted - current))
+
+
+def _propose(spec: HpaSpec, behavior: HpaBehavior, situation: Situation) -> tuple[int, str] | None:
+    """The largest proposal of any metric."""
+    current, proposals, missing = situation.target, [], []
+    above, below = (_tolerance(spec, rules) for rules in (behavior.scale_up, behavior.scale_down))
+    for metric in spec.metrics:
+        if (measure := situation.reading.measure(metric.name)) is None:
+            missing.append(metric.name)
+            continue
+        value = measure.against(current * metric.target)
+        need = value / metric.target
+        said = f"Metric {metric.name} is {value:.5g}, which at {metric.target:g} a replica"
+        if not situation.cold and current * (1 - below) - 1e-9 <= need <= current * (1 + above) + 1e-9:
+            proposals.append((current, f"{said} is within tolerance of {current}"))
+        else:
+            proposals.append((round_up(need), f"{said} needs {round_up(need)}"))
+    if not proposals:
+        return None
+    proposal, detail = max(proposals)
+    if missing and proposal < current:
+        return current, f"{detail}, but {missing[0]} is not reported and might need more"
+    return proposal, detail
+
+
+def _reach(limit: HpaRateLimit, start: float, sign: int) -> int:
+    """The furthest count allowed, from the count at the start of the limit's period."""
+    change = limit.value if limit.type == "Pods" else start * limit.value / 100
+    return round_up(start + change) if sign > 0 else floor(start - change + 1e-9)
+
+
+def _window_s(rules: HpaRules, direction: _Direction) -> float:
+    return direction.window_s if rules.stabilization_window_seconds is None else rules.stabilization_window_seconds
+
+
+def _tolerance(spec: HpaSpec, rules: HpaRules) -> float:
+    return spec.tolerance if rules.tolerance is None else rules.tolerance

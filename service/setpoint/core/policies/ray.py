@@ -1,0 +1,58 @@
+"""Ray Serve's policy."""
+
+from msgspec import field
+
+from setpoint.core.policies.base import Advice, Policy, Situation, round_up
+from setpoint.core.policies.memory import Delay, Window
+from setpoint_schemas.policies import RaySpec
+
+
+class RayPolicy(Policy, tag="ray"):
+    loads: Window = field(default_factory=Window)
+    delay: Delay = field(default_factory=Delay)
+
+    def interval_s(self, spec: RaySpec) -> float:
+        return 1.0
+
+    def advise(self, spec: RaySpec, situation: Situation) -> Advice | None:
+        if (measure := situation.reading.load) is None:
+            return None
+        now, target, each = situation.now, situation.target, spec.target_ongoing_requests
+        if situation.cold:
+            self.interrupt()
+        self.loads.add(now, measure.against(target * each), spec.look_back_period_s)
+        load = self._aggregate(spec)
+        need = load / each
+        detail = f"A load of {load:.5g} at {each:g} a replica needs {round_up(need)}"
+        if situation.cold:
+            return Advice(round_up(need), detail)
+        if not situation.ready:
+            least = round_up(spec.upscaling_factor or 1) if load else 0
+            return Advice(max(least, target), f"{detail}, but no replica is ready yet")
+        wanted = _damped(spec, need, situation.ready)
+        if wanted != round_up(need):
+            detail += f", or {wanted} with the scaling factor"
+        if wanted > target:
+            delay_s = spec.upscale_delay_s
+        elif target == 1 and spec.downscale_to_zero_delay_s is not None:
+            delay_s = spec.downscale_to_zero_delay_s
+        else:
+            delay_s = spec.downscale_delay_s
+        # The last replica has a wait of its own.
+        return self.delay.advise(now, target, max(wanted, 1) if target > 1 else wanted, delay_s, detail)
+
+    def interrupt(self) -> None:
+        self.loads, self.delay = Window(), Delay()
+
+    def _aggregate(self, spec: RaySpec) -> float:
+        if spec.aggregation_function == "mean":
+            return self.loads.mean(spec.look_back_period_s)
+        return max(self.loads.values) if spec.aggregation_function == "max" else min(self.loads.values)
+
+
+def _damped(spec: RaySpec, need: float, ready: int) -> int:
+    factor = (spec.upscaling_factor if need > ready else spec.downscaling_factor) or 1.0
+    wanted = round_up(ready + factor * (need - ready))
+    if round_up(need) < ready == wanted:  # Damping may slow a shrink, but not stall it.
+        wanted -= 1
+    return max(wanted, 0)

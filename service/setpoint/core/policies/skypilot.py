@@ -1,0 +1,39 @@
+"""SkyPilot's request-rate policy."""
+
+from msgspec import field
+
+from setpoint.core.policies.base import Advice, Policy, Situation, round_up
+from setpoint.core.policies.memory import Delay, Window
+from setpoint_schemas.policies import SkyPilotSpec
+
+_WINDOW_S = 60.0
+_INTERVAL_S = 5.0
+
+
+class SkyPilotPolicy(Policy, tag="skypilot"):
+    rates: Window = field(default_factory=Window)
+    delay: Delay = field(default_factory=Delay)
+
+    def interval_s(self, spec: SkyPilotSpec) -> float:
+        return _INTERVAL_S
+
+    def advise(self, spec: SkyPilotSpec, situation: Situation) -> Advice | None:
+        if (measure := situation.reading.rate) is None:
+            return None
+        now, target, each = situation.now, situation.target, spec.target_qps_per_replica
+        if situation.cold:
+            self.interrupt()
+        self.rates.add(now, measure.against(target * each), _WINDOW_S, _INTERVAL_S)
+        rate = self.rates.mean(_WINDOW_S)
+        need = round_up(rate / each)
+        detail = f"{rate:.5g} requests a second at {each:g} a replica need {need}"
+        if situation.cold:
+            return Advice(need, detail)
+        if need > target >= situation.max_replicas or need < target <= situation.min_replicas:
+            self.delay = Delay()  # SkyPilot clamps before it counts, so no delay runs against a bound.
+            return Advice(need, detail)
+        delay_s = spec.upscale_delay_seconds if need > target else spec.downscale_delay_seconds
+        return self.delay.advise(now, target, need, delay_s, detail)
+
+    def interrupt(self) -> None:
+        self.rates, self.delay = Window(), Delay()
