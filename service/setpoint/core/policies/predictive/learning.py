@@ -1,0 +1,50 @@
+"""Two ways to learn from a stream, in constant memory."""
+
+from operator import mul
+from typing import Self
+
+from msgspec import Struct
+
+HOUR_S = 3600.0
+DAY_S = 86_400.0
+
+# The variance of a weight about which nothing is known: a few dozen samples must agree before it moves far from zero.
+_FIRST_DOUBT = 0.04
+
+
+def blend(mean: float, sample: float, elapsed_s: float, memory_s: float) -> float:
+    """A moving average. With `memory_s` as the time covered so far, it is the plain mean."""
+    return mean + (sample - mean) * elapsed_s / (elapsed_s + memory_s)
+
+
+class Regression(Struct, array_like=True):
+    """Recursive least squares that forgets, so that it follows traffic whose habits change."""
+
+    weights: list[float]
+    covariance: list[list[float]]
+
+    @classmethod
+    def of(cls, size: int) -> Self:
+        return cls([0.0] * size, [[_FIRST_DOUBT * (row == column) for column in range(size)] for row in range(size)])
+
+    def predict(self, inputs: list[float]) -> float:
+        return _dot(self.weights, inputs)
+
+    def learn(self, inputs: list[float], outcome: float, noise: float, elapsed_s: float) -> None:
+        """`noise` is the variance that no weights could explain. It must be above zero."""
+        gains = [_dot(row, inputs) for row in self.covariance]
+        variance = noise + abs(_dot(gains, inputs))
+        step = (outcome - self.predict(inputs)) / variance
+        self.weights = [weight + gain * step for weight, gain in zip(self.weights, gains, strict=True)]
+        # Steady traffic teaches nothing, and doubt would grow without end.
+        doubt = max(row[index] for index, row in enumerate(self.covariance))
+        growth = 1 + elapsed_s / DAY_S if doubt < _FIRST_DOUBT else 1.0
+        self.covariance = [
+            [(cell - gain * other / variance) * growth for cell, other in zip(row, gains, strict=True)]
+            for row, gain in zip(self.covariance, gains, strict=True)
+        ]
+
+
+def _dot(left: list[float], right: list[float]) -> float:
+    total: float = sum(map(mul, left, right))
+    return total
