@@ -1,13 +1,14 @@
 """Reading from Kafka, alone or in a group."""
 
 import asyncio
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
-from setpoint_adapters.kafka.brokers import REQUEST_TIMEOUT_S, Brokers, stopped
+from setpoint_adapters.kafka.brokers import CALL_TIMEOUT_S, REQUEST_TIMEOUT_S, Brokers, stopped
 from setpoint_schemas.ports import Batches, Member, OffsetLost
 
 MAX_POLL_RECORDS = 2000
@@ -23,6 +24,7 @@ class KafkaReader:
         self._brokers = brokers
         self._topic = topic
         self._next: dict[int, int] = {}  # For each partition held: the offset after the last record handed out.
+        self._quiet_since: float | None = None
         self._client = AIOKafkaConsumer(
             **brokers.options(
                 enable_auto_commit=False,
@@ -54,7 +56,7 @@ class KafkaReader:
             async with asyncio.timeout(timeout_s + POLL_GRACE_S):  # In a rebalance it overruns its own time-out.
                 fetched = await self._client.getmany(timeout_ms=timeout_s * 1000)
         except TimeoutError:
-            return {}
+            fetched = {}
         except errors.OffsetOutOfRangeError as error:
             [lost] = error.args[0]
             self.pause(lost.partition)
@@ -65,6 +67,10 @@ class KafkaReader:
         batches = {named.partition: records for named, records in fetched.items() if named.partition in self._next}
         for partition, records in batches.items():
             self._next[partition] = records[-1].offset + 1
+        if batches:
+            self._quiet_since = None
+        else:
+            self._check_quiet()
         return batches
 
     async def position(self, partition: int) -> int:
@@ -73,6 +79,16 @@ class KafkaReader:
     def pause(self, partition: int) -> None:
         if partition in self._next:
             self._client.pause(self._named(partition))
+
+    def _check_quiet(self) -> None:
+        """To `getmany`, a broker that has gone looks like a quiet topic."""
+        now = time.time()
+        since = self._quiet_since = self._quiet_since or now
+        if now - since > CALL_TIMEOUT_S:
+            self._quiet_since = now
+            fetching = set(map(self._named, self._next)) - self._client.paused()
+            if fetching and all((self._client.last_poll_timestamp(each) or 0) / 1000 < since for each in fetching):
+                raise self._brokers.failure(TimeoutError())
 
     def _rewind(self) -> None:
         for partition, offset in self._next.items():
@@ -127,7 +143,7 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
 
     def seek(self, partition: int, offset: int) -> None:
         if partition in self._next:
-            self._next[partition] = offset
+            self._next[partition], self._quiet_since = offset, None
             self._client.seek(self._named(partition), offset)
             self._client.resume(self._named(partition))
 

@@ -1,0 +1,134 @@
+"""What only real Kafka can get wrong."""
+
+import asyncio
+import os
+import signal
+from contextlib import AsyncExitStack, contextmanager
+
+import pytest
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import CorruptRecordException
+
+from setpoint_adapters.kafka import brokers, consumer
+from setpoint_adapters.settings import Settings
+from setpoint_adapters.wiring import open_bus, open_log
+from setpoint_schemas import Refused
+from setpoint_schemas.ports import Outgoing, Topic, Unreachable
+from support.logs import Listener, poll_until, take
+from support.servers import Kafka, free_port
+
+
+@pytest.fixture(scope="module")
+def kafka():
+    """One of our own, to freeze. Like most, it creates any topic that a client names."""
+    with Kafka(settings={"auto.create.topics.enable": "true"}) as server:
+        yield server
+
+
+@pytest.fixture
+async def log(kafka):
+    async with open_log(Settings(kafka=kafka.address)) as log:
+        yield log
+
+
+@pytest.fixture
+async def topic(log, prefix):
+    await log.create([Topic(name=prefix, partitions=2)])
+    return prefix
+
+
+@contextmanager
+def frozen(kafka):
+    """With short deadlines meanwhile, so that the test need not sit them out."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(brokers, "CALL_TIMEOUT_S", 0.3)
+        patch.setattr(brokers, "STOP_TIMEOUT_S", 0.1)
+        patch.setattr(consumer, "CALL_TIMEOUT_S", 0.3)
+        os.kill(kafka.processes[0].pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(kafka.processes[0].pid, signal.SIGCONT)
+
+
+async def test_topics_get_the_brokers_clock_and_compaction_and_the_count_is_pinned(kafka, log, prefix):
+    assert await log.offsets(f"{prefix}.events") == {}
+    async with open_bus(Settings(kafka=kafka.address, prefix=prefix, partitions=3)) as bus:
+        found = await log.admin.describe([bus.topics.events, bus.topics.specs])
+    assert found[bus.topics.events].configs["message.timestamp.type"] == "LogAppendTime"
+    assert found[bus.topics.specs].configs["cleanup.policy"] == "compact"
+    async with open_bus(Settings(kafka=kafka.address, prefix=prefix, partitions=8)) as bus:
+        assert bus.partitions == found[bus.topics.events].partitions == 3
+
+
+async def test_more_replicas_than_brokers_is_refused(kafka, prefix):
+    async with open_log(Settings(kafka=kafka.address, replication=3)) as log:
+        with pytest.raises(Refused, match="set replication"):
+            await log.create([Topic(name=prefix, partitions=1)])
+
+
+async def test_a_closed_port_is_named():
+    address = f"127.0.0.1:{free_port()}"
+    async with open_log(Settings(kafka=address)) as log:
+        with pytest.raises(Unreachable, match=f"Kafka at {address}: connection refused"):
+            await log.offsets("any")
+
+
+async def test_other_producers_codecs_and_transaction_markers_are_read(kafka, log, topic):
+    codecs = ["gzip", "snappy", "lz4", "zstd"]
+    for codec in codecs:
+        async with AIOKafkaProducer(bootstrap_servers=kafka.address, compression_type=codec) as producer:
+            await producer.send_and_wait(topic, codec.encode() * 100, partition=0)
+    async with AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id=topic) as producer:
+        await producer.begin_transaction()
+        await producer.send(topic, b"last", partition=0)
+        await producer.commit_transaction()
+    async with log.read(topic, {0: 0}) as reader, asyncio.timeout(60):
+        assert [each.value for each in await take(reader, 5)] == [codec.encode() * 100 for codec in codecs] + [b"last"]
+        while await reader.position(0) < 6:
+            assert await reader.poll(0.1) == {}
+
+
+async def test_a_poll_that_raises_loses_no_record(log, topic, monkeypatch):
+    await log.send([Outgoing(topic, None, b"kept", partition=0)])
+    async with log.read(topic, {0: 0}) as reader:
+        getmany = reader._client.getmany
+
+        async def gather_then_fail(**options):
+            if await getmany(**options):
+                monkeypatch.undo()
+                raise CorruptRecordException("in another partition")
+            return {}
+
+        monkeypatch.setattr(reader._client, "getmany", gather_then_fail)
+        with pytest.raises(Unreachable, match="in another partition"):
+            await take(reader, 1)
+        assert [record.value for record in await take(reader, 1)] == [b"kept"]
+
+
+async def test_a_members_fault_reaches_the_poll(log, topic):
+    member = Listener()
+    member.assigned = lambda partitions: 1 / 0
+    async with log.join(topic, topic, member) as joined:
+        with pytest.raises(ZeroDivisionError):
+            await poll_until(lambda: False, joined)
+
+
+async def test_no_call_hangs_on_a_frozen_broker_and_all_work_afterwards(kafka, log, topic):
+    await log.send([Outgoing(topic, None, b"before", partition=0)])
+    member = Listener()
+    async with log.read(topic, {0: 0}) as reader, AsyncExitStack() as membership:
+        await take(reader, 1)
+        await poll_until(lambda: member.held, await membership.enter_async_context(log.join(topic, topic, member)))
+        with frozen(kafka):
+            for call in (
+                log.send([Outgoing(topic, None, b"during", partition=1)]),
+                log.offsets(topic),
+                take(reader, 1),
+            ):
+                with pytest.raises(Unreachable, match=f"{kafka.address}: no answer in time"):
+                    await call
+            await membership.aclose()
+        await log.send([Outgoing(topic, None, b"after", partition=0)])
+        assert [record.value for record in await take(reader, 1)] == [b"after"]
+    assert (await log.offsets(topic))[0] == range(2)
