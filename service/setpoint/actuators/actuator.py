@@ -1,9 +1,9 @@
 """Reads commands as a member of a consumer group, and watches the owners of the partitions that it holds."""
 
 import asyncio
-from collections.abc import Collection, Coroutine, Sequence
-from contextlib import aclosing, nullcontext, suppress
-from typing import Any
+from collections.abc import Collection, Sequence
+from contextlib import AsyncExitStack, nullcontext, suppress
+from functools import partial
 
 import structlog
 
@@ -12,17 +12,17 @@ from setpoint.actuators.backlog import Backlog, Order
 from setpoint.actuators.executor import Executor
 from setpoint.actuators.lane import Lane
 from setpoint.actuators.limits import Limits
-from setpoint.actuators.reporter import Reporter
-from setpoint.actuators.watchlist import follow_specs, name_of, target_of, watched_in
+from setpoint.actuators.lookout import Lookout
+from setpoint.actuators.watchlist import name_of, target_of
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.retry import persist
+from setpoint_adapters.shutdown import unless_stopped
 from setpoint_adapters.telemetry.tracing import processing
 from setpoint_schemas import Refused, decode_command
-from setpoint_schemas.commands import InstanceTransition, Scale
+from setpoint_schemas.commands import Command, InstanceTransition, Scale
 from setpoint_schemas.events import Event
-from setpoint_schemas.platform import Platform, Watched
+from setpoint_schemas.platform import Platform
 from setpoint_schemas.ports import Consumer, OffsetLost, Record, Unreachable
-from setpoint_schemas.topics import partition_of
 
 logger = structlog.get_logger()
 
@@ -44,13 +44,11 @@ class Actuator:
         self._clock = bus.clock
         self._executor = Executor(platform, limits or Limits(), bus.clock, dry_run)
         self._tasks = asyncio.TaskGroup()
-        self._running: set[asyncio.Task[None]] = set()
+        self._lookout = Lookout(bus, self._executor)
         self._partitions: frozenset[int] | None = None
         self._backlogs: dict[int, Backlog] = {}
         self._committed: dict[int, int] = {}
         self._lanes: dict[str, tuple[Lane, asyncio.Task[None]]] = {}
-        self._watched: dict[str, list[Watched]] = {}
-        self._reporters: dict[str, tuple[Reporter, asyncio.Task[None]]] = {}
         self._polled_at = bus.clock.monotonic()
         self._trouble: str | None = None
 
@@ -64,32 +62,33 @@ class Actuator:
         return [] if self._backlogs.keys() == self._partitions else ["it is joining its consumer group"]
 
     async def run(self, stop: asyncio.Event) -> None:
-        async with self._bus.log.join(self._bus.topics.commands, self.group, self) as consumer:
-            async with self._tasks:
-                for job in (self._follow_specs(), self._read(consumer), self._keep_committing(consumer)):
-                    self._spawn(job)
-                await stop.wait()
-                for task in self._running:
-                    task.cancel()
-            with suppress(Unreachable, TimeoutError):
-                async with self._clock.timeout(_FAREWELL_S):
-                    await self._commit(consumer)
+        await unless_stopped(self._serve(), stop)
 
     async def revoked(self) -> None:
         """What is cut short here is not committed, so it comes again."""
-        for _, task in (*self._lanes.values(), *self._reporters.values()):
+        for _, task in self._lanes.values():
             task.cancel()
-        self._partitions, self._backlogs, self._committed, self._lanes, self._reporters = None, {}, {}, {}, {}
+        self._lookout.hold(())
+        self._partitions, self._backlogs, self._committed, self._lanes = None, {}, {}, {}
 
     def assigned(self, partitions: Collection[int]) -> None:
         self._partitions = frozenset(partitions)
         logger.info("assigned", group=self.group, partitions=sorted(partitions))
 
-    def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = self._tasks.create_task(job)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        return task
+    async def _serve(self) -> None:
+        async with AsyncExitStack() as stack:
+            join = partial(self._bus.log.join, self._bus.topics.commands, self.group, self)
+            consumer = await persist(lambda: stack.enter_async_context(join()), self._clock)
+            stack.push_async_callback(self._farewell, consumer)
+            async with self._tasks:
+                self._tasks.create_task(self._lookout.run())
+                self._tasks.create_task(self._keep_committing(consumer))
+                await self._read(consumer)
+
+    async def _farewell(self, consumer: Consumer) -> None:
+        with suppress(Unreachable, TimeoutError):
+            async with self._clock.timeout(_FAREWELL_S):
+                await self._commit(consumer)
 
     async def _read(self, consumer: Consumer) -> None:
         while True:
@@ -119,21 +118,22 @@ class Actuator:
             start = offset if offset is not None and first <= offset <= end else first
             backlogs[partition] = Backlog(start, end)
             consumer.seek(partition, start)
-        for owner in self._watched:
-            self._start_reporters(owner)
+        self._lookout.hold(frozenset(backlogs))
 
     async def _poll(self, consumer: Consumer) -> None:
         backlogs = self._backlogs
         batches = await consumer.poll(_POLL_S if backlogs else _POLL_S / 10)
+        if backlogs is not self._backlogs:
+            return
         for partition in batches.keys() & backlogs.keys():
             for order in filter(None, map(self._order, batches[partition])):
                 backlogs[partition].add(order)
         for partition, backlog in list(backlogs.items()):
-            if backlogs is self._backlogs and (partition in batches or not backlog.caught_up):
-                position = await consumer.position(partition)
-                if backlogs is self._backlogs:
-                    for order in backlog.release(position, consumer.highwater(partition)):
-                        self._enqueue(order)
+            position = await consumer.position(partition)
+            if backlogs is not self._backlogs:
+                return
+            for order in backlog.release(position, consumer.highwater(partition)):
+                self._enqueue(order)
 
     def _order(self, record: Record) -> Order | None:
         try:
@@ -144,19 +144,16 @@ class Actuator:
             return None
         if isinstance(command, InstanceTransition) or (isinstance(command, Scale) and command.control == "replicas"):
             return None  # They only inform.
-        if not self._is_mine(command.owner, target_of(command)):
+        if not self._executor.serves(target_of(command)):
             instruments.commands.add(1, {"type": command.type, "outcome": "not_mine"})
             return None
         return Order(command, record)
-
-    def _is_mine(self, owner: str, watched: Watched) -> bool:
-        return self._executor.limits.allows(owner) and self._executor.platform.serves(watched)
 
     def _enqueue(self, order: Order) -> None:
         name = name_of(target_of(order.command))
         if name not in self._lanes:
             lane = Lane(self._work, self._clock)
-            self._lanes[name] = lane, self._spawn(self._drain(name, lane))
+            self._lanes[name] = lane, self._tasks.create_task(self._drain(name, lane))
         self._lanes[name][0].add(order)
 
     async def _drain(self, name: str, lane: Lane) -> None:
@@ -167,11 +164,11 @@ class Actuator:
     async def _work(self, order: Order) -> None:
         with processing(self._bus.topics.commands, order.record, self.group):
             if (reports := await self._executor.attempt(order)) is not None:
-                await self._answer(name_of(target_of(order.command)), reports)
+                await self._answer(order.command, reports)
                 order.done = True
 
-    async def _answer(self, name: str, reports: Sequence[Event]) -> None:
-        reporter, _ = self._reporters.get(name, (None, None))
+    async def _answer(self, command: Command, reports: Sequence[Event]) -> None:
+        reporter = self._lookout.reporter(command.owner, name_of(target_of(command)))
         if reports:
             # A look that began before the command must not be published after its answer.
             async with reporter.looking if reporter else nullcontext():
@@ -196,27 +193,3 @@ class Actuator:
         if moved := dict(offsets.items() - committed.items()):
             await consumer.commit(moved)
             committed.update(moved)
-
-    async def _follow_specs(self) -> None:
-        async with aclosing(follow_specs(self._bus)) as specs:
-            async for accepted in specs:
-                self._watch(accepted.owner, watched_in(accepted))
-
-    def _watch(self, owner: str, described: list[Watched]) -> None:
-        mine = {name_of(each): each for each in described if self._is_mine(owner, each)}
-        if others := [name_of(each) for each in described if name_of(each) not in mine]:
-            logger.info("left to other actuators", targets=others)
-        for before in self._watched.pop(owner, []):
-            if mine.get(name := name_of(before)) != before and name in self._reporters:
-                self._reporters.pop(name)[1].cancel()
-        if mine:
-            self._watched[owner] = list(mine.values())
-            self._start_reporters(owner)
-
-    def _start_reporters(self, owner: str) -> None:
-        if partition_of(owner, self._bus.partitions) not in self._backlogs:
-            return
-        for watched in self._watched[owner]:
-            if name_of(watched) not in self._reporters:
-                reporter = Reporter(watched, self._executor.platform, self._bus, dry_run=self._executor.dry_run)
-                self._reporters[name_of(watched)] = reporter, self._spawn(reporter.run())

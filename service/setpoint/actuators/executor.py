@@ -20,7 +20,7 @@ from setpoint_schemas.commands import (
     ReplicaStart,
 )
 from setpoint_schemas.events import CommandResult, Event, LaunchFailed, ReplicaStatus, TerminateFailed
-from setpoint_schemas.platform import Platform
+from setpoint_schemas.platform import Platform, Watched, WatchedPool
 from setpoint_schemas.ports import Clock
 
 logger = structlog.get_logger()
@@ -36,6 +36,10 @@ class Executor:
     limits: Limits
     clock: Clock
     dry_run: bool
+
+    def serves(self, watched: Watched) -> bool:
+        owner = watched.pool if isinstance(watched, WatchedPool) else watched.app
+        return self.limits.allows(owner) and self.platform.serves(watched)
 
     async def attempt(self, order: Order) -> Sequence[Event] | None:
         """What to report. None if it is to be tried again, when it is next `due`."""

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
+from setpoint.cli import actuate
 from setpoint.cli.failures import Commands
 
 app = Typer(
@@ -34,6 +35,9 @@ def _setpoint(
 
     Start with `setpoint demo`, which needs no server.
     """
+
+
+app.add_typer(actuate.app)
 
 
 def main() -> None:

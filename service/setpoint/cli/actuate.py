@@ -1,0 +1,145 @@
+"""`setpoint actuate`."""
+
+import hashlib
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from setpoint.cli.connection import connects
+from setpoint_adapters.extras import needs_extra
+from setpoint_adapters.settings import Settings
+
+if TYPE_CHECKING:
+    from setpoint_schemas.platform import Platform
+
+app = Typer(name="actuate", help="Carry commands out on a platform, and report back as events.", no_args_is_help=True)
+
+Only = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="Serve only these apps and pools. Repeat it, or use a pattern such as 'chat-*'."),
+]
+MaxReplicas = Annotated[int | None, Option(min=0, metavar="N", help="Refuse to take a deployment above this.")]
+MaxInstances = Annotated[int | None, Option(min=0, metavar="N", help="Refuse to take a pool above this.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Log each command instead of carrying it out. It still reports.")]
+Http = Annotated[str | None, Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")]
+Region = Annotated[str | None, Option(metavar="NAME", help="The AWS region.  [default: as the AWS command line]")]
+EndpointUrl = Annotated[str | None, Option(metavar="URL", help="Another address for EC2, such as a VPC endpoint.")]
+
+
+class Cloud(StrEnum):
+    EC2 = "ec2"
+
+
+@app.command()
+@connects
+async def kubernetes(
+    settings: Settings,
+    kubeconfig: Annotated[
+        Path | None, Option(metavar="FILE", help="[default: the Pod's service account, KUBECONFIG, ~/.kube/config]")
+    ] = None,
+    context: Annotated[str | None, Option(metavar="NAME", help="A context in that file.")] = None,
+    namespace: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Serve only workloads in this namespace. Repeat it for more.")
+    ] = None,
+    cloud: Annotated[
+        Cloud | None, Option(help="Also serve pools: launch there, wait for each Node to join, and drain it.")
+    ] = None,
+    region: Region = None,
+    endpoint_url: EndpointUrl = None,
+    only: Only = None,
+    max_replicas: MaxReplicas = None,
+    max_instances: MaxInstances = None,
+    dry_run: DryRun = False,
+    http: Http = None,
+) -> None:
+    """Scale workloads, run managed replicas as Pods, and keep config in step.
+
+    \b
+    Example:
+      setpoint actuate kubernetes --namespace prod --max-replicas 50
+    """
+    with needs_extra("kubernetes"):
+        from setpoint_adapters.kubernetes import Kubernetes, open_cluster
+
+    @asynccontextmanager
+    async def platform() -> AsyncIterator["Platform"]:
+        instances = _open_ec2(settings, region, endpoint_url) if cloud else nullcontext()
+        async with open_cluster(kubeconfig, context) as cluster, instances as provider:
+            yield Kubernetes(cluster, settings.prefix, namespace or (), provider)
+
+    name = _name(f"kubernetes-{cloud}" if cloud else "kubernetes", only, namespace)
+    await _run(settings, platform(), name, only, max_replicas, max_instances, dry_run, http)
+
+
+@app.command()
+@connects
+async def ec2(
+    settings: Settings,
+    region: Region = None,
+    endpoint_url: EndpointUrl = None,
+    only: Only = None,
+    max_instances: MaxInstances = None,
+    dry_run: DryRun = False,
+    http: Http = None,
+) -> None:
+    """Launch and terminate a pool's instances.
+
+    If they join a Kubernetes cluster, run `setpoint actuate kubernetes --cloud ec2` instead.
+
+    \b
+    Example:
+      setpoint actuate ec2 --region eu-west-1 --only gpu --max-instances 40
+    """
+    platform = _open_ec2(settings, region, endpoint_url)
+    await _run(settings, platform, _name("ec2", only), only, None, max_instances, dry_run, http)
+
+
+def _open_ec2(
+    settings: Settings, region: str | None, endpoint_url: str | None
+) -> AbstractAsyncContextManager["Platform"]:
+    with needs_extra("ec2"):
+        from setpoint_adapters.ec2 import open_ec2
+    return open_ec2(installation=settings.prefix, region=region, endpoint_url=endpoint_url)
+
+
+def _name(platform: str, *allow_lists: Sequence[str] | None) -> str:
+    """Actuators with different allow-lists each need every command, so they must not share a consumer group."""
+    if not any(allow_lists):
+        return platform
+    lists = repr([sorted(set(each or ())) for each in allow_lists])
+    return f"{platform}-{hashlib.sha256(lists.encode()).hexdigest()[:8]}"
+
+
+async def _run(
+    settings: Settings,
+    opening: AbstractAsyncContextManager["Platform"],
+    name: str,
+    only: list[str] | None,
+    max_replicas: int | None,
+    max_instances: int | None,
+    dry_run: bool,
+    http: str | None,
+) -> None:
+    from setpoint.actuators import Actuator, Limits
+    from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
+    from setpoint_adapters.telemetry.health import health_app, listening
+    from setpoint_adapters.telemetry.setup import telemetry
+    from setpoint_adapters.wiring import open_bus
+
+    limits = Limits(owners=tuple(only or ["*"]), max_replicas=max_replicas, max_instances=max_instances)
+    actuator: Actuator | None = None
+    with telemetry("setpoint-actuator"), stop_on_signal() as stop:
+        async with opening as platform, AsyncExitStack() as stack:
+            if http:
+                probes = health_app(
+                    lambda: actuator.why_not_alive() if actuator else [],
+                    lambda: actuator.why_not_ready() if actuator else ["it is waiting for Kafka"],
+                )
+                await stack.enter_async_context(listening(probes, http))
+            if bus := await unless_stopped(stack.enter_async_context(open_bus(settings, patient=True)), stop):
+                actuator = Actuator(bus, platform, name, limits, dry_run=dry_run)
+                await actuator.run(stop)
