@@ -61,23 +61,29 @@ class App(Struct, tag="app"):
             deployment.due = min(deployment.due, now)
         return urgent
 
-    def decide(self, turn: Turn) -> None:
+    def decide(self, turn: Turn) -> bool:
+        """Returns whether the record of its accepted spec has changed."""
         turns = {name: self.deployments[name].begin(turn) for name in self._due(turn.now)}
         serving = {name: own for name, own in turns.items() if not self.deployments[name].retiring}
         if any(self.deployments[name].goal.base is None for name in serving):
             self._set_targets(serving, Deployment.start)
         self._set_targets(serving, Deployment.propose)
+        changed = False
         for name, own in turns.items():
             deployment = self.deployments[name]
             if not deployment.retiring:
+                last_good = deployment.last_good()
                 deployment.act(own)
+                changed |= deployment.last_good() != last_good
             elif deployment.retire(own):
                 del self.deployments[name]
+                changed = True
             deployment.due = own.due
         for consultation in self.consultations.values():
             consultation.ask(self._advised_by(consultation), turn)
         for deployment in self.deployments.values():
             turn.wake_at(deployment.due)
+        return changed
 
     def _due(self, now: float) -> list[str]:
         names = [name for name, deployment in self.deployments.items() if deployment.due <= now]

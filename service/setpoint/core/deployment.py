@@ -14,7 +14,7 @@ from setpoint.core.schedules import bounds_at
 from setpoint.core.signals import Signals
 from setpoint.core.trend import Trend
 from setpoint.core.turn import Turn
-from setpoint_schemas.accepted import Pinned
+from setpoint_schemas.accepted import LastGood, Pinned
 from setpoint_schemas.commands import Scale
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import CommandResult, ConfigObserved, Event, Metric, Pin, ReplicaStatus
@@ -72,6 +72,16 @@ class Deployment(Struct):
         goal.advisor.apply(policy, now)
         goal.bounds = bounds_at(spec, now)
         self.spec, self.due, self.retiring = spec, now, False
+
+    def last_good(self) -> LastGood | None:
+        return self.control.last_good() if isinstance(self.control, Fleet) else None
+
+    def recover(self, pin: Pinned | None, last_good: LastGood | None) -> None:
+        """The state was lost, and this is all that was kept beside the spec."""
+        self.goal.takes_over, self.goal.pin = True, pin
+        self.config.recover(self.spec)
+        if isinstance(self.control, Fleet):
+            self.control.recover(last_good)
 
     def measure(self, metric: Metric, now: float) -> bool:
         """The hot path. Returns whether it calls for a tick."""

@@ -105,7 +105,7 @@ class Engine:
         owner.apply(spec, now)
         if isinstance(owner.subject, App):
             for name, deployment in owner.subject.deployments.items():
-                deployment.goal.takes_over, deployment.goal.pin = True, accepted.pins.get(name)
+                deployment.recover(accepted.pins.get(name), accepted.last_good.get(name))
         if accepted.deleting and owner.subject is not None:
             owner.subject.delete(now)
         self._wake(owner, now)

@@ -82,6 +82,7 @@ class Owner(Struct):
             retiring=AppSpec(app=self.name, deployments=leaving) if leaving else None,
             deleting=subject.deleting,
             pins={name: each.goal.pin for name, each in deployments.items() if each.goal.pin},
+            last_good={name: good for name, each in deployments.items() if (good := each.last_good())},
         )
 
     def status(self, now: float | None = None) -> Status | None:
@@ -99,9 +100,7 @@ class Owner(Struct):
     def _decide(self, turn: Turn) -> float:
         subject = self.subject
         if isinstance(subject, App):
-            before = len(subject.deployments)
-            subject.decide(turn)
-            if len(subject.deployments) < before and not subject.gone:
+            if subject.decide(turn) and not subject.gone:
                 turn.announce(self.accepted())
         elif subject is not None:
             turn = turn.about({"pool": self.name}, _POOL_CAUTION_S)
