@@ -47,6 +47,10 @@ def shown(value: object) -> str:
     )
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def _key(key: object, path: str) -> str:
     scalar = _scalar(key, path)
     return scalar if isinstance(scalar, str) else shown(scalar)

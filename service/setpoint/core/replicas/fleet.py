@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from setpoint.core.config.tree import same
 from setpoint.core.replicas import summary
 from setpoint.core.replicas.books import Books
-from setpoint.core.replicas.census import KEPT, Census
+from setpoint.core.replicas.census import KEPT, Census, size
 from setpoint.core.replicas.lifecycle import LIVE
 from setpoint.core.replicas.names import started_by_us
 from setpoint.core.replicas.orders import Orders
@@ -136,12 +136,13 @@ class Fleet(Struct, tag="replicas"):
         books, orders = self.books, Orders(self.books, spec, turn)
         self.target = self.filled = 0
         census = orders.census(0)
-        batches = census.active + (census.stopping if spec.mode == "shadow" else [])
-        for replica in census.highest(batches, len(books.roster.replicas)):
-            if spec.mode == "shadow" or not self._ours(replica.id):
-                books.forget(replica)
-            elif orders.has_room():
+        for replica in census.highest(census.active, size(census.active)):
+            if not orders.has_room():
+                break
+            if self._ours(replica.id):
                 orders.stop(replica, "deleted")
+            else:
+                books.forget(replica)
         self._time_out(orders)
         books.claims.send(turn)
 
@@ -155,6 +156,11 @@ class Fleet(Struct, tag="replicas"):
 
     def status(self, spec: DeploymentSpec) -> FleetStatus:
         return summary.status(self.books, self.census(spec))
+
+    def count_own(self) -> int:
+        """How many a delete would stop."""
+        replicas = self.books.roster.replicas.values()
+        return sum(self._ours(replica.id) and replica.state not in ("placing", "stopping") for replica in replicas)
 
     def census(self, spec: DeploymentSpec) -> Census:
         return Census(self.books.roster, self.books.versions, spec, self.target)

@@ -9,6 +9,7 @@ from setpoint.core.replicas.lifecycle import UNNUMBERED, Replica
 from setpoint.core.replicas.orders import time_limits
 from setpoint.core.roll_call import ACTUATOR_SILENT_S, RollCall
 from setpoint_schemas.conditions import Condition, Wait
+from setpoint_schemas.plain import counted
 from setpoint_schemas.replica_status import FleetStatus, ReplicaRow, ReplicaState, RolloutPhase, RolloutStatus
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.times import format_duration
@@ -50,7 +51,7 @@ def conditions(books: Books, roll_call: RollCall, now: float) -> Iterator[Condit
         sentence = f"No inventory for {format_duration(now - roll_call.heard_at)}; time-outs and rollbacks are paused."
         yield Condition("ActuatorSilent", roll_call.heard_at + ACTUATOR_SILENT_S, sentence)
     if (first := books.roster.longest_waiting("placing")) is not None and first.id not in books.placed:
-        waiting, shortage = _some(books.roster.count("placing")), books.claims.shortage(first.id)
+        waiting, shortage = counted(books.roster.count("placing"), "replica"), books.claims.shortage(first.id)
         yield Condition("WaitingForCapacity", first.since, f"No place yet for {waiting}: {shortage.rstrip('.')}.")
     if versions.rolled_back:
         sentence = (
@@ -69,11 +70,11 @@ def conditions(books: Books, roll_call: RollCall, now: float) -> Iterator[Condit
 def waits(books: Books, spec: DeploymentSpec, paused: bool, now: float) -> Iterator[Wait]:
     roster = books.roster
     if placing := roster.count("placing"):
-        yield Wait(f"a place for {_some(placing)}")
+        yield Wait(f"a place for {counted(placing, 'replica')}")
     for state, limit in time_limits(spec).items():
         if (first := roster.longest_waiting(state)) is not None:
             until = None if paused or state == "stopping" else first.waiting_since + limit
-            yield Wait(f"{_some(roster.count(state))} {AWAITED[state]}", until)
+            yield Wait(f"{counted(roster.count(state), 'replica')} {AWAITED[state]}", until)
     if now < (retry_at := books.versions.records[books.versions.in_force].retry_at):
         yield Wait(f"the backoff of version {books.versions.in_force}", retry_at)
 
@@ -113,7 +114,3 @@ def _row(replica: Replica) -> ReplicaRow:
         market=replica.market,
         leaving=replica.leaving,
     )
-
-
-def _some(count: int) -> str:
-    return "1 replica" if count == 1 else f"{count} replicas"
