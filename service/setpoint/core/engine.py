@@ -98,7 +98,7 @@ class Engine:
         if (spec := accepted.spec) is None:
             return
         now = self.clock = max(self.clock, at)
-        owner = self._owners[accepted.owner] = Owner(accepted.owner, accepted_at=accepted.ts)
+        owner = self._owners[accepted.owner] = Owner(accepted.owner, ordered_at=accepted.ts, accepted_at=accepted.ts)
         owner.pace.gap_at, owner.pace.recovering_until = now, now + RECOVERY_S
         if accepted.retiring is not None:
             owner.apply(accepted.retiring, now)
@@ -165,6 +165,8 @@ class Engine:
         elif isinstance(subject, App) and deployment is not None and deployment not in subject.deployments:
             cause = f"deployment: {event.owner} has none named {deployment}; {suggest(deployment, subject.deployments)}"
         else:
+            if isinstance(subject, Pool):
+                subject.check(event)
             return owner
         if isinstance(event, _REQUESTS) and not event.from_worker:
             raise Refused(cause)

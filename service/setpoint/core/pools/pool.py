@@ -1,36 +1,134 @@
-"""A pool of cloud instances."""
+"""A pool of cloud instances: what it does with each event, and at each tick."""
 
-from msgspec import Struct
-
+from setpoint.core.claims import RESEND_S
+from setpoint.core.pools import launches, reports, shrink
+from setpoint.core.pools.consolidation import abandon, consolidate
+from setpoint.core.pools.planner import Planner
+from setpoint.core.pools.state import PoolState
+from setpoint.core.pools.status import describe
 from setpoint.core.turn import Turn
-from setpoint_schemas.events import Event
+from setpoint_schemas import events
+from setpoint_schemas.messages import ClaimPage
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.specs import PoolSpec
 
+RECLAIM_S = 1.5 * RESEND_S  # After state is lost, the time in which every replica's place is told again.
 
-class Pool(Struct, tag="pool"):
-    spec: PoolSpec
-    created_at: float
-    deleting: bool = False
 
-    @property
-    def gone(self) -> bool:
-        """It was deleted, and nothing is left to stop."""
-        return self.deleting
-
+class Pool(PoolState, tag="pool"):
     def apply(self, spec: PoolSpec, now: float) -> None:
-        self.spec, self.deleting = spec, False
+        before = len(shrink.over_limits(self, strangers_too=True))
+        for instance in self.instances:
+            if instance.state == "queued" and self.spec.mode == "shadow":
+                self.instances.move(instance, "unwanted", "unneeded", now)
+            elif instance.node_type in spec.node_types:
+                instance.price = spec.node_types[instance.node_type].price
+            elif instance.state == "queued":
+                self.instances.move(instance, "unwanted", "limit", now)
+        if self.spec.mode == "shadow":
+            self.instances.unsent, self.idle_from = [], now
+        self.spec, self.deleting, self.gone, self.plan_at = spec, False, False, now
+        self.limits_lowered |= len(shrink.over_limits(self, strangers_too=True)) > before
 
     def delete(self, now: float) -> None:
         self.deleting = True
 
-    def fold(self, event: Event, now: float) -> bool:
+    def check(self, event: events.Event) -> None:
+        """Raises `Refused` for an event that `fold` must not be given."""
+        if isinstance(event, events.Demand) and not event.from_worker:
+            self.demands.check(event)
+
+    def fold(self, event: events.Event, now: float) -> bool:
         """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
-        return False
+        news = self._take(event, now)
+        if news:
+            self.plan_at = now
+        return news or isinstance(event, ClaimPage)
 
     def decide(self, turn: Turn) -> None:
         """`turn` already carries the pool's name."""
+        if self.recovering != turn.recovering:
+            self.recovering, self.plan_at = turn.recovering, turn.now
+        self.idle_from = max(self.idle_from, turn.gap_at, self.resumed_at)
+        if self.spec.mode == "shadow":
+            self._shadow(turn)
+        elif self.deleting:
+            self._wind_up(turn)
+        else:
+            self._run(turn)
+        self.tenants.settle(self.instances, turn.now)
+        self.tenants.answer(self.spec.pool, turn)
+        self.instances.announce(turn)
+        if self.deleting and not self.instances.unsent:
+            self.gone = self.spec.mode == "shadow" or not (self._blind or shrink.own(self))
 
     def status(self, now: float) -> PoolStatus:
-        spec = self.spec
-        return PoolStatus(pool=spec.pool, as_of=now, mode=spec.mode, deleting=self.deleting, conditions=[], waiting=[])
+        return describe(self, now)
+
+    def cloud_ids(self) -> dict[str, str]:
+        """Every live instance, with its node type. The status lists only some."""
+        return {instance.cloud_id: instance.node_type for instance in self.instances if instance.cloud_id}
+
+    @property
+    def _blind(self) -> bool:
+        """State was lost, and what the cloud holds is not known yet."""
+        return self.recovering and not self.inventoried
+
+    def _take(self, event: events.Event, now: float) -> bool:
+        match event:
+            case events.InstanceStatus():
+                return reports.take_status(self, event, now)
+            case events.LaunchFailed():
+                return reports.take_launch_failure(self, event, now)
+            case events.TerminateFailed():
+                return reports.take_terminate_failure(self, event, now)
+            case events.CommandResult():
+                return reports.take_result(self, event, now)
+            case events.Inventory():
+                return reports.take_inventory(self, event, now)
+            case events.Demand():
+                return self.demands.take(event, now)
+            case ClaimPage():
+                return self.tenants.take(event, self.instances, now)
+        return False
+
+    def _run(self, turn: Turn) -> None:
+        may_shrink = not (turn.cautious or turn.recovering)
+        launches.time_out(self, turn)
+        if may_shrink:
+            shrink.enforce_limits(self, turn.now)
+        self._plan(turn)
+        if may_shrink and not self.roll_call.silent(turn.now):
+            shrink.drain_unused(self, turn)
+            consolidate(self, turn)
+        launches.launch(self, turn)
+        launches.watch_deadlines(self, turn)
+        turn.wake_at(self.plan_at)
+
+    def _shadow(self, turn: Turn) -> None:
+        """What it would launch stays queued."""
+        if self.consolidation is not None:
+            abandon(self, turn.now)
+        for instance in shrink.over_limits(self, strangers_too=True):
+            if instance.state == "queued":
+                self.instances.move(instance, "unwanted", "limit", turn.now)
+        self._plan(turn)
+        self.instances.unsent = []
+        turn.wake_at(self.plan_at)
+
+    def _wind_up(self, turn: Turn) -> None:
+        launches.time_out(self, turn)
+        for instance in shrink.own(self):
+            self.instances.move(instance, "unwanted", "deleted", turn.now)
+        launches.watch_deadlines(self, turn)
+
+    def _plan(self, turn: Turn) -> None:
+        if turn.now < self.plan_at and not self.instances.unsent:
+            return
+        self.plan_at = self.failures.next_change(turn.now)
+        reclaimed_at = self.created_at + RECLAIM_S
+        early = turn.recovering and turn.now < reclaimed_at
+        if early:
+            self.plan_at = min(self.plan_at, reclaimed_at)
+        if not self._blind:
+            Planner(self, turn.now).plan(seat_replicas=not early)

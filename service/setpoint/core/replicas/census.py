@@ -4,10 +4,10 @@ import heapq
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from fractions import Fraction
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from setpoint.core.percent import amount
 from setpoint.core.replicas.lifecycle import Replica
 from setpoint.core.replicas.roster import Kind, Roster
 from setpoint.core.replicas.versions import Versions
@@ -45,7 +45,7 @@ class Census:
         self.roster, self.versions, self.spec, self.target = roster, versions, spec, target
         self.blue_green = spec.rollout.strategy == "blue_green"
         self.surge, self.unavailable = _budgets(spec, target)
-        self.partition = 0 if versions.rolled_back else _amount(spec.rollout.partition, target, math.ceil)
+        self.partition = 0 if versions.rolled_back else amount(spec.rollout.partition, target, math.ceil)
         batches = [batch for kind, entries in roster.index.kinds.items() for batch in self._split(kind, entries)]
         self.active = [batch for batch in batches if batch.kind.state != "stopping"]
         self.stopping = [batch for batch in batches if batch.kind.state == "stopping"]
@@ -120,10 +120,6 @@ class Census:
 def _budgets(spec: DeploymentSpec, target: int) -> tuple[int, int]:
     if spec.rollout.strategy == "blue_green":
         return target, 0
-    surge = _amount(spec.rollout.max_surge, target, math.ceil)
-    unavailable = _amount(spec.rollout.max_unavailable, target, math.floor)
+    surge = amount(spec.rollout.max_surge, target, math.ceil)
+    unavailable = amount(spec.rollout.max_unavailable, target, math.floor)
     return surge, unavailable if surge or unavailable else 1  # A share that rounds to nothing must not block it.
-
-
-def _amount(written: int | str, target: int, rounded: Callable[[Fraction], int]) -> int:
-    return written if isinstance(written, int) else rounded(Fraction(written.removesuffix("%")) * target / 100)

@@ -1,0 +1,108 @@
+"""Moves managed replicas onto fewer or cheaper instances. Nothing stops before its replacement is ready."""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import ceil
+
+from setpoint.core.percent import amount
+from setpoint.core.pools.buyer import Buyer, Proposal
+from setpoint.core.pools.instances import Instance
+from setpoint.core.pools.mix import cost
+from setpoint.core.pools.shapes import Shape
+from setpoint.core.pools.shrink import idle
+from setpoint.core.pools.state import Consolidation, PoolState
+from setpoint.core.turn import Turn
+
+LOOK_EVERY_S = 60.0
+GIVE_UP_S = 1800.0
+LEAST_SAVING = 0.1  # Of the price of what is emptied. A restart is not worth less.
+MAX_SINGLES = 8
+
+
+def consolidate(pool: PoolState, turn: Turn) -> None:
+    after = pool.spec.consolidate_after
+    if pool.consolidation is None and after is not None and pool.tenants.all:
+        if turn.now >= pool.consolidate_at:
+            pool.consolidate_at = turn.now + LOOK_EVERY_S
+            pool.consolidation = _begin(pool, turn.now - after, turn.now) if _calm(pool) else None
+        turn.wake_at(pool.consolidate_at)
+    if pool.consolidation is not None:
+        turn.wake_at(pool.consolidation.began_at + GIVE_UP_S)
+        _follow(pool, pool.consolidation, turn.now)
+
+
+def abandon(pool: PoolState, now: float) -> None:
+    for instance in _sources(pool, pool.consolidation) if pool.consolidation else ():
+        pool.instances.give_notice(instance, None)
+        instance.used_at = now
+    pool.consolidation, pool.plan_at = None, now
+
+
+def _calm(pool: PoolState) -> bool:
+    settled = all(instance.state == "running" for instance in pool.instances if instance.staying)
+    return settled and not (pool.tenants.waiting or pool.tenants.strangers or pool.shortages or idle(pool))
+
+
+def _sources(pool: PoolState, move: Consolidation) -> list[Instance]:
+    sources = (pool.instances.live.get(name) for name in move.sources)
+    return [it for it in sources if it and it.staying and it.notice != "interrupted"]
+
+
+def _follow(pool: PoolState, move: Consolidation, now: float) -> None:
+    sources, targets = _sources(pool, move), [pool.instances.live.get(name) for name in move.targets]
+    called_off = pool.shortages or pool.spec.consolidate_after is None or now >= move.began_at + GIVE_UP_S
+    outdated = any(it is None or not it.offers_room for it in targets) or any(
+        it.used_at > move.began_at for it in sources
+    )
+    if not sources or called_off or (outdated and not move.announced):
+        abandon(pool, now)
+    elif not move.announced and all(it and it.state == "running" for it in targets):
+        move.announced = True
+        for instance in sources:
+            pool.instances.give_notice(instance, "consolidation")
+
+
+def _begin(pool: PoolState, unchanged_since: float, now: float) -> Consolidation | None:
+    buyer = Buyer(pool, now)
+    usable = buyer.catalogue.best_first(pool.instances)
+    best: tuple[float, list[Instance], Proposal] | None = None
+    for sources in _trials(pool, usable, unchanged_since):
+        names = {instance.id for instance in sources}
+        proposal = buyer.propose(_load(pool, sources), [it for it in usable if it.id not in names], urgent=False)
+        price = sum(instance.price for instance in sources)
+        saving = price - cost(proposal.purchases)
+        if not proposal.unmet and saving >= LEAST_SAVING * price and saving > (best[0] if best else 0):
+            best = saving, sources, proposal
+    if best is None:
+        return None
+    saving, sources, proposal = best
+    targets = buyer.accept(proposal, "consolidation")
+    return Consolidation([it.id for it in sources], [it.id for it in targets], saving, now)
+
+
+def _trials(pool: PoolState, usable: list[Instance], unchanged_since: float) -> Iterator[list[Instance]]:
+    """Sets of instances that might be emptied: the emptiest together, then a few different ones alone."""
+    leaving = len(pool.instances.live) - len(usable)
+    budget = amount(pool.spec.max_disruption, len(usable), ceil) - leaving
+    counts, candidates = Counter(instance.node_type for instance in usable), []
+    for instance in reversed(usable):
+        movable = instance.tenants and not instance.bundles and not pool.closed(instance)
+        spare = counts[instance.node_type] > pool.minimum(instance.node_type)
+        if movable and spare and instance.used_at <= unchanged_since:
+            counts[instance.node_type] -= 1
+            candidates.append(instance)
+    size = min(budget, len(candidates))
+    while size > 1:
+        yield candidates[:size]
+        size = size * 2 // 3
+    different = {(it.node_type, *sorted(it.used.items())): it for it in candidates}
+    yield from ([instance] for instance in list(different.values())[: MAX_SINGLES if budget > 0 else 0])
+
+
+def _load(pool: PoolState, sources: list[Instance]) -> Counter[Shape]:
+    """A group moves whole, so its members elsewhere need room too."""
+    load = Counter[Shape]()
+    for key in dict.fromkeys(key for instance in sources for key in instance.tenants):
+        for shape, count in pool.tenants.kind(key):
+            load[shape] += count
+    return load

@@ -1,0 +1,86 @@
+"""Room that is asked for by count. Whoever asks places the work, so the pool only keeps enough room aside."""
+
+from collections import Counter
+
+import msgspec
+from msgspec import Struct
+
+from setpoint.core.pools.instances import Instance, Instances
+from setpoint.core.pools.lifecycle import STAYING
+from setpoint.core.pools.shapes import Shape
+from setpoint_schemas.errors import Refused
+from setpoint_schemas.events import Demand
+
+MAX_REQUESTERS = 10_000
+MAX_SHAPES = 500
+WITHDRAWN_S = 3600.0  # How long a withdrawn demand is kept, so that a message which it overtook cannot undo it.
+
+
+def key_of(shape: Shape) -> str:
+    return msgspec.json.encode(shape).decode()
+
+
+class _Request(Struct, array_like=True):
+    seq: int
+    heard_at: float
+    counts: dict[str, int]
+
+
+class Demands(Struct):
+    requests: dict[str, _Request] = {}
+    shapes: dict[str, Shape] = {}
+    totals: dict[str, int] = {}
+
+    def check(self, demand: Demand) -> None:
+        if demand.requester not in self.requests and len(self.requests) >= MAX_REQUESTERS:
+            raise Refused(f"requester: a pool takes demand from at most {MAX_REQUESTERS:,} requesters")
+        own = self.requests[demand.requester].counts if demand.requester in self.requests else {}
+        others = {key for key, total in self.totals.items() if total > own.get(key, 0)}
+        if len(others | set(map(key_of, _wanted(demand)))) > MAX_SHAPES:
+            raise Refused(f"bundles: a pool takes at most {MAX_SHAPES} different bundles; round their sizes up")
+
+    def take(self, demand: Demand, now: float) -> bool:
+        """Returns whether anything changed."""
+        before = self.requests.get(demand.requester, _Request(-1, now, {}))
+        if demand.seq is not None and demand.seq <= before.seq:
+            return False
+        counts = {}
+        for shape, count in _wanted(demand).items():
+            self.shapes[key := key_of(shape)], counts[key] = shape, count
+        self.requests[demand.requester] = _Request(before.seq if demand.seq is None else demand.seq, now, counts)
+        for key in {**before.counts, **counts}:
+            self.totals[key] = self.totals.get(key, 0) + counts.get(key, 0) - before.counts.get(key, 0)
+        if self.requests[demand.requester].seq < 0 and not counts:
+            del self.requests[demand.requester]
+        return counts != before.counts
+
+    def settle(self, instances: Instances, now: float) -> dict[Shape, int]:
+        """Give back the room that is no longer asked for, or no longer there. Returns what has none."""
+        holders = [instance for instance in instances if instance.bundles]
+        holders.sort(key=lambda it: (STAYING.get(it.state, 0), not it.busy, -sum(it.bundles.values())))
+        left = dict(self.totals)
+        for instance in holders:
+            for key, count in list(instance.bundles.items()):
+                kept = min(count, left[key]) if instance.offers_room else 0
+                left[key] -= kept
+                if kept < count:
+                    self.hold(instance, self.shapes[key], kept - count, now)
+        self.totals = {key: total for key, total in self.totals.items() if total}
+        self.shapes = {key: self.shapes[key] for key in self.totals}
+        self.requests = {name: it for name, it in self.requests.items() if it.counts or now < it.heard_at + WITHDRAWN_S}
+        return {self.shapes[key]: count for key, count in left.items() if count}
+
+    def hold(self, instance: Instance, shape: Shape, count: int, now: float) -> None:
+        instance.hold(instance.bundles, key_of(shape), shape, count, now)
+
+    def vacate(self, instance: Instance, now: float) -> None:
+        for key, count in list(instance.bundles.items()):
+            self.hold(instance, self.shapes[key], -count, now)
+
+
+def _wanted(demand: Demand) -> Counter[Shape]:
+    wanted = Counter[Shape]()
+    for bundle in demand.bundles:
+        if bundle.count and (shape := Shape.of(bundle.resources, bundle.market)).needs:
+            wanted[shape] += bundle.count
+    return wanted

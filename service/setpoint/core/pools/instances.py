@@ -1,0 +1,187 @@
+"""The instances of a pool. Every change of state goes through `Instances.move`."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from setpoint.core.pools.lifecycle import FINAL, MOVES, STAYING, Cause
+from setpoint.core.pools.shapes import Shape
+from setpoint.core.turn import Turn
+from setpoint_schemas.commands import InstanceDrain, InstanceTerminate, InstanceTransition
+from setpoint_schemas.messages import Notice
+from setpoint_schemas.values import InstanceState
+
+MAX_INSTANCES = 50_000
+
+
+class Instance(Struct, omit_defaults=True):
+    id: str
+    node_type: str
+    price: float
+    state: InstanceState
+    since: float
+    used_at: float  # When it began or ceased to run, or what it holds last changed.
+    reason: str  # Why it is in the books.
+    request_id: str | None = None
+    launch_id: str | None = None
+    requested_at: float | None = None
+    cloud_id: str | None = None
+    busy: bool = False
+    notice: Notice | None = None
+    terminations: int = 0
+    code: str | None = None
+    used: dict[str, int] = {}
+    bundles: dict[str, int] = {}  # How many of each, by the key of their shape.
+    tenants: dict[str, int] = {}  # How many members of each replica.
+
+    @property
+    def staying(self) -> bool:
+        return self.state in STAYING
+
+    @property
+    def offers_room(self) -> bool:
+        return self.state in STAYING and self.notice is None
+
+    @property
+    def empty(self) -> bool:
+        return not self.bundles and not self.tenants
+
+    @property
+    def foreign(self) -> bool:
+        """Neither it nor its work is Setpoint's, so it is not Setpoint's to end."""
+        return self.busy and self.request_id is None
+
+    @property
+    def adopted(self) -> bool:
+        return self.requested_at is None and self.cloud_id is not None
+
+    def hold(self, holders: dict[str, int], key: str, shape: Shape, count: int, now: float) -> None:
+        """Take room for one of its `bundles` or `tenants`. A negative count gives it back."""
+        shape.add_to(self.used, count)
+        self.used_at = now
+        holders[key] = holders.get(key, 0) + count
+        if not holders[key]:
+            del holders[key]
+
+
+class _Change(Struct, frozen=True, array_like=True):
+    instance: str
+    node_type: str
+    before: InstanceState | None
+    after: InstanceState
+    request_id: str | None
+    cloud_id: str | None
+    reason: str
+    code: str | None
+
+
+class Instances(Struct):
+    live: dict[str, Instance] = {}
+    by_cloud_id: dict[str, str] = {}
+    last_number: int = 0
+    unsent: list[_Change] = []
+    unsettled: list[Instance] = []  # Ended while they held something.
+    changed: set[str] = set()  # Whose tenants have yet to hear of it.
+
+    def __iter__(self) -> Iterator[Instance]:
+        """Oldest first. They may be moved meanwhile."""
+        return iter(list(self.live.values()))
+
+    def find(self, cloud_id: str) -> Instance | None:
+        return self.live.get(self.by_cloud_id.get(cloud_id, ""))
+
+    def staying_by_type(self) -> Counter[str]:
+        return Counter(instance.node_type for instance in self.live.values() if instance.offers_room)
+
+    @property
+    def hourly_cost(self) -> float:
+        return sum(instance.price for instance in self.live.values())
+
+    def queue(self, node_type: str, price: float, reason: str, now: float) -> Instance:
+        instance = self._create(node_type, price, "queued", reason, now)
+        self._record(instance, None, reason)
+        return instance
+
+    def adopt(self, node_type: str, price: float, cloud_id: str, request_id: str | None, now: float) -> Instance:
+        instance = self._create(node_type, price, "allocated", "adopted", now)
+        instance.request_id, instance.busy = request_id, request_id is None
+        self.identify(instance, cloud_id)
+        self._record(instance, None, "adopted")
+        return instance
+
+    def identify(self, instance: Instance, cloud_id: str) -> None:
+        instance.cloud_id = cloud_id
+        self.by_cloud_id[cloud_id] = instance.id
+
+    def move(self, instance: Instance, cause: Cause, reason: str, now: float, code: str | None = None) -> bool:
+        """A cause that means nothing in the instance's state changes nothing."""
+        before = instance.state
+        if (after := MOVES.get((before, cause))) is None:
+            return False
+        if instance.staying:
+            instance.used_at = now
+        instance.state, instance.since, instance.code = after, now, code or instance.code
+        instance.terminations += after == "terminating"
+        self._record(instance, before, reason, code)
+        if after in FINAL:
+            self.forget(instance)
+        elif not instance.staying and instance.notice != "interrupted":
+            self.give_notice(instance, "evicted")
+        else:
+            self.changed.add(instance.id)
+        return True
+
+    def give_notice(self, instance: Instance, notice: Notice | None) -> None:
+        instance.notice = notice
+        self.changed.add(instance.id)
+
+    def forget(self, instance: Instance) -> None:
+        del self.live[instance.id]
+        self.by_cloud_id.pop(instance.cloud_id or "", None)
+        if instance.tenants:
+            self.unsettled.append(instance)
+
+    def order_termination(self, instance: Instance, now: float) -> None:
+        """For one that was unwanted before it had a cloud id."""
+        instance.since = now
+        self._record(instance, instance.state, "unwanted")
+
+    def announce(self, turn: Turn) -> None:
+        """Send the changes so far, each with the order that its new state implies."""
+        sent = 0
+        for change in self.unsent:
+            if turn.full:
+                turn.wake_at(turn.now)
+                break
+            _announce(change, turn)
+            sent += 1
+        del self.unsent[:sent]
+
+    def _create(self, node_type: str, price: float, state: InstanceState, reason: str, now: float) -> Instance:
+        self.last_number = max(self.last_number + 1, int(now * 1e6))  # Unique even after state is lost.
+        instance = Instance(f"{node_type}-{self.last_number:x}", node_type, price, state, now, now, reason)
+        self.live[instance.id] = instance
+        return instance
+
+    def _record(self, it: Instance, before: InstanceState | None, reason: str, code: str | None = None) -> None:
+        self.unsent.append(_Change(it.id, it.node_type, before, it.state, it.request_id, it.cloud_id, reason, code))
+
+
+def _announce(change: _Change, turn: Turn) -> None:
+    if change.before != change.after:
+        turn.command(
+            InstanceTransition,
+            change.reason,
+            instance=change.instance,
+            node_type=change.node_type,
+            from_=change.before,
+            to=change.after,
+            request_id=change.request_id,
+            cloud_id=change.cloud_id,
+            code=change.code,
+        )
+    if change.after == "draining":
+        turn.command(InstanceDrain, change.reason, instance=change.instance, cloud_id=change.cloud_id)
+    elif change.after == "terminating" and change.cloud_id is not None:
+        turn.command(InstanceTerminate, change.reason, instance=change.instance, cloud_id=change.cloud_id)

@@ -1,0 +1,92 @@
+"""Asking the cloud for what is queued, and giving up on what does not answer."""
+
+from collections import Counter, deque
+
+from setpoint.core.pools.instances import Instance
+from setpoint.core.pools.lifecycle import TIMEOUTS
+from setpoint.core.pools.state import PoolState
+from setpoint.core.turn import Turn
+from setpoint_schemas.commands import InstanceLaunch
+
+FIRST_RETRY_S = 10.0
+CATCH_UP_S = 30.0  # For an actuator that is back, to report all that happened while it was away.
+TIMEOUT_CODES = {"requested": "RequestTimeout", "allocated": "BootTimeout", "terminating": "TerminateTimeout"}
+
+
+def launch(pool: PoolState, turn: Turn) -> None:
+    spec, chosen = pool.spec, _next_in_line(pool)
+    if not chosen:
+        return
+    pool.instances.announce(turn)
+    request_id = f"{spec.pool}-{turn.next_seq():x}"
+    shape = dict(sorted(Counter(instance.node_type for instance in chosen).items()))
+    node_types = {name: spec.node_types[name] for name in shape}
+    reason = chosen[0].reason
+    command = turn.command(
+        InstanceLaunch, reason, spec.request_timeout, request_id=request_id, shape=shape, node_types=node_types
+    )
+    for instance in chosen:
+        instance.request_id, instance.launch_id, instance.requested_at = request_id, command.id, turn.now
+        pool.instances.move(instance, "asked", instance.reason, turn.now)
+
+
+def _next_in_line(pool: PoolState) -> list[Instance]:
+    """The types take turns. None may fill the last tenth of the slots, so one that is stuck cannot stop the rest."""
+    limit = pool.spec.max_concurrent_launches
+    each = max(1, limit - max(1, limit // 10)) if len(pool.spec.node_types) > 1 else limit
+    requested = Counter(instance.node_type for instance in pool.instances if instance.state == "requested")
+    lines: dict[str, deque[Instance]] = {}
+    for instance in pool.instances:
+        if instance.state == "queued":
+            lines.setdefault(instance.node_type, deque()).append(instance)
+    chosen = []
+    for _ in range(limit - requested.total()):
+        name = min((name for name, line in lines.items() if line), key=requested.__getitem__, default=None)
+        if name is None or requested[name] >= each:
+            break
+        requested[name] += 1
+        chosen.append(lines[name].popleft())
+    return chosen
+
+
+def deadline(pool: PoolState, instance: Instance) -> float | None:
+    """When its wait for the cloud is given up."""
+    if (setting := TIMEOUTS.get(instance.state)) is None:
+        return None
+    if instance.cloud_id is None and instance.requested_at is not None:
+        return instance.requested_at + pool.spec.request_timeout
+    wait: float = getattr(pool.spec, setting)
+    if instance.state == "termination_failed":
+        wait = min(wait, FIRST_RETRY_S * 2 ** min(instance.terminations - 1, 32))
+    return instance.since + wait
+
+
+def time_out(pool: PoolState, turn: Turn) -> None:
+    for instance in pool.instances:
+        if _overdue(pool, instance, turn):
+            _give_up(pool, instance, turn.now)
+
+
+def watch_deadlines(pool: PoolState, turn: Turn) -> None:
+    """Ask for a turn for the waits that began in this one."""
+    for instance in pool.instances:
+        if instance.since == turn.now and _overdue(pool, instance, turn):
+            turn.wake_at(turn.now)
+
+
+def _overdue(pool: PoolState, instance: Instance, turn: Turn) -> bool:
+    due = deadline(pool, instance)
+    if due is None or pool.roll_call.silent(turn.now):
+        return False
+    return turn.timed_out(max(due, pool.resumed_at + CATCH_UP_S))
+
+
+def _give_up(pool: PoolState, instance: Instance, now: float) -> None:
+    move, code = pool.instances.move, TIMEOUT_CODES.get(instance.state)
+    if instance.staying and instance.since > pool.resumed_at and code is not None:  # Else the actuator was at fault.
+        pool.launch_failed(instance, code, None, now)
+    if instance.state == "terminating" and instance.cloud_id is None:
+        move(instance, "gone", "timeout", now)
+        return
+    move(instance, "timeout", "timeout", now, code)
+    move(instance, "retry", "retry", now)

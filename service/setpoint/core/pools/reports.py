@@ -1,0 +1,148 @@
+"""What actuators say about instances. Each function returns whether there is something to decide."""
+
+from setpoint.core.pools.instances import MAX_INSTANCES, Instance
+from setpoint.core.pools.state import PoolState
+from setpoint_schemas.events import CommandResult, InstanceStatus, Inventory, LaunchFailed, TerminateFailed
+
+ENDED_S = 600.0  # A cloud's listings lag, so one may still show an instance that another said had ended.
+MAX_ENDED = 10_000
+
+
+def take_status(pool: PoolState, report: InstanceStatus, now: float) -> bool:
+    pool.observed_at = now
+    instance = pool.instances.find(report.cloud_id)
+    ended = now < pool.ended.get(report.cloud_id, -ENDED_S) + ENDED_S
+    if report.status == "terminated":
+        _remember_end(pool, report.cloud_id, now)
+        if instance is None and not ended and (instance := _arriving(pool, report)) is not None:
+            pool.instances.identify(instance, report.cloud_id)
+        return _end(pool, instance, "terminated", now) if instance else _lose(pool, report.cloud_id)
+    if instance is not None:
+        return _recognise(pool, instance, report, now) | _advance(pool, instance, report, now)
+    if ended or (instance := _receive(pool, report, now)) is None:
+        return False
+    _advance(pool, instance, report, now)
+    return True
+
+
+def take_launch_failure(pool: PoolState, report: LaunchFailed, now: float) -> bool:
+    # The newest fail, so that those which were asked for first are the ones to come.
+    awaited = _awaited(pool, report.request_id, report.node_type)[::-1][: report.count]
+    for instance in awaited:
+        _refuse(pool, instance, report.code, report.message, now)
+    pool.failures.explain(report.request_id, report.node_type, report.code, report.message, now)
+    return bool(awaited)
+
+
+def take_result(pool: PoolState, result: CommandResult, now: float) -> bool:
+    """A launch that was not carried out at all. A drain or a termination is left to its time-out."""
+    if result.error is None:
+        return False
+    awaited = [it for it in pool.instances if it.launch_id == result.command and it.cloud_id is None]
+    for instance in awaited:
+        _refuse(pool, instance, "CommandFailed", result.error, now)
+    return bool(awaited)
+
+
+def take_terminate_failure(pool: PoolState, report: TerminateFailed, now: float) -> bool:
+    instance = pool.instances.find(report.cloud_id)
+    return instance is not None and pool.instances.move(instance, "failed", "terminate_failed", now, report.code)
+
+
+def take_inventory(pool: PoolState, inventory: Inventory, now: float) -> bool:
+    resumed = pool.roll_call.silent(now)
+    if resumed:
+        pool.resumed_at = now
+    roll = pool.roll_call.take(inventory, [*pool.instances.by_cloud_id, *pool.tenants.strangers], now)
+    if roll is None:
+        return resumed
+    first, pool.inventoried, pool.observed_at = not pool.inventoried, True, now
+    for cloud_id in roll.gone:
+        if (instance := pool.instances.find(cloud_id)) is not None:
+            _end(pool, instance, "vanished", now)
+        else:
+            _lose(pool, cloud_id)
+    return resumed or first or bool(roll.gone)
+
+
+def _awaited(pool: PoolState, request_id: str, node_type: str) -> list[Instance]:
+    """Oldest first, and last those that are no longer wanted."""
+    asked = (it for it in pool.instances if it.cloud_id is None and it.request_id == request_id)
+    return sorted((it for it in asked if it.node_type == node_type), key=lambda it: not it.staying)
+
+
+def _arriving(pool: PoolState, report: InstanceStatus) -> Instance | None:
+    return next(iter(_awaited(pool, report.request_id, report.node_type)), None) if report.request_id else None
+
+
+def _receive(pool: PoolState, report: InstanceStatus, now: float) -> Instance | None:
+    """The first word of an instance: it goes to the request that launched it, or else is adopted."""
+    instances = pool.instances
+    if (instance := _arriving(pool, report)) is not None:
+        instances.identify(instance, report.cloud_id)
+        if not instances.move(instance, "pending", "allocated", now):
+            instances.order_termination(instance, now)
+    elif len(instances.live) < 2 * MAX_INSTANCES:
+        node_type = pool.spec.node_types.get(report.node_type)
+        price = node_type.price if node_type else 0.0
+        instance = instances.adopt(report.node_type, price, report.cloud_id, report.request_id, now)
+        pool.tenants.found(report.cloud_id, instances, now)
+    return instance
+
+
+def _recognise(pool: PoolState, instance: Instance, report: InstanceStatus, now: float) -> bool:
+    """One that was adopted as a stranger turns out to come from a request, which need wait for it no more."""
+    if instance.request_id is not None or report.request_id is None:
+        return False
+    instance.request_id, instance.busy = report.request_id, False
+    if (double := _arriving(pool, report)) is not None:
+        pool.instances.move(double, "gone", "adopted", now)
+    return True
+
+
+def _advance(pool: PoolState, instance: Instance, report: InstanceStatus, now: float) -> bool:
+    instances, news = pool.instances, report.busy not in (None, instance.busy)
+    if news:
+        instance.busy, instance.used_at = not instance.busy, now
+    if report.status == "running" and instances.move(instance, "running", "running", now):
+        pool.failures.succeeded(instance)
+        return True
+    if report.status == "interrupted" and instance.notice != "interrupted":
+        instances.give_notice(instance, "interrupted")
+        pool.failures.reclaimed(instance.node_type, pool.spec.backoff, now)
+        return True
+    if report.status == "drained" and _may_end(pool, instance):
+        return instances.move(instance, "drained", "drained", now) or news
+    return news
+
+
+def _may_end(pool: PoolState, instance: Instance) -> bool:
+    """A drain that Setpoint did not order ends only an instance that is its own, or known to be idle."""
+    if instance.state == "draining":
+        return True
+    return pool.spec.mode == "active" and not instance.foreign
+
+
+def _refuse(pool: PoolState, instance: Instance, code: str, message: str | None, now: float) -> None:
+    pool.launch_failed(instance, code, message, now)
+    pool.instances.move(instance, "failed" if instance.staying else "gone", "launch_failed", now, code)
+
+
+def _end(pool: PoolState, instance: Instance, reason: str, now: float) -> bool:
+    code = "EndedBeforeRunning" if instance.offers_room and instance.state != "running" else None
+    if code is not None:
+        pool.launch_failed(instance, code, None, now)
+    return pool.instances.move(instance, "gone", reason, now, code)
+
+
+def _lose(pool: PoolState, cloud_id: str) -> bool:
+    known = cloud_id in pool.tenants.strangers
+    pool.tenants.lost(cloud_id)
+    return known
+
+
+def _remember_end(pool: PoolState, cloud_id: str, now: float) -> None:
+    pool.ended.pop(cloud_id, None)
+    pool.ended[cloud_id] = now
+    while len(pool.ended) > MAX_ENDED or next(iter(pool.ended.values())) < now - ENDED_S:
+        del pool.ended[next(iter(pool.ended))]

@@ -1,0 +1,57 @@
+"""Amounts of resources, in millionths, so that fractions add up exactly."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from setpoint_schemas.values import Market
+
+UNIT = 1_000_000
+
+Amounts = dict[str, int]
+
+
+def amounts(resources: Mapping[str, float]) -> Amounts:
+    """Rounded down, so that six sixths fit in one."""
+    return {name: max(1, int(amount * UNIT + 1e-3)) for name, amount in sorted(resources.items()) if amount > 0}
+
+
+def units(held: Mapping[str, int]) -> dict[str, float]:
+    return {name: amount / UNIT for name, amount in sorted(held.items()) if amount}
+
+
+class Shape(Struct, frozen=True, array_like=True):
+    """Room that must be found on one instance."""
+
+    needs: tuple[tuple[str, int], ...]
+    market: Market | None = None
+    managed: bool = False  # Setpoint places it, so it must keep off instances that run unknown work.
+    covered: bool = False
+
+    @classmethod
+    def of(
+        cls, resources: Mapping[str, float], market: Market | None, managed: bool = False, covered: bool = False
+    ) -> "Shape":
+        return cls(tuple(amounts(resources).items()), market, managed, covered)
+
+    def __str__(self) -> str:
+        written = ", ".join(f"{name}: {amount:.12g}" for name, amount in units(dict(self.needs)).items())
+        return f"{{{written}}}" + (f" ({self.market})" if self.market else "")
+
+    def times_in(self, free: Mapping[str, int], most: int) -> int:
+        """How many fit, up to `most`."""
+        for name, amount in self.needs:
+            fit = free.get(name, 0) // amount
+            if fit < most:
+                if fit <= 0:
+                    return 0
+                most = fit
+        return most
+
+    def share_of(self, capacity: Mapping[str, int]) -> float:
+        """The largest share that it takes of any one resource. It must fit."""
+        return max((amount / capacity[name] for name, amount in self.needs), default=0.0)
+
+    def add_to(self, total: Amounts, count: int) -> None:
+        for name, amount in self.needs:
+            total[name] = total.get(name, 0) + amount * count

@@ -1,0 +1,62 @@
+"""All that a pool remembers."""
+
+from math import inf
+
+from msgspec import Struct, field
+
+from setpoint.core.pools.demands import Demands
+from setpoint.core.pools.failures import Failures
+from setpoint.core.pools.instances import Instance, Instances
+from setpoint.core.pools.shapes import Amounts
+from setpoint.core.pools.tenants import Tenants
+from setpoint.core.roll_call import RollCall
+from setpoint_schemas.conditions import Condition
+from setpoint_schemas.specs import PoolSpec
+
+
+class Consolidation(Struct):
+    """Empty the `sources`, once the `targets` that were bought for it run."""
+
+    sources: list[str]
+    targets: list[str]
+    hourly_saving: float
+    began_at: float
+    announced: bool = False
+
+
+class PoolState(Struct):
+    spec: PoolSpec
+    created_at: float
+    deleting: bool = False
+    gone: bool = False  # It was deleted, and nothing is left to stop.
+    instances: Instances = field(default_factory=Instances)
+    demands: Demands = field(default_factory=Demands)
+    tenants: Tenants = field(default_factory=Tenants)
+    failures: Failures = field(default_factory=Failures)
+    roll_call: RollCall = field(default_factory=RollCall)
+    ended: dict[str, float] = {}  # When each cloud id was last reported terminated, oldest first.
+    observed_at: float | None = None
+    inventoried: bool = False
+    resumed_at: float = -inf  # When inventories came again after a silence.
+    idle_from: float = -inf
+    recovering: bool = False
+    limits_lowered: bool = False
+    plan_at: float = -inf
+    unmet: Amounts = {}
+    shortages: list[Condition] = []
+    consolidation: Consolidation | None = None
+    consolidate_at: float = -inf
+
+    def closed(self, instance: Instance) -> bool:
+        """It may run work that is not in the books."""
+        return instance.busy or (instance.adopted and bool(self.tenants.unlocated))
+
+    def awaits_replicas(self, instance: Instance) -> bool:
+        return self.consolidation is not None and instance.id in self.consolidation.targets
+
+    def minimum(self, node_type: str) -> int:
+        return self.spec.node_types[node_type].min if node_type in self.spec.node_types else 0
+
+    def launch_failed(self, instance: Instance, code: str, message: str | None, now: float) -> None:
+        if not instance.adopted:
+            self.failures.failed(instance, code, message, self.spec.backoff, now)

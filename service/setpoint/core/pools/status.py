@@ -1,0 +1,163 @@
+"""A pool's status document. Its size does not grow with the pool."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from heapq import nsmallest
+
+from msgspec.structs import replace
+
+from setpoint.core.pools.consolidation import GIVE_UP_S
+from setpoint.core.pools.instances import Instance
+from setpoint.core.pools.launches import deadline
+from setpoint.core.pools.shapes import amounts, units
+from setpoint.core.pools.shrink import idle
+from setpoint.core.pools.state import PoolState
+from setpoint.core.roll_call import ACTUATOR_SILENT_S
+from setpoint_schemas.conditions import Condition, Wait
+from setpoint_schemas.pool_status import BackoffStatus, InstanceSummary, NodeTypeStatus, PoolFact, PoolGoal, PoolStatus
+
+MAX_LISTED = 50
+MAX_TYPES = 300
+MAX_RESOURCES = 64
+AWAITED = {
+    "queued": "a launch slot",
+    "requested": "the cloud to allocate them",
+    "allocated": "them to run",
+    "draining": "them to drain",
+    "terminating": "them to end",
+    "termination_failed": "the next try to end them",
+}
+
+
+def describe(pool: PoolState, now: float) -> PoolStatus:
+    instances, shadow = list(pool.instances), pool.spec.mode == "shadow"
+    would_launch = Counter(it.node_type for it in instances if shadow and it.state == "queued")
+    real = [it for it in instances if not (shadow and it.state == "queued")]
+    listed = nsmallest(MAX_LISTED, real, key=lambda it: it.state == "running" and it.notice is None)
+    return PoolStatus(
+        pool=pool.spec.pool,
+        as_of=now,
+        mode=pool.spec.mode,
+        deleting=pool.deleting,
+        goal=_goal(pool, [it for it in instances if it.offers_room]),
+        fact=_fact(pool, [it for it in instances if it.cloud_id is not None]),
+        states=dict(Counter(it.state for it in real)),
+        node_types=_node_types(pool, real),
+        instances=[_summary(instance) for instance in listed],
+        would_launch=dict(would_launch),
+        backoffs=list(_backoffs(pool, now))[:MAX_TYPES],
+        launch_errors=[replace(error, codes=list(error.codes)) for error in pool.failures.errors.values()],
+        conditions=_conditions(pool, now),
+        waiting=list(_waits(pool, real, now)),
+    )
+
+
+def _cost(instances: Iterable[Instance]) -> float:
+    return round(sum((instance.price for instance in instances), 0.0), 6)
+
+
+def _total(parts: Iterable[dict[str, int]]) -> dict[str, float]:
+    total = Counter[str]()
+    for part in parts:
+        total.update(part)
+    return units(dict(total.most_common(MAX_RESOURCES)))
+
+
+def _goal(pool: PoolState, staying: list[Instance]) -> PoolGoal:
+    demand: dict[str, int] = {}
+    for key, count in pool.demands.totals.items():
+        pool.demands.shapes[key].add_to(demand, count)
+    for page in pool.tenants.pages.values():
+        for shape, count in page.kind:
+            shape.add_to(demand, count * len(page.replicas))
+    return PoolGoal(
+        demand=_total([demand]),
+        unmet=_total([pool.unmet]),
+        replicas=len(pool.tenants.all),
+        waiting_replicas=len(pool.tenants.waiting),
+        instances=len(staying),
+        hourly_cost=_cost(staying),
+        max_instances=pool.spec.max_instances,
+        max_hourly_cost=pool.spec.max_hourly_cost,
+    )
+
+
+def _fact(pool: PoolState, seen: list[Instance]) -> PoolFact:
+    running, known = [instance for instance in seen if instance.state == "running"], pool.observed_at is not None
+    capacity = {name: amounts(node_type.resources) for name, node_type in pool.spec.node_types.items()}
+    return PoolFact(
+        instances=len(seen) if known else None,
+        running=len(running) if known else None,
+        hourly_cost=_cost(seen) if known else None,
+        capacity=_total(capacity.get(instance.node_type, {}) for instance in running),
+        used=_total(instance.used for instance in running),
+        observed_at=pool.observed_at,
+    )
+
+
+def _node_types(pool: PoolState, instances: list[Instance]) -> dict[str, NodeTypeStatus]:
+    specs = pool.spec.node_types
+    by_type: dict[str, list[Instance]] = {name: [] for name in specs}
+    for instance in instances:
+        by_type.setdefault(instance.node_type, []).append(instance)
+    return {
+        name: NodeTypeStatus(
+            market=specs[name].market if name in specs else None,
+            hourly_cost=_cost(it for it in alike if it.cloud_id is not None),
+            states=dict(Counter(it.state for it in alike)),
+        )
+        for name, alike in list(by_type.items())[:MAX_TYPES]
+    }
+
+
+def _summary(instance: Instance) -> InstanceSummary:
+    return InstanceSummary(
+        instance=instance.id,
+        node_type=instance.node_type,
+        state=instance.state,
+        since=instance.since,
+        cloud_id=instance.cloud_id,
+        request_id=instance.request_id,
+        busy=instance.busy,
+        notice=instance.notice,
+        code=instance.code,
+        replicas=len(instance.tenants),
+        used=units(instance.used),
+    )
+
+
+def _backoffs(pool: PoolState, now: float) -> Iterator[BackoffStatus]:
+    for name, backoff in pool.failures.backoffs.items():
+        until, shunned_until = (end if end > now else None for end in (backoff.until, backoff.shunned_until))
+        if until or shunned_until:
+            yield BackoffStatus(name, backoff.code, backoff.strikes, until, shunned_until)
+
+
+def _conditions(pool: PoolState, now: float) -> list[Condition]:
+    conditions = [] if pool.deleting else list(pool.shortages)
+    if pool.roll_call.heard_at is not None and pool.roll_call.silent(now):
+        message = "Inventories have stopped, so nothing is timed out or drained. Is the actuator running?"
+        conditions.append(Condition("ActuatorSilent", pool.roll_call.heard_at + ACTUATOR_SILENT_S, message))
+    if stuck := [it for it in pool.instances if it.terminations > 1 or it.state == "termination_failed"]:
+        message = f"{len(stuck):,} could not be terminated, such as {stuck[0].cloud_id} ({stuck[0].code})."
+        conditions.append(Condition("CommandFailed", min(it.used_at for it in stuck), message))
+    return conditions
+
+
+def _waits(pool: PoolState, instances: list[Instance], now: float) -> Iterator[Wait]:
+    if pool.recovering:
+        yield Wait("state was lost: for reports and demand to come again, before anything shrinks")
+    for state, what in AWAITED.items():
+        if alike := [instance for instance in instances if instance.state == state]:
+            ends = (deadline(pool, instance) for instance in alike)
+            yield Wait(f"{len(alike):,} {state}: for {what}", min(filter(None, ends), default=None))
+    if resting := [backoff.until for backoff in pool.failures.backoffs.values() if backoff.until > now]:
+        yield Wait(f"{len(resting):,} node types in backoff: for the next try", min(resting))
+    if unused := idle(pool):
+        then = "would be drained" if pool.spec.mode == "shadow" else "for idle_timeout"
+        yield Wait(f"{len(unused):,} idle: {then}", min(due for _, due in unused))
+    if (move := pool.consolidation) is not None:
+        what = f"{len(move.sources):,} being consolidated, to save {move.hourly_saving:g} an hour: for replicas to move"
+        yield Wait(what, move.began_at + GIVE_UP_S)
+    if unlocated := len(pool.tenants.unlocated):
+        yield Wait(f"{unlocated:,} adopted replicas with no known place: adopted instances are kept until they end")
