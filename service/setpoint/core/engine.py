@@ -36,6 +36,9 @@ class Engine:
     def __contains__(self, name: str) -> bool:
         return name in self._owners
 
+    def owner(self, name: str) -> Owner | None:
+        return self._owners.get(name)
+
     def names(self) -> list[str]:
         """Tombstones included."""
         return list(self._owners)
