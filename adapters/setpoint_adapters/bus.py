@@ -1,6 +1,6 @@
 """One installation's topics on a log: where each event goes, and how it is signed."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -68,6 +68,21 @@ class Bus(msgspec.Struct, frozen=True):
             keep_newest(newest, record)
         return newest
 
+    async def mend_specs(self) -> dict[str, AcceptedSpec]:
+        """The same, after writing again any that an outdated record has followed: compaction keeps only the last."""
+        while True:
+            newest: dict[str, AcceptedSpec] = {}
+            last: dict[bytes | None, AcceptedSpec | None] = {}
+            async for record in read_to_end(self.log, self.topics.specs):
+                last[record.key] = keep_newest(newest, record)
+            buried = [accepted for owner, accepted in newest.items() if last.get(owner.encode(), accepted) is None]
+            if not buried:
+                return newest
+            await self.log.send([self.announcement(accepted) for accepted in buried])
+
+    def announcement(self, accepted: AcceptedSpec) -> Outgoing:
+        return Outgoing(self.topics.specs, accepted.owner.encode(), encode(accepted))
+
 
 def keep_newest(specs: dict[str, AcceptedSpec], record: Record) -> AcceptedSpec | None:
     """Take in a record of the specs topic. None if it is outdated: a zombie may write an old one late."""
@@ -82,7 +97,7 @@ def keep_newest(specs: dict[str, AcceptedSpec], record: Record) -> AcceptedSpec 
     return accepted
 
 
-async def read_to_end(log: Log, topic: str) -> AsyncIterator[Record]:
+async def read_to_end(log: Log, topic: str) -> AsyncGenerator[Record]:
     """All that the topic holds now, and perhaps a little that came since."""
     unread = {partition: held for partition, held in (await log.offsets(topic)).items() if held}
     if not unread:

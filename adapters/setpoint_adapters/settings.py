@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
+from setpoint_adapters.foreign.mapping import Mapping
+from setpoint_adapters.foreign.settings import Route, ScrapeSettings, check_sections
 from setpoint_adapters.secret import Secret
 from setpoint_schemas.signing import MIN_KEY_BYTES
 from setpoint_schemas.topics import DEFAULT_PARTITIONS
@@ -46,7 +48,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     signing_key: Annotated[Secret | None, doc("Signs what is sent. Every event but `metric` then needs it.")] = None
     accepted_key: Annotated[Secret | None, doc("A second key that is accepted, while keys are rotated.")] = None
 
+    mappings: Annotated[dict[Name, Mapping], doc("Which of a server's metrics to read, by a name of your own.")] = {}
+    scrape: Annotated[ScrapeSettings, doc("For `setpoint scrape`.")] = ScrapeSettings()
+    ingest: Annotated[tuple[Route, ...], doc("Foreign topics that workers translate into events.")] = ()
+
     def __post_init__(self) -> None:
+        check_sections(self.mappings, self.scrape, self.ingest)
         self._check_kafka()
         self._check_redis()
         if self.accepted_key and not self.signing_key:

@@ -42,7 +42,7 @@ _decode_command = msgspec.json.Decoder(AnyCommand).decode
 def decode_event(data: bytes) -> Event:
     """Raises `Refused`, naming the field."""
     if len(data) > MAX_EVENT_BYTES:
-        raise Refused(f"the event is {len(data) // 1024} KB, and the limit is {MAX_EVENT_BYTES // 1024} KB")
+        raise Refused(f"the event is over the limit of {MAX_EVENT_BYTES // 1024} KB")
     try:
         event: Event = _decode_exact(data)
     except (ValueError, RecursionError):

@@ -117,7 +117,7 @@ def _leaf(written: object, annotation: Any, path: str) -> Any:
             value = _PARSERS[spelling](written)
         except Refused as error:
             raise refusal(path, f"{error}, got {shown(written)}") from None
-    elif kind is str and type(written) in (int, float):
+    elif kind is str and isinstance(written, int | float) and not isinstance(written, bool):
         value = str(written)
     try:
         return msgspec.convert(value, annotation, strict=False)

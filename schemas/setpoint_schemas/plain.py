@@ -53,7 +53,7 @@ def counted(count: int, noun: str) -> str:
 
 def _key(key: object, path: str) -> str:
     scalar = _scalar(key, path)
-    return scalar if isinstance(scalar, str) else shown(scalar)
+    return shown(scalar) if isinstance(scalar, bool | None) else scalar if isinstance(scalar, str) else str(key)
 
 
 def _scalar(value: object, path: str) -> object:

@@ -20,7 +20,7 @@ from setpoint_schemas.times import parse_time
 from setpoint_schemas.values import Count, Timestamp
 
 
-class _Stamp(Struct, frozen=True):
+class Stamp(Struct, frozen=True):
     """Where the broker put an event. A recording has these fields beside the event's own."""
 
     at: Timestamp | None = None
@@ -28,7 +28,7 @@ class _Stamp(Struct, frozen=True):
     partition: Count | None = None
 
 
-_UNSTAMPED = _Stamp()
+_UNSTAMPED = Stamp()
 
 
 class Replay:
@@ -47,7 +47,7 @@ class Replay:
 
     def send(self, event: dict[str, Any] | bytes | str | Event) -> list[Command]:
         """Runs the ticks due before the event, then folds it. A refused event raises a `ValueError`."""
-        event, stamp = _read(event)
+        event, stamp = read_stamped(event)
         at = event.ts if stamp.at is None else stamp.at
         if stamp.partition is not None:
             self._play_back(self._recorded.setdefault(stamp.partition, Engine()), event, at, stamp.first_at)
@@ -80,6 +80,10 @@ class Replay:
         status: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(engine.status(name)))
         return status
 
+    def dropped(self) -> dict[str, int]:
+        """How many events changed nothing, by cause: `unknown` owner or deployment, or `outdated`."""
+        return dict(sum((engine.dropped for engine in self._recorded.values()), self._engine.dropped))
+
     def _run_until(self, until: float) -> None:
         while (due := self._engine.next_due()) <= until:
             self._tick(due)
@@ -110,12 +114,12 @@ class Replay:
         return made
 
 
-def _read(given: object) -> tuple[Event, _Stamp]:
+def read_stamped(given: object) -> tuple[Event, Stamp]:
     if isinstance(given, str):
         given = given.encode(errors="surrogatepass")
     if isinstance(given, bytes | bytearray | memoryview):
         data = bytes(given)
-        return decode_event(data), _stamp(decode_json(data))
+        return decode_event(data), _stamp(decode_json(data)) if b'"at"' in data else _UNSTAMPED
     if isinstance(given, Struct):  # Building a struct checks nothing, so it goes through the same door as a dict.
         try:
             given = msgspec.to_builtins(given)
@@ -124,13 +128,13 @@ def _read(given: object) -> tuple[Event, _Stamp]:
     return convert_event(given), _stamp(given)
 
 
-def _stamp(written: Any) -> _Stamp:
+def _stamp(written: Any) -> Stamp:
     if "at" not in written:
         return _UNSTAMPED
     try:
-        return msgspec.convert(written, _Stamp)
+        return msgspec.convert(written, Stamp)
     except msgspec.ValidationError:
-        return convert(written, _Stamp, ignore_unknown=True)
+        return convert(written, Stamp, ignore_unknown=True)
 
 
 def _restarted(engine: Engine) -> Engine:

@@ -150,7 +150,7 @@ async def open_cluster(kubeconfig: Path | None = None, context: str | None = Non
         config = _configuration(kubeconfig, context)
         connection = ConnectionParams(timeout=httpx2.Timeout(_TIMEOUT_S)).httpx_params(config)
     except Exception as error:  # lightkube lets out whatever its YAML parser, its models and `ssl` raise.
-        cause = " ".join(str(error).split()) or type(error).__name__
+        cause = str(error).partition("\n")[0] or type(error).__name__  # Later lines may quote a token.
         raise Refused(f"cannot load the Kubernetes configuration: {cause}; name a file with --kubeconfig") from None
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32)  # Each watch holds a connection.
     async with httpx2.AsyncClient(**connection, limits=limits) as http:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from setpoint.cli import actuate
+from setpoint.cli import actuate, apply, doctor, pin, publish, record, replay, rollout, schema, scrape, serve, validate
 from setpoint.cli.failures import Commands
 
 app = Typer(
@@ -37,7 +37,23 @@ def _setpoint(
     """
 
 
+for command in (
+    serve.serve,
+    scrape.scrape,
+    validate.validate,
+    apply.apply,
+    apply.delete,
+    pin.pin,
+    pin.unpin,
+    doctor.doctor,
+    replay.replay,
+    record.record,
+    publish.publish,
+    schema.schema,
+):
+    app.command()(command)
 app.add_typer(actuate.app)
+app.add_typer(rollout.app)
 
 
 def main() -> None:

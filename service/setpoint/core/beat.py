@@ -1,6 +1,6 @@
 """When routine work is next due."""
 
-from math import ceil
+from math import ceil, inf
 
 GRID_S = 0.25  # Owners that fall due close together share a tick.
 
@@ -8,4 +8,8 @@ GRID_S = 0.25  # Owners that fall due close together share a tick.
 def next_beat(due: float, interval_s: float, now: float) -> float:
     """It keeps its phase however late this turn came, so owners that were spread out stay so after an outage."""
     beats = (now - due) // interval_s + 1
-    return ceil((due + beats * interval_s) / GRID_S) * GRID_S
+    return on_grid(due + beats * interval_s)
+
+
+def on_grid(time: float) -> float:
+    return time if time == inf else ceil(time / GRID_S) * GRID_S

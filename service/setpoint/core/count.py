@@ -106,9 +106,13 @@ class Count(Struct, tag="count"):
         if spec.pool is None or count is None:
             return
         bundles = [Bundle(resources=spec.resources, count=count)]
-        if self.demand is None or self.demand.bundles != bundles or turn.now >= self.demand.ts + _DEMAND_AGAIN_S:
+        if self.demand is None or self.demand.bundles != bundles or turn.now >= self._demand_again_at(self.demand):
             self.demand = self._tell(spec.pool, bundles, turn)
-        turn.wake_at(self.demand.ts + _DEMAND_AGAIN_S)
+        turn.wake_at(self._demand_again_at(self.demand))
+
+    def _demand_again_at(self, demand: Demand) -> float:
+        """Soon at first, because the pool may have been applied a moment after the app."""
+        return demand.ts + min(max(demand.ts - self.created_at, 2.0), _DEMAND_AGAIN_S)
 
     def _withdraw(self, turn: Turn) -> None:
         if self.demand is not None:

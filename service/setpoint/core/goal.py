@@ -91,9 +91,10 @@ class Goal(Struct):
         if fact.replicas is not None and fact.replicas > target:  # A rollout's surge is not capacity to plan on.
             ready = min(ready, target)
         ready = max(ready - max(0, target - base), min(ready, 1))
-        cold = self.base is None or (self.wakes_on_load and reading.busy)
+        waking = self.wakes_on_load and reading.busy
+        cold = self.base is None or waking
         obeyed = spec.mode == "active" and self.pin is None
-        return Situation(now, reading, base, ready, self.bounds.low, self.bounds.high, cold, obeyed)
+        return Situation(now, reading, base, ready, self.bounds.low, self.bounds.high, cold, waking, obeyed)
 
     def read(self, spec: DeploymentSpec, signals: Signals, fact: Fact, now: float) -> Reading | None:
         ready = self._with_spares(spec, self.base or 0) if fact.ready is None else fact.ready
@@ -123,7 +124,7 @@ class Goal(Struct):
         advice = self.advisor.advise(situation, turn)
         if situation is None or (self.base is None and turn.recovering):
             return None
-        if situation.cold and self.base == 0:
+        if situation.waking:
             if advice is None:
                 return Proposal(1, "wake", "Work arrived with no replica to serve it")
             return Proposal(advice.replicas, "wake", advice.detail)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from setpoint.core.app import App
 from setpoint.core.app_status import app_status
+from setpoint.core.beat import on_grid
 from setpoint.core.ledger import MEMORY_S, Ledger
 from setpoint.core.pools.pool import Pool
 from setpoint.core.turn import Effects, Fault, Pace, Turn
@@ -109,7 +110,7 @@ class Owner(Struct):
             self.subject, self.accepted_at = None, turn.now
             turn.announce(self.accepted())
             return turn.now + MEMORY_S
-        return turn.due
+        return turn.now if turn.due <= turn.now else on_grid(turn.due)
 
 
 _decode = msgpack.Decoder(Owner).decode

@@ -8,6 +8,7 @@ from setpoint.core.ledger import fingerprint
 from setpoint_schemas.events import Metric
 
 _MIN_SPAN_S = 0.5  # Over a shorter time, one request would read as a flood.
+_SLIP = 0.9  # A counter that falls less was corrected, not reset: its whole value is no measure of recent traffic.
 _REMEMBERED_REPORTS = 16
 
 
@@ -20,8 +21,12 @@ class Counter(Struct, gc=False, array_like=True):
     rate: float | None = None
 
     def add(self, value: float, ts: float, now: float) -> None:
-        self.rise += value - self.value if value >= self.value else value  # A counter that fell was reset to zero.
-        self.span_s += ts - self.ts
+        if value >= self.value:
+            self.rise += value - self.value
+            self.span_s += ts - self.ts
+        elif value < self.value * _SLIP:  # It was reset to zero.
+            self.rise += value
+            self.span_s += ts - self.ts
         self.value, self.ts, self.heard_at = value, ts, now
 
     def take_rate(self) -> float | None:
@@ -60,6 +65,8 @@ class Source(Struct, gc=False, array_like=True):
                 self.late = Counter(metric.late, ts, now)
             else:
                 self.late.add(metric.late, ts, now)
+        elif metric.requests is not None:  # The two belong together, so it has stopped counting late ones.
+            self.late = None
         return True
 
     @property

@@ -8,12 +8,11 @@ from setpoint_schemas import Refused, decode_event, encode
 from setpoint_schemas.events import Event, Metric
 from setpoint_schemas.messages import Tick
 from setpoint_schemas.ports import Outgoing, Record
-from setpoint_schemas.rejected import MAX_ORIGINAL_BYTES, Rejected, RejectionCause
+from setpoint_schemas.rejected import Rejected, RejectionCause
 from setpoint_schemas.topics import partition_of
 
 FORWARDED = "setpoint-forwarded"  # The original's append time, in milliseconds.
 TICK_AFTER = "setpoint-tick-after"  # PARTITION:OFFSET, the next record that its writer had to read.
-MAX_ERROR_CHARS = 2000
 
 
 class Mark(Struct, frozen=True, array_like=True, gc=False):
@@ -64,19 +63,7 @@ class Router:
         return Outgoing(self._bus.topics.events, None, encode(Tick(ts=self._bus.clock.now())), [after], self._partition)
 
     def reject(self, record: Record, cause: RejectionCause, error: str, event: Event | None = None) -> Rejected:
-        original = record.value or b""
-        return Rejected(
-            ts=self.clock,
-            topic=self._bus.topics.events,
-            partition=self._partition,
-            offset=record.offset,
-            cause=cause,
-            error=error[:MAX_ERROR_CHARS].encode(errors="backslashreplace").decode(),
-            owner=event.owner if event else None,
-            id=event.id if event else None,
-            original=original[:MAX_ORIGINAL_BYTES],
-            size=len(original),
-        )
+        return Rejected.of(self._bus.topics.events, record, self.clock, cause, error, event)
 
     def _privileged(self, record: Record, event: Event) -> Event | Forward | Rejected | None:
         try:

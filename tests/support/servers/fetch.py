@@ -33,6 +33,22 @@ def conda_program(name: str, package: str) -> Path:
     return Path(found)
 
 
+def debian_program(name: str, package: str) -> Path:
+    """For what conda-forge lacks. The package is unpacked and not installed, so no service starts."""
+
+    def unpack(folder: Path) -> None:
+        if not shutil.which("apt-get"):
+            raise Unavailable(f"{name} is missing: put it on PATH")
+        folder.mkdir()
+        run("apt-get", "download", package, cwd=folder)
+        run("dpkg-deb", "--extract", *folder.glob("*.deb"), folder)
+
+    found = shutil.which(name) or shutil.which(name, path=fetched(f"debian-{package}", unpack) / "usr/bin")
+    if not found:
+        raise Unavailable(f"Debian's {package} has no {name}: install it and put it on PATH")
+    return Path(found)
+
+
 def fetched(name: str, fetch: Callable[[Path], None]) -> Path:
     """The folder that `fetch` creates, made once however many runs ask for it at the same time."""
     # Conda packages hold their own path and cannot be moved, so a link is what appears when the folder is complete.

@@ -18,6 +18,7 @@ class Situation(Struct, frozen=True):
     min_replicas: int
     max_replicas: int
     cold: bool = False  # There is no target yet, or load has met a target of zero: answer with no delay.
+    waking: bool = False  # The second of those two.
     obeyed: bool = True  # False in shadow mode and under a pin, where advice changes nothing that runs.
 
 

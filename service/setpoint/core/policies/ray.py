@@ -18,15 +18,13 @@ class RayPolicy(Policy, tag="ray"):
         if (measure := situation.reading.load) is None:
             return None
         now, target, each = situation.now, situation.target, spec.target_ongoing_requests
-        if situation.cold:
-            self.interrupt()
         self.loads.add(now, measure.against(target * each), spec.look_back_period_s)
         load = self._aggregate(spec)
         need = load / each
         detail = f"A load of {load:.5g} at {each:g} a replica needs {round_up(need)}"
-        if situation.cold:
+        if situation.cold and not situation.waking:
             return Advice(round_up(need), detail)
-        if not situation.ready:
+        if situation.waking or not situation.ready:
             least = round_up(spec.upscaling_factor or 1) if load else 0
             return Advice(max(least, target), f"{detail}, but no replica is ready yet")
         wanted = _damped(spec, need, situation.ready)

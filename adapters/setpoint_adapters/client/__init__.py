@@ -1,0 +1,1 @@
+"""What `setpoint.client` offers. It runs inside other people's programs."""

@@ -1,0 +1,90 @@
+"""The four calls that Setpoint makes to EC2, and what their errors mean."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+
+from setpoint_adapters.ec2.instances import Instance
+from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.values import Opaque
+
+if TYPE_CHECKING:
+    from types_aiobotocore_ec2 import EC2Client
+
+PAGE_SIZE = 1000
+INVALID_TEMPLATE = "InvalidTemplate"
+
+# After these the outcome is unknown, or waiting will help. Any other code is an answer, listed anywhere or not.
+_TRY_AGAIN = frozenset(
+    {
+        "EC2ThrottledException",
+        "ExpiredToken",
+        "InternalError",
+        "InternalFailure",
+        "RequestExpired",
+        "RequestLimitExceeded",
+        "RequestResourceCountExceeded",
+        "ServerInternal",
+        "ServiceUnavailable",
+        "Unavailable",
+    }
+)
+_RECLAIMING = ["marked-for-termination", "marked-for-stop"]
+
+
+class Declined(Exception):
+    """EC2 said no, and did nothing."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code = code[:253]
+        self.message = message[:1000]
+
+
+class Api:
+    """Each call raises `Declined` or `Unreachable`."""
+
+    def __init__(self, client: "EC2Client") -> None:
+        self._client = client
+
+    async def run(self, parameters: Opaque) -> list[Instance]:
+        with self._errors():
+            return list((await self._client.run_instances(**parameters))["Instances"])
+
+    async def terminate(self, cloud_id: str) -> None:
+        with self._errors():
+            await self._client.terminate_instances(InstanceIds=[cloud_id])
+
+    async def describe(self, filters: Mapping[str, str]) -> list[Instance]:
+        pages = self._client.get_paginator("describe_instances").paginate(
+            Filters=[{"Name": name, "Values": [value]} for name, value in filters.items()],
+            PaginationConfig={"PageSize": PAGE_SIZE},
+        )
+        with self._errors():
+            return [each async for page in pages for group in page["Reservations"] for each in group["Instances"]]
+
+    async def reclaiming(self) -> Collection[str]:
+        """The spot instances that have been given their two minutes' notice."""
+        pages = self._client.get_paginator("describe_spot_instance_requests").paginate(
+            Filters=[{"Name": "status-code", "Values": _RECLAIMING}], PaginationConfig={"PageSize": PAGE_SIZE}
+        )
+        with self._errors():
+            return {each.get("InstanceId", "") async for page in pages for each in page["SpotInstanceRequests"]}
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        where = f"EC2 at {self._client.meta.endpoint_url}"
+        try:
+            yield
+        except ParamValidationError as error:
+            raise Declined(INVALID_TEMPLATE, " ".join(str(error).split())) from None
+        except ClientError as error:
+            detail = error.response.get("Error", {})
+            code, message = detail.get("Code") or "", detail.get("Message") or ""
+            if code in _TRY_AGAIN or code.isdigit() or not code:  # A bare HTTP status comes from a proxy.
+                raise Unreachable(f"{where}: {code} {message[:200]}") from None
+            raise Declined(code, message) from None
+        except (BotoCoreError, TimeoutError) as error:
+            raise Unreachable(f"{where}: {error or 'no answer in time'}") from None

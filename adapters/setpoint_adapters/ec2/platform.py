@@ -1,0 +1,180 @@
+"""Launches, terminates and lists the instances of pools."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import structlog
+from aiobotocore.config import AioConfig
+from aiobotocore.session import get_session
+from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
+from msgspec.structs import replace
+
+from setpoint_adapters.ec2.api import INVALID_TEMPLATE, Api, Declined
+from setpoint_adapters.ec2.instances import (
+    NODE_TYPE_TAG,
+    REQUEST_TAG,
+    Instance,
+    launch_parameters,
+    launch_token,
+    pool_tags,
+    status_of,
+    tags_of,
+)
+from setpoint_schemas import Refused
+from setpoint_schemas.commands import Command, InstanceDrain, InstanceLaunch, InstanceTerminate
+from setpoint_schemas.events import Event, InstanceStatus, LaunchFailed, TerminateFailed
+from setpoint_schemas.platform import Observation, Platform, Watched, WatchedPool
+from setpoint_schemas.ports import Unreachable
+
+LISTING_LAG_S = 300.0
+NOT_FOUND = "InvalidInstanceID.NotFound"
+
+logger = structlog.get_logger()
+
+
+@asynccontextmanager
+async def open_ec2(
+    *, installation: str, region: str | None = None, endpoint_url: str | None = None
+) -> AsyncIterator["Ec2"]:
+    """Credentials, and whatever is left out here, are found as the AWS command line finds them."""
+    # Few attempts: EC2 sends a lack of capacity as a server error, which botocore would keep retrying.
+    config = AioConfig(connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 2})
+    session = get_session()
+    async with AsyncExitStack() as stack:
+        try:
+            if await session.get_credentials() is None:
+                raise Refused("found no AWS credentials: give this process a role, or set AWS_PROFILE")
+            opening = session.create_client("ec2", region_name=region, endpoint_url=endpoint_url, config=config)
+            client = await stack.enter_async_context(opening)
+        except NoRegionError:
+            raise Refused("found no AWS region: pass --region, or set AWS_DEFAULT_REGION") from None
+        except (BotoCoreError, ClientError, ValueError) as error:
+            raise Refused(f"cannot use EC2: {error}") from None
+        yield Ec2(Api(client), installation)
+
+
+class Ec2(Platform):
+    def __init__(self, api: Api, installation: str) -> None:
+        self._api = api
+        self._installation = installation
+        self._done: dict[str, InstanceStatus] = {}  # What this process did, for as long as listings may lag behind it.
+
+    def serves(self, watched: Watched) -> bool:
+        return isinstance(watched, WatchedPool)
+
+    async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
+        self._done = {cloud_id: done for cloud_id, done in self._done.items() if now - done.ts < LISTING_LAG_S}
+        match command:
+            case InstanceLaunch():
+                return await self._launch(command, now)
+            case InstanceDrain():
+                status = await self._find(command, now)
+                return [status if status.status == "terminated" else replace(status, status="drained")]
+            case InstanceTerminate():
+                return [await self._terminate(command, now)]
+        raise Refused(f"EC2 cannot carry out {command.type}")
+
+    async def observe(self, watched: Watched, now: float) -> Observation:
+        assert isinstance(watched, WatchedPool)
+        listed = await self._list(watched.pool)
+        statuses = {each["InstanceId"]: status_of(each, watched.pool, now) for each in listed}
+        for cloud_id in await self._reclaiming(listed):
+            if cloud_id in statuses and statuses[cloud_id].status != "terminated":
+                statuses[cloud_id] = replace(statuses[cloud_id], status="interrupted")
+        for cloud_id, done in self._done.items():
+            recent = done.pool == watched.pool and now - done.ts < LISTING_LAG_S
+            if recent and (cloud_id not in statuses or done.status == "terminated"):
+                statuses[cloud_id] = replace(done, ts=now)
+        live = [cloud_id for cloud_id, status in statuses.items() if status.status != "terminated"]
+        return Observation(list(statuses.values()), live)
+
+    async def _launch(self, command: InstanceLaunch, now: float) -> list[Event]:
+        """Each type is tried whatever becomes of the others."""
+        launches = (self._launch_type(command, name, now) for name, count in command.shape.items() if count)
+        events: list[Event] = []
+        for outcome in await asyncio.gather(*launches, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            events += outcome
+        return events
+
+    async def _launch_type(self, command: InstanceLaunch, node_type: str, now: float) -> list[Event]:
+        def failed(code: str, message: str, count: int | None = None) -> LaunchFailed:
+            return LaunchFailed(
+                ts=now,
+                id=launch_token(self._installation, command, node_type),  # Counts add up, so a repeat must not count.
+                pool=command.pool,
+                request_id=command.request_id,
+                node_type=node_type,
+                count=count,
+                code=code,
+                message=message,
+            )
+
+        try:
+            statuses = await self._run_once(command, node_type, now)
+        except Refused as error:
+            return [failed(INVALID_TEMPLATE, f"node_types.{node_type}.template: {error}")]
+        except Declined as error:
+            return [failed(error.code, error.message)]
+        wanted = command.shape[node_type]
+        if len(statuses) >= wanted:
+            return [*statuses]
+        shortfall = f"EC2 launched {len(statuses)} of {wanted}"
+        return [*statuses, failed("InsufficientInstanceCapacity", shortfall, wanted - len(statuses))]
+
+    async def _run_once(self, command: InstanceLaunch, node_type: str, now: float) -> list[InstanceStatus]:
+        """The token covers a repeat that comes before EC2 lists the instances; the tags, one after it has lapsed."""
+        parameters = launch_parameters(self._installation, command, node_type)
+        tags = {f"tag:{REQUEST_TAG}": command.request_id, f"tag:{NODE_TYPE_TAG}": node_type}
+        if earlier := await self._list(command.pool, tags):
+            return [status_of(each, command.pool, now) for each in earlier]
+        statuses = [
+            replace(status_of(each, command.pool, now), node_type=node_type, request_id=command.request_id)
+            for each in await self._api.run(parameters)
+        ]
+        self._done = {status.cloud_id: status for status in statuses} | self._done
+        return statuses
+
+    async def _terminate(self, command: InstanceTerminate, now: float) -> Event:
+        try:
+            status = await self._find(command, now)
+            if status.status != "terminated":
+                await self._api.terminate(command.cloud_id)
+        except Declined as error:
+            if error.code == NOT_FOUND:
+                raise Unreachable(f"EC2 does not know {command.cloud_id} yet") from None
+            return TerminateFailed(
+                ts=now, pool=command.pool, cloud_id=command.cloud_id, code=error.code, message=error.message
+            )
+        self._done[command.cloud_id] = replace(status, status="terminated")
+        return self._done[command.cloud_id]
+
+    async def _find(self, command: InstanceDrain | InstanceTerminate, now: float) -> InstanceStatus:
+        """Raises `Refused` for an instance that is not this pool's."""
+        cloud_id, pool = command.cloud_id, command.pool
+        for instance in await self._api.describe({"instance-id": cloud_id}):
+            if instance["InstanceId"] == cloud_id and self._belongs(instance, pool):
+                return status_of(instance, pool, now)
+            if cloud_id not in self._done:
+                raise Refused(f"{cloud_id} is not tagged for the pool {pool} of {self._installation}")
+        if (done := self._done.get(cloud_id)) and done.pool == pool:
+            return replace(done, ts=now)
+        return InstanceStatus(ts=now, pool=pool, cloud_id=cloud_id, node_type="unknown", status="terminated")
+
+    async def _list(self, pool: str, filters: dict[str, str] | None = None) -> list[Instance]:
+        ours = {f"tag:{key}": value for key, value in pool_tags(self._installation, pool).items()}
+        return await self._api.describe(ours | (filters or {}))
+
+    def _belongs(self, instance: Instance, pool: str) -> bool:
+        return pool_tags(self._installation, pool).items() <= tags_of(instance).items()
+
+    async def _reclaiming(self, listed: Sequence[Instance]) -> Collection[str]:
+        if not any(each.get("InstanceLifecycle") == "spot" and each["State"]["Name"] == "running" for each in listed):
+            return ()
+        try:
+            return await self._api.reclaiming()
+        except (Declined, Unreachable) as error:  # The notice is a courtesy. The listing must get through without it.
+            logger.warning("cannot read spot interruption notices", error=str(error))
+            return ()

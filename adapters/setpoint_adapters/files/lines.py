@@ -1,0 +1,29 @@
+"""JSON Lines, in bounded memory."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from setpoint_adapters.files.text import name_of, open_text
+from setpoint_schemas import Refused
+from setpoint_schemas.values import MAX_EVENT_BYTES
+
+_BLANK = " \t\r\n\ufeff\x1a\x00"  # Files that were joined carry byte-order marks in their middle.
+
+
+def read_lines(path: Path | str) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank, by number. One that is too long for an event is cut, and is still too long."""
+    with open_text(path) as file:
+        number, first = 0, True
+        while line := file.readline(MAX_EVENT_BYTES + 2):
+            number += 1
+            rest = line
+            while len(rest) > MAX_EVENT_BYTES and not rest.endswith("\n"):
+                rest = file.readline(MAX_EVENT_BYTES + 2)
+            if rest is line:
+                line = line.strip(_BLANK)
+            if first and line == "[":
+                cause = "this is a JSON array, not one event on each line; convert it with: jq -c '.[]'"
+                raise Refused(f"{name_of(path)}: line {number}: {cause}")
+            if line:
+                first = False
+                yield number, line.encode(errors="surrogateescape")

@@ -1,0 +1,63 @@
+"""The specs in a file, or in a folder of files."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from setpoint_adapters.files.documents import read_documents
+from setpoint_adapters.files.text import name_of
+from setpoint_schemas import Refused
+from setpoint_schemas.plain import plain
+from setpoint_schemas.spec_parser import owner_field
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class SpecDocument(Struct, frozen=True):
+    where: str
+    written: dict[str, Any]
+
+
+def read_specs(*paths: Path) -> list[SpecDocument]:
+    """Each is plain data that names its owner. Its fields are not checked yet."""
+    specs = [spec for path in dict.fromkeys(paths) for spec in _read_path(path)]
+    first_at: dict[str, str] = {}
+    for spec in specs:
+        name = str(spec.written[owner_field(spec.written)])
+        if first_at.setdefault(name, spec.where) != spec.where:
+            raise Refused(f"{spec.where}: {name} is already defined in {first_at[name]}, and would replace it")
+    return specs
+
+
+def _read_path(path: Path) -> list[SpecDocument]:
+    files = sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES) if path.is_dir() else [path]
+    if specs := [spec for file in files for spec in _read_file(file)]:
+        return specs
+    raise Refused(f"{name_of(path)}: it holds no spec")
+
+
+def _read_file(path: Path) -> list[SpecDocument]:
+    documents = [each for read in read_documents(path) for each in (read if isinstance(read, list) else [read])]
+    specs = []
+    for number, document in enumerate(documents, start=1):
+        where = name_of(path) + (f", document {number}" if len(documents) > 1 else "")
+        try:
+            _keep_as_text(document, owner_field(document))
+            deployments = document.get("deployments")
+            for deployment in deployments.values() if isinstance(deployments, dict) else ():
+                _keep_as_text(deployment, "version", "pool")
+            specs.append(SpecDocument(where, plain(document)))
+        except Refused as error:
+            raise Refused(f"{where}: {error}") from None
+    return specs
+
+
+def _keep_as_text(mapping: object, *keys: str) -> None:
+    for key in keys:
+        if (
+            isinstance(mapping, dict)
+            and isinstance(value := mapping.get(key), int | float)
+            and not isinstance(value, bool)
+        ):
+            mapping[key] = str(value)

@@ -1,0 +1,1 @@
+"""Other systems' metrics and notices, translated into events."""

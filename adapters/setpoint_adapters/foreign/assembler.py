@@ -1,0 +1,167 @@
+"""Gathers samples that come one at a time, late, twice or out of order into whole reports.
+
+A `metric` event replaces its source's last one, so half a report would read as half the load.
+"""
+
+import math
+import re
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from setpoint_adapters.foreign.mapping import Mapping
+from setpoint_adapters.foreign.meter import Meter, Origin
+from setpoint_adapters.foreign.samples import MAX_SOURCE_SERIES, Sample
+from setpoint_adapters.foreign.settings import Route
+from setpoint_schemas import Refused
+from setpoint_schemas.convert import convert
+from setpoint_schemas.events import Metric
+from setpoint_schemas.values import MAX_AHEAD_S
+
+MAX_SERIES = 200_000
+MAX_LABEL_CHARS = 253
+SERIES_LIFE_S = 90.0  # Longer than the minute that OpenTelemetry's SDKs leave between exports.
+SOURCE_LIFE_S = 300.0
+
+_LABEL = re.compile(r"\{([^{}]+)\}")
+
+
+class _Level:
+    """A series whose latest value is all that counts."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+
+    def add(self, sample: Sample) -> None:
+        if sample.ts >= self.sample.ts:
+            self.sample = sample
+
+
+class _Counter:
+    """A series counted from when it was first seen, so that a sum does not jump when a series joins or resets."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = replace(sample, value=sample.value if sample.delta else 0.0)
+        self._total = sample.value
+        self._counted: tuple[float, ...] = (sample.ts,)  # The latest deltas, which a collector may send again.
+
+    def add(self, sample: Sample) -> None:
+        last = self.sample
+        if sample.delta and sample.ts not in self._counted:
+            self._counted = (*self._counted[-15:], sample.ts)
+            self.sample = replace(sample, value=last.value + sample.value, ts=max(last.ts, sample.ts))
+        elif not sample.delta and sample.ts > last.ts:
+            reset = sample.value < self._total or (sample.started > last.ts and sample.started != last.started)
+            self.sample = replace(sample, value=last.value + sample.value - (0 if reset else self._total))
+            self._total = sample.value
+
+
+class _Source:
+    def __init__(self, meter: Meter, now: float) -> None:
+        self.meter = meter
+        self.series: dict[int, _Level | _Counter] = {}
+        self.heard_at = now
+        self.waiting_since: float | None = None
+        self.reported_ts: float | None = None
+
+    def whole_report(self, linger_over: bool) -> tuple[list[Sample], float] | None:
+        """The live samples and their time, once every series has news or the wait for the rest is over."""
+        newest = max(each.sample.ts for each in self.series.values())
+        counters = [each.sample for each in self.series.values() if isinstance(each, _Counter)]
+        levels = [
+            each.sample
+            for each in self.series.values()
+            if isinstance(each, _Level)
+            and newest - each.sample.ts < SERIES_LIFE_S
+            and not math.isnan(each.sample.value)
+        ]
+        if self.reported_ts is not None and newest <= self.reported_ts:
+            self.waiting_since = None
+            return None
+        expected = (each for each in levels + counters if not each.delta and newest - each.ts < SERIES_LIFE_S)
+        if not linger_over and (self.reported_ts is None or any(each.ts <= self.reported_ts for each in expected)):
+            return None
+        self.waiting_since, self.reported_ts = None, newest
+        return levels + counters, newest
+
+
+class Assembler:
+    """For one route. `now` is Unix time by this process's clock."""
+
+    def __init__(self, route: Route, mapping: Mapping) -> None:
+        self._route = route
+        self._mapping = mapping
+        self._levels, self._counters = mapping.levels, mapping.counters
+        self._tested = {"le"} | {label for each in self._levels + self._counters for label, *_ in each.matchers}
+        self._sources: dict[Origin, _Source] = {}
+        self._series = 0
+
+    def add(self, sample: Sample, now: float) -> None:
+        """Raises `Refused`. A sample that the route does not ask for is ignored."""
+        level = any(each.matches(sample) for each in self._levels)
+        wanted = level or any(each.matches(sample) for each in self._counters)
+        if not wanted or not self._route.match.items() <= sample.labels.items():
+            return
+        if math.isnan(sample.value) and not level:
+            return
+        _check(sample, level, now)
+        origin = self._origin(sample)
+        source = self._sources.get(origin) or _Source(Meter(origin, self._mapping), now)
+        key = hash((sample.name, frozenset(sample.labels.items())))
+        kept = replace(sample, labels=self._needed(sample.labels))
+        if series := source.series.get(key):
+            series.add(kept)
+        else:
+            self._make_room(origin, source)
+            source.series[key] = _Level(kept) if level else _Counter(kept)
+        source.heard_at = now
+        source.waiting_since = now if source.waiting_since is None else source.waiting_since
+
+    def reports(
+        self, now: float, max_wait: Callable[[Origin], float | None], incomplete: Callable[[Origin, Refused], None]
+    ) -> list[Metric]:
+        """Those that are ready. It also forgets the sources that have gone quiet."""
+        reports = []
+        for origin, source in list(self._sources.items()):
+            if source.waiting_since is None:
+                if now - source.heard_at > SOURCE_LIFE_S:
+                    self._series -= len(self._sources.pop(origin).series)
+            elif whole := source.whole_report(linger_over=now - source.waiting_since >= self._route.linger):
+                try:
+                    reports.append(source.meter.read(*whole, max_wait(origin)))
+                except Refused as error:
+                    incomplete(origin, error)
+        return reports
+
+    def _origin(self, sample: Sample) -> Origin:
+        def label(name: re.Match[str]) -> str:
+            if name[1] not in sample.labels:
+                raise Refused(f"{sample.name}: it has no label {name[1]}, which the route needs")
+            return sample.labels[name[1]]
+
+        route = self._route
+        origin = Origin(*(_LABEL.sub(label, each) for each in (route.app, route.deployment, route.source)))
+        if origin not in self._sources:
+            convert({"ts": 0, "app": origin.app, "deployment": origin.deployment, "source": origin.source}, Metric)
+        return origin
+
+    def _needed(self, labels: dict[str, str]) -> dict[str, str]:
+        """Only what the mapping will look at again, so that a series has a bounded size."""
+        return {name: labels[name][:MAX_LABEL_CHARS] for name in self._tested if name in labels}
+
+    def _make_room(self, origin: Origin, source: _Source) -> None:
+        if len(source.series) >= MAX_SOURCE_SERIES:
+            raise Refused(f"the source {origin.source} has reached the limit of {MAX_SOURCE_SERIES} series")
+        if self._series >= MAX_SERIES:
+            raise Refused(f"the route has reached the limit of {MAX_SERIES} series")
+        self._series += 1
+        self._sources[origin] = source
+
+
+def _check(sample: Sample, level: bool, now: float) -> None:
+    if not math.isnan(sample.value):
+        sample.checked()
+    if not 0 < sample.ts <= now + MAX_AHEAD_S:
+        raise Refused(f"{sample.name}: its time is missing, or over an hour ahead")
+    if level and sample.delta:
+        raise Refused(f"{sample.name}: a level cannot be read from deltas; export it as cumulative")

@@ -1,0 +1,91 @@
+"""OTLP metrics, in protobuf or JSON, as the OpenTelemetry Collector's Kafka exporter writes them."""
+
+import codecs
+import math
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
+
+from setpoint_adapters.foreign.samples import MAX_LABELS, Sample
+from setpoint_schemas import Refused
+from setpoint_schemas.codec import decode_json
+
+_Point = otlp.NumberDataPoint | otlp.HistogramDataPoint | otlp.ExponentialHistogramDataPoint
+
+
+def read_record(data: bytes, names: Collection[str]) -> Iterator[Sample]:
+    for resource in _decode(data).resource_metrics:
+        labels = _labels(resource.resource.attributes)
+        for scope in resource.scope_metrics:
+            for metric in scope.metrics:
+                if any(metric.name + suffix in names for suffix in ("", "_bucket", "_count", "_sum")):
+                    yield from (sample for sample in _samples(metric, labels) if sample.name in names)
+
+
+def _decode(data: bytes) -> otlp.MetricsData:
+    may_be_json = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    try:
+        # Protobuf is tried first, because a message whose first part has 123 bytes also starts with "\n{".
+        message = otlp.MetricsData.FromString(data)
+    except DecodeError:
+        message = otlp.MetricsData()
+    if message.resource_metrics:
+        return message
+    if not may_be_json:
+        raise Refused("not OTLP metrics, in protobuf or JSON")
+    written = decode_json(data)
+    if not {"resourceMetrics", "resource_metrics"} & written.keys():
+        raise Refused("not OTLP metrics: it has no resourceMetrics")
+    try:
+        return json_format.ParseDict(written, otlp.MetricsData(), ignore_unknown_fields=True)
+    except (json_format.Error, TypeError, ValueError, OverflowError) as error:
+        raise Refused(f"not OTLP metrics: {str(error)[:300]}") from None
+
+
+def _samples(metric: otlp.Metric, resource: dict[str, str]) -> Iterator[Sample]:
+    kind = metric.WhichOneof("data")
+    if kind not in ("gauge", "sum", "histogram", "exponential_histogram"):
+        return
+    data = getattr(metric, kind)
+    delta = kind != "gauge" and data.aggregation_temporality == otlp.AGGREGATION_TEMPORALITY_DELTA
+    for point in data.data_points:
+        labels = resource | _labels(point.attributes)
+        ended = point.flags & otlp.DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK
+        for suffix, bound, value in _values(point):
+            yield Sample(
+                name=metric.name + suffix,
+                labels=labels if bound is None else labels | {"le": str(bound)},
+                value=math.nan if ended else value,
+                ts=point.time_unix_nano / 1e9,
+                delta=delta,
+                started=point.start_time_unix_nano / 1e9,
+            )
+
+
+def _values(point: _Point) -> Iterator[tuple[str, float | None, float]]:
+    if isinstance(point, otlp.NumberDataPoint):
+        field = point.WhichOneof("value")
+        yield "", None, float(getattr(point, field)) if field else math.nan
+        return
+    yield "_count", None, float(point.count)
+    yield "_sum", None, point.sum
+    if isinstance(point, otlp.HistogramDataPoint):
+        for bound, count in zip(point.explicit_bounds, accumulate(point.bucket_counts), strict=False):
+            yield "_bucket", bound, float(count)
+
+
+def _labels(attributes: Sequence[KeyValue]) -> dict[str, str]:
+    if len(attributes) > MAX_LABELS:
+        raise Refused(f"it has {len(attributes)} attributes in one place, and the limit is {MAX_LABELS}")
+    labels = {}
+    for attribute in attributes:
+        kind = attribute.value.WhichOneof("value")
+        if kind in ("string_value", "int_value", "double_value"):
+            labels[attribute.key] = str(getattr(attribute.value, kind))
+        elif kind == "bool_value":
+            labels[attribute.key] = str(attribute.value.bool_value).lower()
+    return labels

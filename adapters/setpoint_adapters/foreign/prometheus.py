@@ -1,0 +1,60 @@
+"""Prometheus's text format, and the records of prometheus-kafka-adapter."""
+
+import codecs
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+from prometheus_client.parser import text_string_to_metric_families
+
+from setpoint_adapters.foreign.samples import MAX_SOURCE_SERIES, Sample
+from setpoint_schemas import Refused
+from setpoint_schemas.codec import decode_json
+from setpoint_schemas.convert import convert
+from setpoint_schemas.plain import shown
+from setpoint_schemas.values import Timestamp
+
+MAX_LINE_BYTES = 4096
+
+
+class _Named(Struct):
+    name: str
+
+
+class _Record(Struct):
+    name: str
+    value: float
+    timestamp: Timestamp
+    labels: dict[str, str] = {}
+
+
+def read_page(page: bytes, names: Collection[str]) -> list[Sample]:
+    """Only the lines wanted are parsed: they are a small part of a page, and a fault in the rest does no harm."""
+    prefixes = tuple(name.encode() + end for name in names for end in (b"{", b" ", b"\t"))
+    lines = [
+        line for line in map(bytes.strip, page.removeprefix(codecs.BOM_UTF8).split(b"\n")) if line.startswith(prefixes)
+    ]
+    if len(lines) > MAX_SOURCE_SERIES:
+        raise Refused(f"the mapping's metrics have {len(lines)} series, and the limit is {MAX_SOURCE_SERIES}")
+    return [_read_line(line) for line in lines]
+
+
+def _read_line(line: bytes) -> Sample:
+    if len(line) > MAX_LINE_BYTES:
+        raise Refused(f"a line has {len(line)} bytes, and the limit is {MAX_LINE_BYTES}")
+    text = line.decode(errors="replace")
+    without_exemplar = text.partition(" # {")[0]
+    try:
+        (family,) = text_string_to_metric_families(without_exemplar)
+        (sample,) = family.samples
+        return Sample(sample.name, sample.labels, float(sample.value))
+    except (ValueError, IndexError, OverflowError):
+        raise Refused(f"not in Prometheus's text format: {shown(text)}") from None
+
+
+def read_record(data: bytes, names: Collection[str]) -> Iterator[Sample]:
+    written = decode_json(data)
+    if convert(written, _Named, ignore_unknown=True).name in names:
+        if isinstance(value := written.get("value"), str):
+            written["value"] = value.removeprefix("+")  # As in +Inf.
+        record = convert(written, _Record, ignore_unknown=True)
+        yield Sample(record.name, record.labels, record.value, record.timestamp)

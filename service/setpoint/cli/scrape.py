@@ -1,0 +1,97 @@
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from msgspec.structs import asdict
+from typer import Argument, Option
+
+from setpoint.cli.connection import connects
+from setpoint_adapters.extras import needs_extra
+from setpoint_adapters.foreign.mapping import find_mapping
+from setpoint_adapters.foreign.settings import ScrapeSettings, Target
+from setpoint_adapters.settings import Settings
+from setpoint_schemas import Refused
+from setpoint_schemas.convert import convert
+from setpoint_schemas.plain import shown
+
+
+@connects
+async def scrape(
+    settings: Settings,
+    targets: Annotated[
+        list[str] | None, Argument(metavar="[APP/DEPLOYMENT=URL]...", help="Besides those in the config file.")
+    ] = None,
+    kubernetes: Annotated[bool, Option("--kubernetes", help="Scrape the Pods of every deployment.")] = False,
+    kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Implies --kubernetes.")] = None,
+    context: Annotated[str | None, Option(metavar="NAME", help="Of the kubeconfig. Implies --kubernetes.")] = None,
+    mapping: Annotated[str | None, Option(metavar="NAME", help="Which metrics to read.  [default: vllm]")] = None,
+    interval: Annotated[str | None, Option(metavar="DURATION", help="Between scrapes.  [default: 5s]")] = None,
+    http: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")] = None,
+) -> None:
+    """Turn Prometheus endpoints into metric events.
+
+    vLLM's metrics are built in; any other server needs a mapping in the config file. Run one scraper.
+
+    \b
+    Examples:
+      setpoint scrape --kubernetes
+      setpoint scrape chat/llm=http://gpu-1:8000 chat/llm=http://gpu-2:8000
+    """
+    from setpoint.ingest.scraper import Scraper
+    from setpoint_adapters.foreign.pages import open_pages
+    from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
+    from setpoint_adapters.telemetry.health import health_app, listening
+    from setpoint_adapters.telemetry.setup import telemetry
+    from setpoint_adapters.wiring import open_bus
+
+    kubernetes = bool(kubernetes or kubeconfig or context)
+    wanted = _with_flags(settings.scrape, targets or [], mapping=mapping, interval=interval)
+    find_mapping(wanted.mapping, settings.mappings)
+    _check_targets(wanted, kubernetes)
+    waiting = ["waiting for Kafka"]
+
+    async def run() -> None:
+        async with AsyncExitStack() as stack:
+            discover = None
+            if kubernetes:
+                with needs_extra("kubernetes"):
+                    from setpoint.ingest.pods import pod_endpoints
+                    from setpoint_adapters.kubernetes import open_cluster
+
+                cluster = await stack.enter_async_context(open_cluster(kubeconfig, context))
+                discover = partial(pod_endpoints, cluster, settings.prefix)
+            pages = await stack.enter_async_context(open_pages(wanted.timeout, wanted.ca_file))
+            if http:
+                await stack.enter_async_context(listening(health_app(ready=lambda: waiting), http))
+            bus = await stack.enter_async_context(open_bus(settings, patient=True))
+            waiting.clear()
+            await Scraper(bus, pages, wanted, settings.mappings, discover).run()
+
+    with telemetry("setpoint-scrape"), stop_on_signal() as stop:
+        await unless_stopped(run(), stop)
+
+
+def _with_flags(configured: ScrapeSettings, targets: list[str], **flags: str | None) -> ScrapeSettings:
+    given = {name: value for name, value in flags.items() if value is not None}
+    parsed = convert(given, ScrapeSettings)
+    changes = {name: getattr(parsed, name) for name in given}
+    return ScrapeSettings(**asdict(configured) | changes | {"targets": (*configured.targets, *map(_target, targets))})
+
+
+def _target(written: str) -> Target:
+    name, _, url = written.partition("=")
+    app, _, deployment = name.partition("/")
+    if not (app and deployment and url):
+        raise Refused(f"expected APP/DEPLOYMENT=URL, such as chat/llm=http://gpu-1:8000, got {shown(written)}")
+    return convert({"app": app, "deployment": deployment, "urls": [url if "://" in url else f"http://{url}"]}, Target)
+
+
+def _check_targets(wanted: ScrapeSettings, kubernetes: bool) -> None:
+    if kubernetes:
+        return
+    if not wanted.targets:
+        raise Refused("there is nothing to scrape: give APP/DEPLOYMENT=URL, or --kubernetes")
+    for target in wanted.targets:
+        if not target.urls:
+            raise Refused(f"the target {target.app}/{target.deployment} has no urls, so it needs --kubernetes")

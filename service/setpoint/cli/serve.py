@@ -1,0 +1,34 @@
+"""`setpoint serve`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from setpoint.cli.connection import connects
+from setpoint.cli.replay import PolicyOptions
+from setpoint_adapters.settings import Settings
+
+
+@connects
+async def serve(
+    settings: Settings,
+    http: Annotated[
+        str, Option(metavar="HOST:PORT", envvar="SETPOINT_HTTP", help="Where to serve /healthz, /readyz and /metrics.")
+    ] = "127.0.0.1:8080",
+    policy: PolicyOptions = None,
+) -> None:
+    """Run a worker: read events, decide, and send commands.
+
+    Run as many as you like, and they share the partitions. A worker creates the topics that are missing, waits for a
+    server that is down, and saves its state on SIGTERM or Ctrl-C.
+
+    \b
+    Example:
+      setpoint serve --kafka kafka:9092 --redis redis://redis:6379 --http 0.0.0.0:8080
+    """
+    from setpoint.policy_runner import load_policies
+    from setpoint.worker.process import Process
+    from setpoint_adapters.telemetry.setup import telemetry
+
+    with telemetry("setpoint-worker"):
+        await Process(settings, load_policies(policy or [])).run(http)

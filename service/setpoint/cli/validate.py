@@ -1,0 +1,47 @@
+"""`setpoint validate`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from setpoint.cli.output import complain, printable
+from setpoint.core.accept import accept
+from setpoint_schemas import Refused
+from setpoint_schemas.plain import counted
+from setpoint_schemas.specs import AppSpec, Spec
+
+if TYPE_CHECKING:
+    from setpoint_adapters.files.specs import SpecDocument
+
+SPEC_FILES = Option("--file", "-f", metavar="FILE", help="Specs as YAML or JSON, a folder, or - for stdin. May repeat.")
+
+
+def validate(files: Annotated[list[Path], SPEC_FILES]) -> None:
+    """Check specs. It needs no server.
+
+    Example: setpoint validate -f examples/chat.yaml
+    """
+    for document, spec in checked_specs(files):
+        if isinstance(spec, AppSpec):
+            summary = f"app {spec.name} is valid, with {counted(len(spec.deployments), 'deployment')}"
+        else:
+            summary = f"pool {spec.name} is valid, with {counted(len(spec.node_types), 'node type')}"
+        print(printable(f"{document.where}: {summary}"))
+
+
+def checked_specs(files: Iterable[Path]) -> list[tuple["SpecDocument", Spec]]:
+    """Names every spec that is wrong, and then ends the command."""
+    from setpoint_adapters.files.specs import read_specs
+
+    checked, failed = [], False
+    for document in read_specs(*files):
+        try:
+            checked.append((document, accept(document.written)))
+        except Refused as error:
+            failed = True
+            complain(f"{document.where}: {error}")
+    if failed:
+        raise Exit(1)
+    return checked

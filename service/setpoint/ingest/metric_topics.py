@@ -1,0 +1,125 @@
+"""Reads a foreign topic of metrics, and publishes `metric` events.
+
+One source's samples may be on any partition, so one worker reads them all: the one that its group gives partition 0.
+It starts at the end, because an old sample would pass for a fresh one.
+"""
+
+import asyncio
+from collections.abc import Collection, Sequence
+
+import structlog
+
+from setpoint.ingest.records import count_records, group_of, offsets_of, rejected
+from setpoint.ingest.specs import Specs
+from setpoint.ingest.trouble import Trouble
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.foreign import otlp, prometheus, telegraf
+from setpoint_adapters.foreign.assembler import Assembler
+from setpoint_adapters.foreign.mapping import Mapping, find_mapping
+from setpoint_adapters.foreign.meter import Origin
+from setpoint_adapters.foreign.settings import Route
+from setpoint_schemas import Refused
+from setpoint_schemas.ports import Consumer, Outgoing, Reader, Record
+
+POLL_S = 0.25
+MAX_LAG_S = 15.0
+
+_READERS = {"otlp": otlp.read_record, "telegraf": telegraf.read_record, "prometheus": prometheus.read_record}
+
+logger = structlog.get_logger()
+
+
+class MetricTopic:
+    """`routes` share one topic and one format."""
+
+    def __init__(self, bus: Bus, specs: Specs, routes: Sequence[Route], mappings: dict[str, Mapping]) -> None:
+        self._bus = bus
+        self._specs = specs
+        self._topic = routes[0].topic
+        self._read_record = _READERS[routes[0].format]
+        self._routes = [(route, find_mapping(route.mapping, mappings)) for route in routes]
+        self._names = frozenset(name for _, mapping in self._routes for name in mapping.names)
+        self._assemblers: list[Assembler] = []
+        self._chosen = False
+        self._rebalancing = False
+        self._incomplete = Trouble("a source's report is incomplete", topic=self._topic)
+
+    async def revoked(self) -> None:
+        self._rebalancing = True
+
+    def assigned(self, partitions: Collection[int]) -> None:
+        self._chosen, self._rebalancing = 0 in partitions, False
+
+    async def run(self) -> None:
+        """Until cancelled, or the log fails."""
+        await offsets_of(self._bus, self._topic)
+        self._chosen = False
+        async with self._bus.log.join(self._topic, group_of(self._bus, self._topic), self) as membership:
+            while True:
+                self._assemblers = [Assembler(route, mapping) for route, mapping in self._routes]
+                while not self._chosen:
+                    await membership.poll(POLL_S)
+                while self._chosen:
+                    await self._read_from_end(membership)
+
+    async def _read_from_end(self, membership: Consumer) -> None:
+        """Until it has fallen behind, the topic has gained partitions, or another worker is chosen."""
+        bus = self._bus
+        ends = await self._ends()
+        async with bus.log.read(self._topic, ends) as reader:
+            logger.info("reading a foreign topic", topic=self._topic, partitions=len(ends))
+            while await self._read_for(MAX_LAG_S, reader, membership):
+                if any([await reader.position(partition) < end for partition, end in ends.items()]):
+                    logger.warning("fell behind, and skips to the newest samples", topic=self._topic)
+                    return
+                before, ends = ends, await self._ends()
+                if ends.keys() != before.keys():
+                    return
+
+    async def _read_for(self, seconds: float, reader: Reader, membership: Consumer) -> bool:
+        clock = self._bus.clock
+        until, report_at = clock.monotonic() + seconds, 0.0
+        while self._chosen and clock.monotonic() < until:
+            if records := [record for batch in (await reader.poll(POLL_S)).values() for record in batch]:
+                # In a thread, so that a vast record cannot hold up the worker's heartbeats and ticks.
+                rejections = await asyncio.to_thread(self._take, records, clock.now())
+                count_records(self._topic, len(records), len(rejections))
+                await self._bus.send(rejections)
+            if clock.monotonic() >= report_at:
+                report_at = clock.monotonic() + POLL_S
+                await membership.poll(0)  # Its partitions stay paused. This only keeps its place in the group.
+                if self._chosen and not self._rebalancing:
+                    await self._report(clock.now())
+        return self._chosen
+
+    def _take(self, records: Sequence[Record], now: float) -> list[Outgoing]:
+        rejections = []
+        for record in records:
+            try:
+                self._take_one(record.value or b"", now)
+            except Exception as error:  # Not even a fault of ours may stop the records behind this one.
+                rejections.append(rejected(self._bus, self._topic, record, error))
+        return rejections
+
+    def _take_one(self, data: bytes, now: float) -> None:
+        """A record's good samples count even if it is rejected for a bad one."""
+        first: Refused | None = None
+        for sample in self._read_record(data, self._names):
+            for assembler in self._assemblers:
+                try:
+                    assembler.add(sample, now)
+                except Refused as error:
+                    first = first or error
+        if first:
+            raise first
+
+    async def _report(self, now: float) -> None:
+        def incomplete(origin: Origin, error: Refused) -> None:
+            self._incomplete.report(f"{origin.app}/{origin.deployment} from {origin.source}: {error}", now)
+
+        await self._bus.publish(
+            [report for each in self._assemblers for report in each.reports(now, self._specs.max_wait, incomplete)]
+        )
+
+    async def _ends(self) -> dict[int, int]:
+        return {partition: held.stop for partition, held in (await offsets_of(self._bus, self._topic)).items()}

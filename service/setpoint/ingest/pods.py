@@ -1,0 +1,32 @@
+"""Finds what to scrape on Kubernetes."""
+
+from setpoint_adapters.foreign.endpoints import Endpoint, pod_url
+from setpoint_adapters.foreign.meter import Origin
+from setpoint_adapters.foreign.settings import Target
+from setpoint_adapters.kubernetes import Cluster, find_pods, is_on_kubernetes
+from setpoint_adapters.kubernetes.cluster import NotNow
+from setpoint_schemas import Refused
+from setpoint_schemas.platform import WatchedDeployment
+from setpoint_schemas.ports import Unreachable
+
+
+async def pod_endpoints(
+    cluster: Cluster, installation: str, watched: WatchedDeployment, target: Target
+) -> list[Endpoint]:
+    if not is_on_kubernetes(watched):
+        return []
+    try:
+        pods = await find_pods(cluster, watched, installation)
+    except NotNow as error:
+        raise Unreachable(str(error)) from None
+    endpoints, faults = [], []
+    for pod in pods:
+        try:
+            url = pod_url(target, pod.ip, pod.ports, pod.annotations)
+        except Refused as error:
+            faults.append(f"{pod.name}: {error}")
+        else:
+            endpoints.append(Endpoint(Origin(watched.app, watched.deployment, pod.source), url, target))
+    if faults and not endpoints:
+        raise Refused(faults[0])
+    return endpoints

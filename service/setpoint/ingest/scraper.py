@@ -1,0 +1,121 @@
+"""Scrapes each source on its own beat, so that a slow one holds up no other. A failed scrape reports nothing."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
+from typing import Any, Generic, TypeVar
+
+import structlog
+from opentelemetry import metrics
+
+from setpoint.ingest.specs import Specs
+from setpoint.ingest.trouble import Trouble
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.foreign.endpoints import Endpoint, static_endpoints
+from setpoint_adapters.foreign.mapping import Mapping, find_mapping
+from setpoint_adapters.foreign.meter import Meter
+from setpoint_adapters.foreign.pages import Pages
+from setpoint_adapters.foreign.prometheus import read_page
+from setpoint_adapters.foreign.settings import ScrapeSettings, Target
+from setpoint_schemas import Refused
+from setpoint_schemas.platform import WatchedDeployment
+from setpoint_schemas.ports import Unreachable
+
+K = TypeVar("K", bound=Hashable)
+Discover = Callable[[WatchedDeployment, Target], Awaitable[list[Endpoint]]]
+
+logger = structlog.get_logger()
+_scrapes = metrics.get_meter("setpoint").create_counter("setpoint.scrapes", "{scrape}", "Scrapes, by outcome.")
+
+
+class Scraper:
+    """Without `discover`, only targets with `urls` are scraped."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        pages: Pages,
+        settings: ScrapeSettings,
+        mappings: dict[str, Mapping],
+        discover: Discover | None = None,
+    ) -> None:
+        self._bus = bus
+        self._pages = pages
+        self._settings = settings
+        self._mappings = mappings
+        self._discover = discover
+        self._specs = Specs(bus)
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._specs.follow())
+            static = static_endpoints(self._settings.targets)
+            for endpoint in static:
+                group.create_task(self._scrape(endpoint))
+            logger.info("scraping", urls=len(static), pods=bool(self._discover))
+            if self._discover:
+                deployments = _Tasks(group, self._scrape_pods)
+                listed = {(endpoint.origin.app, endpoint.origin.deployment) for endpoint in static}
+                while True:
+                    deployments.keep(self._specs.deployments() - listed)
+                    await self._bus.clock.sleep(min(self._settings.interval, 1))
+
+    async def _scrape_pods(self, key: tuple[str, str]) -> None:
+        assert self._discover
+        app, deployment = key
+        configured = (each for each in self._settings.targets if (each.app, each.deployment) == key)
+        target = next(configured, Target(app=app, deployment=deployment))
+        trouble = Trouble("cannot find the Pods", app=app, deployment=deployment)
+        async with asyncio.TaskGroup() as group:
+            sources = _Tasks(group, self._scrape)
+            async for now in self._beats():
+                if (spec := self._specs.deployment(app, deployment)) is None:
+                    continue
+                watched = WatchedDeployment(app, deployment, spec.workload, spec.control)
+                try:
+                    sources.keep(await self._discover(watched, target))
+                    trouble.over()
+                except (Refused, Unreachable) as error:  # The Pods that are known keep being scraped.
+                    trouble.report(error, now)
+
+    async def _scrape(self, endpoint: Endpoint) -> None:
+        origin, target = endpoint.origin, endpoint.target
+        mapping = find_mapping(target.mapping or self._settings.mapping, self._mappings)
+        meter, names = Meter(origin, mapping), mapping.names
+        labels = {"app": origin.app, "deployment": origin.deployment}
+        trouble = Trouble("a scrape failed", **labels, source=origin.source, url=endpoint.url)
+        async for now in self._beats():
+            try:
+                page = await self._pages.fetch(endpoint.url, target.token)
+                ts = self._bus.clock.now()
+                samples = await asyncio.to_thread(read_page, page, names)
+                await self._bus.publish([meter.read(samples, ts, self._specs.max_wait(origin))])
+            except (Refused, Unreachable) as error:  # Not sent again: the next scrape is the better report.
+                trouble.report(error, now)
+                _scrapes.add(1, labels | {"outcome": "failed"})
+            else:
+                trouble.over()
+                _scrapes.add(1, labels | {"outcome": "ok"})
+
+    async def _beats(self) -> AsyncIterator[float]:
+        clock = self._bus.clock
+        while True:
+            started = clock.monotonic()
+            yield started
+            await clock.sleep(max(0, started + self._settings.interval - clock.monotonic()))
+
+
+class _Tasks(Generic[K]):
+    """One task for each key that is wanted."""
+
+    def __init__(self, group: asyncio.TaskGroup, work: Callable[[K], Coroutine[Any, Any, None]]) -> None:
+        self._group = group
+        self._work = work
+        self._running: dict[K, asyncio.Task[None]] = {}
+
+    def keep(self, keys: Iterable[K]) -> None:
+        wanted = set(keys)
+        for key in self._running.keys() - wanted:
+            self._running.pop(key).cancel()
+        for key in wanted - self._running.keys():
+            self._running[key] = self._group.create_task(self._work(key))

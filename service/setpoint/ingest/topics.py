@@ -1,0 +1,44 @@
+"""Runs a reader for each foreign topic, beside a worker. No failure of theirs stops the worker."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+
+from setpoint.ingest.metric_topics import MetricTopic
+from setpoint.ingest.notice_topics import NoticeTopic
+from setpoint.ingest.specs import Specs
+from setpoint.worker.fleet import FleetReader
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.foreign.mapping import Mapping
+from setpoint_adapters.foreign.settings import Route
+from setpoint_adapters.retry import persist
+from setpoint_schemas.pool_status import PoolStatus
+from setpoint_schemas.ports import Store
+
+
+async def translate_topics(bus: Bus, store: Store, routes: Sequence[Route], mappings: dict[str, Mapping]) -> None:
+    """Until cancelled, or not at all if there are no routes."""
+    by_topic: dict[str, list[Route]] = defaultdict(list)
+    for route in routes:
+        by_topic[route.topic].append(route)
+    if not by_topic:
+        return
+    specs, fleet = Specs(bus), FleetReader(store, bus.partitions)
+
+    async def holders() -> dict[str, tuple[str, str]]:
+        statuses = [await fleet.status(name) for name, accepted in (await bus.specs()).items() if accepted.pool]
+        return {
+            instance.cloud_id: (status.pool, instance.node_type)
+            for status in statuses
+            if isinstance(status, PoolStatus)
+            for instance in status.instances
+            if instance.cloud_id
+        }
+
+    readers = [
+        NoticeTopic(bus, topic, holders) if own[0].format == "ec2" else MetricTopic(bus, specs, own, mappings)
+        for topic, own in by_topic.items()
+    ]
+    async with asyncio.TaskGroup() as group:
+        for work in (specs.follow, *(reader.run for reader in readers)):
+            group.create_task(persist(work, bus.clock, errors=(Exception,)))

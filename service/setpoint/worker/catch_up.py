@@ -1,0 +1,137 @@
+"""The two ways in which a worker gets from what was stored to deciding again."""
+
+from collections.abc import Mapping, Sequence
+from math import inf
+
+import structlog
+
+from setpoint.core.owner import NewerFormat
+from setpoint.worker import instruments
+from setpoint.worker.formats import CHECKPOINT, SNAPSHOT, Snapshot
+from setpoint.worker.partition import ORDERS, Partition
+from setpoint.worker.routing import Forward, Mark
+from setpoint.worker.services import Services
+from setpoint_schemas import Refused
+from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.events import Event
+from setpoint_schemas.ports import Record, Stored
+
+logger = structlog.get_logger()
+
+
+async def plan(services: Services, number: int, stored: Stored) -> "Rebuild | Recovery":
+    bus = services.bus
+    if (held := (await bus.log.offsets(bus.topics.events)).get(number)) is None:
+        raise Refused(f"{bus.topics.events} has no partition {number}")
+    checkpoint = CHECKPOINT.salvage(stored.checkpoint)
+    if checkpoint and held.start <= checkpoint.resume.offset and checkpoint.processed <= held.stop:
+        return Rebuild(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
+    specs = await services.specs_of(number)
+    announced = await services.consumer.committed(number)
+    if announced is None or announced > held.stop:
+        announced = held.stop if specs else held.start
+    partition = Partition(bus, number, Mark(max(announced, held.start)), stored)
+    partition.saver.save_next(set(stored.snapshots))  # They are of no use now.
+    if not specs:
+        return Rebuild(partition, {}, partition.router.offset)
+    cause = "the log no longer reaches the checkpoint" if checkpoint else "the store has no checkpoint"
+    logger.warning("recovering from the specs topic", partition=number, owners=len(specs), cause=cause)
+    return Recovery(partition, specs, held.stop)
+
+
+class Rebuild:
+    """Reads again what was processed before, sending nothing. Each owner joins at the offset of its snapshot."""
+
+    needs_tick = False
+
+    def __init__(self, partition: Partition, snapshots: Mapping[str, bytes], processed: int) -> None:
+        self.unreadable: set[str] = set()
+        self.partition = partition
+        self._processed = processed
+        self._waiting: dict[str, Snapshot] = {}
+        for owner, data in snapshots.items():
+            if snapshot := SNAPSHOT.salvage(data):
+                self._waiting[owner] = snapshot
+            else:
+                self._give_up(owner)
+        self._queue = sorted(((each.offset, owner) for owner, each in self._waiting.items()), reverse=True)
+        self.read([])
+
+    @property
+    def done(self) -> bool:
+        return self.partition.router.offset >= self._processed
+
+    def read(self, records: Sequence[Record]) -> Sequence[Record]:
+        """Returns the records that come after its work is done."""
+        partition, router = self.partition, self.partition.router
+        start = router.mark()
+        for index, record in enumerate(records):
+            if record.offset >= self._processed:
+                router.offset = max(router.offset, self._processed)
+                self._restore(inf)
+                return records[index:]
+            self._restore(record.offset)
+            event = router.route(record)
+            if isinstance(event, Event) and event.owner not in self._waiting and event.owner not in self.unreadable:
+                partition.fold(event, record, start, again=True)
+        self._restore(router.offset)
+        return []
+
+    def _restore(self, offset: float) -> None:
+        while self._queue and self._queue[-1][0] <= offset:
+            _, owner = self._queue.pop()
+            if (state := self._waiting.pop(owner).state) is None:
+                self.partition.saver.save_next({owner})  # So that its empty snapshot is removed in time.
+                continue
+            try:
+                self.partition.engine.restore(owner, state)
+            except NewerFormat:
+                raise
+            except Exception:
+                self._give_up(owner)
+
+    def _give_up(self, owner: str) -> None:
+        instruments.faults.add(1)
+        logger.error("could not read an owner's state, so it starts again from its spec", owner=owner)
+        self.unreadable.add(owner)
+
+
+class Recovery:
+    """Starts from the specs topic at the log's end, when the state or the records to rebuild it are lost.
+
+    Of the records before the end it keeps only operators' orders, which nobody would send again.
+    """
+
+    needs_tick = True  # The first record past the end tells the time.
+
+    def __init__(self, partition: Partition, specs: Sequence[AcceptedSpec], end: int) -> None:
+        self.done = False
+        self.partition = partition
+        self._specs = specs
+        self._end = end
+        self._orders: list[tuple[Event, Record, float]] = []
+
+    def read(self, records: Sequence[Record]) -> Sequence[Record]:
+        """Returns the records that come after its work is done."""
+        router = self.partition.router
+        for index, record in enumerate(records):
+            if record.offset >= self._end:
+                router.clock = max(router.clock, record.timestamp / 1000)
+                self._finish()
+                return records[index:]
+            match router.route(record):
+                case Event() as event if isinstance(event, ORDERS):
+                    self._orders.append((event, record, router.first_at or router.clock))
+                case Forward(event) as forward if isinstance(event, ORDERS):
+                    self.partition.outbox.forward(forward)
+        return []
+
+    def _finish(self) -> None:
+        partition, router = self.partition, self.partition.router
+        partition.recover(self._specs)
+        for event, record, first_at in self._orders:
+            router.first_at = first_at
+            if rejected := partition.fold(event, record, router.mark()):
+                partition.outbox.reject(rejected)
+        partition.saver.save_all()
+        self.done = True

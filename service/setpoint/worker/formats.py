@@ -1,0 +1,60 @@
+"""What a worker keeps in the store. Each value is MessagePack, and starts with the number of its format."""
+
+from typing import Generic, TypeVar
+
+import msgspec
+import structlog
+from msgspec import Struct
+
+from setpoint.core.owner import NewerFormat
+from setpoint.worker.routing import Mark
+from setpoint_schemas.ports import Outgoing
+
+T = TypeVar("T")
+
+FORMAT = 1
+
+logger = structlog.get_logger()
+
+
+class Checkpoint(Struct, frozen=True):
+    """Reading again from `resume` rebuilds every owner. What came of the records before `processed` is committed."""
+
+    resume: Mark
+    processed: int
+
+
+class Snapshot(Struct, frozen=True):
+    """An owner after the records before `offset`. With no `state`, it was forgotten there."""
+
+    offset: int
+    state: bytes | None
+
+
+class Codec(Generic[T]):
+    _envelope = msgspec.msgpack.Decoder(tuple[int, msgspec.Raw])
+
+    def __init__(self, kind: type[T]) -> None:
+        self._decoder = msgspec.msgpack.Decoder(kind)
+
+    def encode(self, value: T) -> bytes:
+        return msgspec.msgpack.encode((FORMAT, value))
+
+    def decode(self, data: bytes) -> T:
+        found, body = self._envelope.decode(data)
+        if found > FORMAT:
+            raise NewerFormat(f"the stored state has format {found}, and this release reads up to {FORMAT}")
+        return self._decoder.decode(body)
+
+    def salvage(self, data: bytes | None) -> T | None:
+        """None if it is missing or damaged. A newer format is neither, and still raises."""
+        try:
+            return self.decode(data) if data else None
+        except ValueError as error:
+            logger.error("passed over a damaged value in the store", error=str(error))
+            return None
+
+
+CHECKPOINT = Codec(Checkpoint)
+SNAPSHOT = Codec(Snapshot)
+OUTBOX = Codec(list[Outgoing])

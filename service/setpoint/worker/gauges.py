@@ -1,0 +1,97 @@
+"""The worker's gauges. They are read when somebody asks, from the summaries that commits leave behind."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import get_args
+
+from opentelemetry.metrics import CallbackOptions, Observation
+
+from setpoint.worker.fleet import Summary
+from setpoint.worker.instruments import meter
+from setpoint.worker.shard import Shard, State
+from setpoint.worker.worker import Worker
+from setpoint_schemas.conditions import ConditionType
+
+MAX_SERIES = 1000
+
+Samples = Iterable[tuple[float | None, dict[str, str]]]
+Sampler = Callable[[list[Shard]], Samples]
+
+
+def _summaries(shards: list[Shard]) -> Iterator[Summary]:
+    return (summary for shard in shards for summary in shard.summaries)
+
+
+def _counts(label: str, values: Iterable[str], known: Iterable[str]) -> Samples:
+    counts = Counter(values)
+    return [(counts[value], {label: value}) for value in known]
+
+
+def _of_partitions(field: str, shards: list[Shard]) -> Samples:
+    return [(getattr(shard, field), {"partition": str(shard.number)}) for shard in shards]
+
+
+def _states(shards: list[Shard]) -> Samples:
+    return _counts("state", (shard.state for shard in shards), get_args(State))
+
+
+def _owners(shards: list[Shard]) -> Samples:
+    return _counts("kind", (summary.kind for summary in _summaries(shards)), ("app", "pool"))
+
+
+def _conditions(shards: list[Shard]) -> Samples:
+    held = (condition for summary in _summaries(shards) for condition in summary.conditions)
+    return _counts("type", held, get_args(ConditionType))
+
+
+def _owner_conditions(shards: list[Shard]) -> Samples:
+    for summary in _summaries(shards):
+        held = [(each.name, condition) for each in summary.deployments for condition in each.conditions]
+        held += [("", condition) for condition in sorted(set(summary.conditions) - {kind for _, kind in held})]
+        for deployment, condition in held:
+            yield 1, {"owner": summary.owner, "deployment": deployment, "type": condition}
+
+
+def _of_deployments(field: str, shards: list[Shard]) -> Samples:
+    for summary in _summaries(shards):
+        for each in summary.deployments:
+            yield getattr(each, field), {"app": summary.owner, "deployment": each.name, "mode": each.mode}
+
+
+def _instances(shards: list[Shard]) -> Samples:
+    for summary in _summaries(shards):
+        for state, count in (summary.instances or {}).items():
+            yield count, {"pool": summary.owner, "state": state}
+
+
+def _costs(shards: list[Shard]) -> Samples:
+    return ((each.hourly_cost, {"pool": each.owner}) for each in _summaries(shards) if each.kind == "pool")
+
+
+GAUGES: dict[str, tuple[Sampler, str, str]] = {
+    "consumer.lag": (partial(_of_partitions, "lag"), "{record}", "Records not read yet."),
+    "tick.overdue": (partial(_of_partitions, "overdue_s"), "s", "For how long a decision has been due."),
+    "partitions": (_states, "{partition}", "This worker's partitions."),
+    "owners": (_owners, "{owner}", "This worker's apps and pools."),
+    "conditions": (_conditions, "{owner}", "Owners that have this condition."),
+    "owner.condition": (_owner_conditions, "{condition}", "1 while the condition holds."),
+    "deployment.target": (partial(_of_deployments, "target"), "{replica}", "The target, also in shadow mode."),
+    "deployment.ready": (partial(_of_deployments, "ready"), "{replica}", "Replicas reported ready."),
+    "deployment.max": (partial(_of_deployments, "max_replicas"), "{replica}", "The maximum in force."),
+    "deployment.load": (partial(_of_deployments, "load"), "{request}", "Requests being served or waiting."),
+    "pool.instances": (_instances, "{instance}", "A pool's instances."),
+    "pool.hourly_cost": (_costs, "{money}", "What a pool's instances cost an hour."),
+}
+
+
+def watch(worker: Worker) -> None:
+    """Once for a process."""
+
+    def observe(sample: Sampler, options: CallbackOptions) -> list[Observation]:
+        samples = islice(sample(list(worker.shards.values())), MAX_SERIES)
+        return [Observation(value, labels) for value, labels in samples if value is not None]
+
+    for name, (sample, unit, description) in GAUGES.items():
+        meter.create_observable_gauge(f"setpoint.{name}", [partial(observe, sample)], unit, description)

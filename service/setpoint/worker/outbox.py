@@ -1,0 +1,76 @@
+"""The records that wait for the next commit."""
+
+from math import inf
+
+import structlog
+
+from setpoint.core.turn import Effects
+from setpoint.worker import instruments
+from setpoint.worker.routing import Forward
+from setpoint.worker.traces import Traces
+from setpoint_adapters.bus import Bus
+from setpoint_schemas import encode
+from setpoint_schemas.ports import Outgoing
+from setpoint_schemas.rejected import Rejected
+from setpoint_schemas.topics import partition_of
+from setpoint_schemas.values import MAX_EVENT_BYTES
+
+QUIET_S = 10.0
+
+logger = structlog.get_logger()
+
+
+class Outbox:
+    def __init__(self, bus: Bus, traces: Traces) -> None:
+        self.size = 0
+        self._records: list[Outgoing] = []
+        self._bus = bus
+        self._traces = traces
+        self._forwards = 0
+        self._quiet_until = -inf
+
+    def __bool__(self) -> bool:
+        return bool(self._records)
+
+    def take(self) -> list[Outgoing]:
+        if self._forwards:
+            instruments.forwarded.add(self._forwards)
+        records, self._records, self.size, self._forwards = self._records, [], 0, 0
+        return records
+
+    def forward(self, forward: Forward) -> None:
+        self._forwards += 1
+        self._add(forward.copy)
+
+    def reject(self, rejected: Rejected) -> None:
+        instruments.rejections.add(1, {"cause": rejected.cause})
+        if rejected.ts >= self._quiet_until:  # The topic has them all: a broken producer must not flood the log too.
+            self._quiet_until = rejected.ts + QUIET_S
+            where = {"partition": rejected.partition, "offset": rejected.offset, "owner": rejected.owner}
+            logger.warning("rejected an event", error=rejected.error, **where)
+        self._add(Outgoing(self._bus.topics.rejected, (rejected.owner or "").encode() or None, encode(rejected)))
+
+    def send(self, effects: Effects) -> None:
+        topics = self._bus.topics
+        for accepted in effects.specs:
+            self._add(self._bus.announcement(accepted))
+        for command in effects.commands:
+            headers = self._traces.send(command.owner, topics.commands, command)
+            self._add(Outgoing(topics.commands, command.owner.encode(), encode(command), headers))
+            instruments.commands.add(1, {"type": command.type, "reason": command.reason})
+            logger.info("decided", owner=command.owner, command=command.type, id=command.id, reason=command.reason)
+        # A message does not name its sender, so it joins a trace only when the tick leaves no doubt.
+        sender = next(iter(effects.sent)) if len(effects.sent) == 1 else ""
+        for message in effects.messages:
+            owner, headers = message.owner or "", self._traces.send(sender, topics.events, message)
+            home = partition_of(owner, self._bus.partitions)
+            self._add(Outgoing(topics.events, owner.encode(), encode(message), headers, home))
+
+    def _add(self, record: Outgoing) -> None:
+        if len(record.value) > MAX_EVENT_BYTES:  # The broker would refuse it for ever, and all that waits behind it.
+            instruments.faults.add(1)
+            owner = (record.key or b"").decode()
+            logger.error("dropped a record that is too large", owner=owner, topic=record.topic, size=len(record.value))
+            return
+        self._records.append(record)
+        self.size += len(record.value)

@@ -1,0 +1,111 @@
+"""One partition's owners, and what reading its records does to them. Nothing here waits."""
+
+from collections.abc import Iterable, Sequence
+
+import structlog
+
+from setpoint.core.engine import Engine
+from setpoint.core.policies.context import PolicyCall
+from setpoint.worker import instruments
+from setpoint.worker.outbox import Outbox
+from setpoint.worker.routing import Forward, Mark, Router
+from setpoint.worker.saver import Saver
+from setpoint.worker.traces import Traces
+from setpoint_adapters.bus import Bus
+from setpoint_schemas import Refused
+from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.events import Apply, Delete, Event, Metric, Pin
+from setpoint_schemas.ports import Record, Stored
+from setpoint_schemas.rejected import Rejected
+
+ORDERS = Apply, Delete, Pin  # Nobody repeats these, as producers and actuators repeat what they report.
+
+logger = structlog.get_logger()
+
+
+class Partition:
+    def __init__(self, bus: Bus, number: int, start: Mark, stored: Stored) -> None:
+        self.engine = Engine()
+        self.engine.clock = start.clock
+        self.router = Router(bus, number, start)
+        self.saver = Saver(self.engine, stored.number, set(stored.snapshots))
+        self.calls: list[PolicyCall] = []
+        self._traces = Traces(bus.topics)
+        self.outbox = Outbox(bus, self._traces)
+        self._first_unannounced: int | None = None
+
+    @property
+    def announced(self) -> int:
+        """The offset before which every order has been answered, or will be by the next commit."""
+        return self.router.offset if self._first_unannounced is None else self._first_unannounced
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.outbox or self.calls)
+
+    def beat(self) -> None:
+        self.saver.roll()
+        for cause, count in self.engine.dropped.items():
+            instruments.dropped.add(count, {"cause": cause})
+        self.engine.dropped.clear()
+
+    def read(self, records: Iterable[Record]) -> None:
+        start, route = self.router.mark(), self.router.route
+        for record in records:
+            match route(record):
+                case Event() as event:
+                    if rejected := self.fold(event, record, start):
+                        self.outbox.reject(rejected)
+                case Forward() as forward:
+                    self.outbox.forward(forward)
+                case Rejected() as rejected:
+                    self.outbox.reject(rejected)
+
+    def fold(self, event: Event, record: Record, start: Mark, *, again: bool = False) -> Rejected | None:
+        """`start` is at or before the record. What is folded `again` has had its effects already."""
+        router = self.router
+        if (owner := event.owner) is None:
+            self._tick(start, again)
+            return None
+        self.saver.unsaved.setdefault(owner, start)
+        try:
+            self.engine.fold(event, router.clock, router.first_at)
+        except Refused as error:
+            return router.reject(record, "refused", str(error), event)
+        except Exception as error:
+            instruments.faults.add(1)
+            logger.exception("could not fold an event", owner=owner, partition=record.partition, offset=record.offset)
+            return router.reject(record, "fault", f"a fault in Setpoint: {error!r}", event)
+        if record.headers and owner in self.engine:
+            self._traces.folded(owner, event, record)
+        if type(event) is not Metric and isinstance(event, ORDERS) and self._first_unannounced is None:
+            self._first_unannounced = record.offset
+        return None
+
+    def recover(self, specs: Sequence[AcceptedSpec]) -> None:
+        """Rebuild owners from what the specs topic holds. No replay can repeat this, so they are saved at once."""
+        for accepted in specs:
+            try:
+                self.engine.recover(accepted, self.router.clock)
+            except Exception:
+                instruments.faults.add(1)
+                logger.exception("could not recover an owner", owner=accepted.owner)
+        self.saver.save_next({accepted.owner for accepted in specs})
+        instruments.recoveries.add(len(specs))
+
+    def _tick(self, start: Mark, again: bool) -> None:
+        due = self.engine.next_due()
+        effects = self.engine.tick(self.router.clock)
+        for owner in effects.decided:
+            self.saver.unsaved.setdefault(owner, start)
+        if not again:
+            self.outbox.send(effects)
+            self.calls += effects.calls
+            self.saver.save_next(effects.sent)
+            if effects.decided:
+                instruments.tick_lateness.record(max(0.0, self.router.clock - due))
+            for fault in effects.faults:
+                instruments.faults.add(1)
+                logger.error("could not decide", owner=fault.owner, exc_info=fault.error)
+        self._traces.decided(effects.decided)
+        self._first_unannounced = None

@@ -1,0 +1,64 @@
+"""A worker as a process of its own: on real servers, with probes, until it is told to stop."""
+
+import asyncio
+import gc
+from contextlib import AsyncExitStack
+
+import structlog
+
+from setpoint.policy_runner import Policies
+from setpoint.worker import gauges
+from setpoint.worker.worker import Worker
+from setpoint_adapters.clock import SystemClock
+from setpoint_adapters.redis import RedisStore
+from setpoint_adapters.retry import persist
+from setpoint_adapters.settings import Settings
+from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
+from setpoint_adapters.telemetry.health import health_app, listening
+from setpoint_adapters.wiring import open_bus, open_store
+
+GC_THRESHOLDS = 50_000, 20, 100  # A full collection walks every owner's state, and stops everything while it does.
+
+logger = structlog.get_logger()
+
+
+class Process:
+    def __init__(self, settings: Settings, policies: Policies) -> None:
+        self._settings = settings
+        self._policies = policies
+        self._worker: Worker | None = None
+        self._awaited = [f"Kafka at {settings.kafka}", f"Redis at {settings.redis_address}"]
+
+    async def run(self, address: str) -> None:
+        gc.freeze()
+        gc.set_threshold(*GC_THRESHOLDS)
+        with stop_on_signal() as stop:
+            async with listening(health_app(self._unhealthy, self._unready), address), AsyncExitStack() as servers:
+                if worker := await unless_stopped(self._connect(servers), stop):
+                    self._worker = worker
+                    gauges.watch(worker)
+                    await worker.run(stop)
+        logger.info("stopped")
+
+    async def _connect(self, servers: AsyncExitStack) -> Worker:
+        """To both at once, so that each one that is down is named."""
+        store = await servers.enter_async_context(open_store(self._settings))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._check(store))
+            bus = await servers.enter_async_context(open_bus(self._settings, patient=True))
+            del self._awaited[0]
+        if not bus.keyring:
+            logger.warning("no signing key is set: whoever may write to the events topic may also apply specs")
+        return Worker(bus, store, self._policies)
+
+    async def _check(self, store: RedisStore) -> None:
+        for finding in await persist(store.findings, SystemClock()):
+            if finding.level != "ok":
+                logger.warning(finding.text, subject=finding.subject, remedy=finding.remedy)
+        del self._awaited[-1]
+
+    def _unhealthy(self) -> list[str]:
+        return self._worker.unhealthy() if self._worker else []
+
+    def _unready(self) -> list[str]:
+        return self._worker.unready() if self._worker else [f"waiting for {' and '.join(self._awaited)}"]

@@ -1,0 +1,87 @@
+"""Which owners a commit saves, and from where the log must be read again to rebuild the rest."""
+
+from itertools import islice
+from math import ceil
+
+import structlog
+
+from setpoint.core.engine import Engine
+from setpoint.worker import instruments
+from setpoint.worker.fleet import NO_SUMMARY, SUMMARY, Summary, summarize
+from setpoint.worker.formats import CHECKPOINT, OUTBOX, SNAPSHOT, Checkpoint, Snapshot
+from setpoint.worker.routing import Mark
+from setpoint_schemas.ports import Commit, Outgoing
+
+ROUND_BEATS = 20
+MIN_PER_BEAT = 8
+
+logger = structlog.get_logger()
+
+
+class Saver:
+    def __init__(self, engine: Engine, number: int, stored: set[str]) -> None:
+        self.unsaved: dict[str, Mark] = {}  # Where each owner first changed since its snapshot, oldest first.
+        self.summaries: dict[str, Summary] = {}
+        self._engine = engine
+        self._number = number
+        self._stored = stored
+        self._owed: set[str] = set()
+        self._forgotten: dict[str, int] = {}
+
+    def save_next(self, owners: set[str]) -> None:
+        self._owed |= owners
+
+    def roll(self) -> None:
+        """One beat of the rolling checkpoint. A small fleet is saved whole, which keeps its status fresh."""
+        self._owed.update(islice(self.unsaved, max(MIN_PER_BEAT, ceil(len(self.unsaved) / ROUND_BEATS))))
+
+    def save_all(self) -> None:
+        self._owed.update(self.unsaved)
+
+    def commit(self, here: Mark, outbox: list[Outgoing]) -> Commit:
+        snapshots: dict[str, bytes] = {}
+        summaries: dict[str, bytes] = {}
+        for owner in sorted(self._owed):
+            self.unsaved.pop(owner, None)
+            if owner not in self._engine and owner not in self._stored:
+                continue
+            try:
+                snapshots[owner] = self._snapshot(owner, here.offset)
+                summaries[owner] = self._summary(owner)
+            except Exception:
+                instruments.faults.add(1)
+                logger.exception("could not save an owner", owner=owner)
+        self._owed.clear()
+        self._number += 1
+        resume = next(iter(self.unsaved.values()), here)
+        return Commit(
+            number=self._number,
+            checkpoint=CHECKPOINT.encode(Checkpoint(resume, here.offset)),
+            outbox=OUTBOX.encode(outbox) if outbox else None,
+            snapshots=snapshots,
+            summaries=summaries,
+            removed=self._out_of_reach(resume),
+        )
+
+    def _snapshot(self, owner: str, offset: int) -> bytes:
+        state = self._engine.snapshot(owner)
+        self._stored.add(owner)
+        self._forgotten.pop(owner, None)
+        if state is None:
+            self._forgotten[owner] = offset
+        return SNAPSHOT.encode(Snapshot(offset, state))
+
+    def _summary(self, owner: str) -> bytes:
+        self.summaries.pop(owner, None)
+        if (found := self._engine.owner(owner)) is None or (status := found.status(self._engine.clock)) is None:
+            return NO_SUMMARY
+        self.summaries[owner] = summary = summarize(status)
+        return SUMMARY.encode(summary)
+
+    def _out_of_reach(self, resume: Mark) -> list[str]:
+        """A forgotten owner keeps an empty snapshot for as long as a replay could revive it."""
+        owners = [owner for owner, offset in self._forgotten.items() if offset <= resume.offset]
+        for owner in owners:
+            del self._forgotten[owner]
+            self._stored.remove(owner)
+        return owners

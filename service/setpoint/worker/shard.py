@@ -1,0 +1,198 @@
+"""The life of one partition on a worker: claim, catch up, then tick, commit and publish."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from math import inf
+from typing import Literal, TypeVar, TypeVarTuple
+
+import structlog
+
+from setpoint.core.owner import NewerFormat
+from setpoint.worker import instruments
+from setpoint.worker.alarm import Alarm
+from setpoint.worker.catch_up import Rebuild, Recovery, plan
+from setpoint.worker.fleet import Summary, read_summaries
+from setpoint.worker.formats import OUTBOX
+from setpoint.worker.partition import Partition
+from setpoint.worker.services import Services
+from setpoint.worker.ticker import Ticker
+from setpoint_adapters.retry import persist
+from setpoint_schemas import Refused
+from setpoint_schemas.ports import Lease, OffsetLost, Record, Unreachable
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+State = Literal["loading", "live", "blocked", "halted"]
+
+BEAT_S = 1.0
+MAX_OUTBOX_BYTES = 1024 * 1024
+
+logger = structlog.get_logger()
+
+
+class Shard:
+    def __init__(self, services: Services, lease: Lease) -> None:
+        self.number = lease.partition
+        self.announced: int | None = None
+        self.halted: str | None = None
+        self.troubles: dict[str, str] = {}
+        self._services = services
+        self._bus, self._store, self._consumer = services.bus, services.store, services.consumer
+        self._clock = services.bus.clock
+        self._lease = lease
+        self._partition: Partition | None = None
+        self._catch_up: Rebuild | Recovery | None = None
+        self._ticker = Ticker(self._clock, self._tick_due)
+        self._alarm = Alarm(self._clock)
+        self._live = self._paused = self._closing = False
+        self._failure: Exception | None = None
+
+    @property
+    def state(self) -> State:
+        return "halted" if self.halted else "blocked" if self.troubles else "live" if self._live else "loading"
+
+    @property
+    def summaries(self) -> list[Summary]:
+        return list(self._partition.saver.summaries.values()) if self._partition else []
+
+    @property
+    def lag(self) -> int | None:
+        end = self._consumer.highwater(self.number)
+        return None if end is None or self._partition is None else max(0, end - self._partition.router.offset)
+
+    @property
+    def overdue_s(self) -> float:
+        return self._ticker.past_s(self._partition.engine.next_due()) if self._partition else 0.0
+
+    @property
+    def stalled_s(self) -> float:
+        return 0.0 if self._paused or self._closing else self._ticker.unread_s
+
+    async def run(self) -> None:
+        """Until it is closed or halts. `Fenced` and `OffsetLost` come out of it, perhaps in a group."""
+        try:
+            partition = await self._load()
+            async with asyncio.TaskGroup() as tasks:
+                ticking = tasks.create_task(self._tick(partition))
+                await self._go_live(partition)
+                await self._keep_committing(partition)
+                ticking.cancel()
+        except* NewerFormat as newer:
+            self.halted = f"partition {self.number} is halted: {newer.exceptions[0]}"
+            logger.error("halted a partition", partition=self.number, error=str(newer.exceptions[0]))
+            self._consumer.pause(self.number)
+        finally:
+            self._closing = True
+
+    def close(self) -> bool:
+        """Stop reading, and save everything. False if that is not worth waiting for."""
+        self._closing = True
+        self._alarm.ring()
+        return self._live and not self.troubles
+
+    def fail(self, error: OffsetLost | NewerFormat) -> None:
+        """Make `run` meet it."""
+        self._failure = error
+        self.close()
+
+    def feed(self, records: Sequence[Record]) -> None:
+        if self._closing or (partition := self._partition) is None:
+            return
+        if self._catch_up and not self._catch_up.done:
+            try:
+                records = self._catch_up.read(records)
+            except NewerFormat as error:
+                self.fail(error)
+                return
+            self._alarm.ring()
+        partition.read(records)
+        self._ticker.has_read(partition.router)
+        if partition.has_news:
+            self._alarm.ring()
+            if self._live and partition.outbox.size > MAX_OUTBOX_BYTES:
+                self._paused = True
+                self._consumer.pause(self.number)
+
+    async def _load(self) -> Partition:
+        stored = await self._persist("load", self._store.claim, self._lease)
+        if inherited := OUTBOX.salvage(stored.outbox):
+            await self._persist("publish", self._bus.send, inherited)
+        summaries = await self._persist("load", read_summaries, self._store, self.number)
+        self._catch_up = catch_up = await self._persist("load", plan, self._services, self.number, stored)
+        self._partition = partition = catch_up.partition
+        partition.saver.summaries = {summary.owner: summary for summary in summaries}
+        self._consumer.seek(self.number, partition.router.offset)
+        return partition
+
+    async def _go_live(self, partition: Partition) -> None:
+        while self._catch_up and not self._catch_up.done:
+            await self._sleep(inf)
+        if isinstance(self._catch_up, Rebuild) and (unreadable := self._catch_up.unreadable):
+            partition.recover([each for each in await self._services.specs_of(self.number) if each.owner in unreadable])
+        self._catch_up, self._live = None, True
+        partition.engine.dropped.clear()
+        logger.info("took over a partition", partition=self.number, offset=partition.router.offset)
+
+    async def _keep_committing(self, partition: Partition) -> None:
+        """A beat commits even when nothing has changed, which is how a lost claim or a flush comes to light."""
+        next_beat = -inf
+        while not self._closing:
+            if self._clock.monotonic() >= next_beat:
+                next_beat = self._clock.monotonic() + BEAT_S
+                partition.beat()
+            await self._commit(partition)
+            self._ticker.reconsider()
+            while not (partition.has_news or self._closing) and (left_s := next_beat - self._clock.monotonic()) > 0:
+                await self._sleep(left_s)
+        if self._failure:
+            raise self._failure
+        partition.saver.save_all()
+        await self._commit(partition)
+
+    async def _commit(self, partition: Partition) -> None:
+        """Commit, then publish: nothing goes out that a successor would not know of."""
+        started, announced = self._clock.monotonic(), partition.announced
+        calls, partition.calls = partition.calls, []
+        outbox = partition.outbox.take()
+        commit = partition.saver.commit(partition.router.mark(), outbox)
+        await self._persist("commit", self._store.commit, self._lease, commit)
+        if outbox:
+            await self._persist("publish", self._bus.send, outbox)
+        instruments.commit_duration.record(self._clock.monotonic() - started)
+        self.announced = announced
+        for call in calls:
+            self._services.ask(call)
+        if self._paused and partition.outbox.size <= MAX_OUTBOX_BYTES:
+            self._paused = False
+            self._consumer.seek(self.number, partition.router.offset)
+        if outbox and not partition.outbox:  # Otherwise the next commit replaces it straight away.
+            with suppress(Unreachable, Refused):
+                await self._store.trim(self._lease, commit.number)
+
+    async def _tick(self, partition: Partition) -> None:
+        await self._ticker.run(partition.router, lambda tick: self._persist("tick", self._bus.send, [tick]))
+
+    def _tick_due(self) -> float:
+        """Never while commands cannot go out: they would grow stale, and time out unsent."""
+        if self._closing or self._partition is None or "commit" in self.troubles or "publish" in self.troubles:
+            return inf
+        if self._catch_up:
+            return -inf if self._catch_up.needs_tick and not self._catch_up.done else inf
+        return self._partition.engine.next_due()
+
+    async def _sleep(self, seconds: float) -> None:
+        await self._alarm.sleep(seconds)
+        if self._failure:
+            raise self._failure
+
+    async def _persist(self, step: str, call: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
+        """A refusal is retried too: a worker that stays up carries on as soon as the operator has mended it."""
+
+        def report(trouble: str | None) -> None:
+            self.troubles.pop(step, None)
+            if trouble:
+                self.troubles[step] = trouble
+
+        return await persist(partial(call, *arguments), self._clock, report, (Unreachable, Refused))

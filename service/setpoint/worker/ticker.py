@@ -1,0 +1,69 @@
+"""When to write a tick."""
+
+from collections.abc import Awaitable, Callable
+from math import inf
+
+from setpoint.worker.alarm import Alarm
+from setpoint.worker.routing import Router
+from setpoint_schemas.ports import Clock, Outgoing
+
+TICK_TIMEOUT_S = 5.0
+RESOLUTION_S = 0.001  # Of the broker's clock: a tick stamped just before its time would decide nothing.
+
+
+class Ticker:
+    """Keeps at most one tick in flight. It judges time by the log's clock, so the worker's own may be wrong."""
+
+    def __init__(self, clock: Clock, due: Callable[[], float]) -> None:
+        self._clock = clock
+        self._due = due
+        self._alarm = Alarm(clock)
+        self._log_time = inf  # Until a record has been read, anything may be due.
+        self._read_at = clock.monotonic()
+        self._planned = inf
+        self._in_flight_after: int | None = None
+        self._unread_since: float | None = None
+
+    @property
+    def unread_s(self) -> float:
+        """For how long nothing has been read, although a tick was written."""
+        return 0.0 if self._unread_since is None else self._clock.monotonic() - self._unread_since
+
+    def past_s(self, due: float) -> float:
+        return max(0.0, (self._clock.now() if self._log_time == inf else self._log_now()) - due)
+
+    def has_read(self, router: Router) -> None:
+        self._log_time, self._read_at, self._unread_since = router.clock, self._clock.monotonic(), None
+        if self._in_flight_after is not None and router.last_tick >= self._in_flight_after:
+            self._in_flight_after = None
+            self._alarm.ring()
+        else:
+            self.reconsider()
+
+    def reconsider(self) -> None:
+        if self._in_flight_after is None and ((due := self._due()) < self._planned or due <= self._log_time < inf):
+            self._alarm.ring()
+
+    async def run(self, router: Router, send: Callable[[Outgoing], Awaitable[None]]) -> None:
+        while True:
+            self._planned = due = self._due()
+            if due == inf:
+                await self._alarm.sleep()
+            elif (early_s := due - self._log_now()) > 0:
+                await self._alarm.sleep(early_s + RESOLUTION_S)
+            else:
+                await self._fly(router, send)
+
+    async def _fly(self, router: Router, send: Callable[[Outgoing], Awaitable[None]]) -> None:
+        self._in_flight_after = after = router.offset
+        await send(router.tick())
+        sent_at = self._clock.monotonic()
+        if router.offset == after and self._unread_since is None:
+            self._unread_since = sent_at
+        while self._in_flight_after is not None and (left_s := sent_at + TICK_TIMEOUT_S - self._clock.monotonic()) > 0:
+            await self._alarm.sleep(left_s)
+        self._in_flight_after = None
+
+    def _log_now(self) -> float:
+        """A lower bound: the last record was appended before it was read."""
+        return self._log_time + self._clock.monotonic() - self._read_at

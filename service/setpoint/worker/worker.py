@@ -1,0 +1,153 @@
+"""A member of the workers' group: it reads, and keeps a shard for each partition that it is given."""
+
+import asyncio
+import secrets
+from collections.abc import Collection
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Any
+
+import structlog
+
+from setpoint.policy_runner import Policies, PolicyRunner
+from setpoint.worker import instruments
+from setpoint.worker.alarm import Alarm
+from setpoint.worker.policy_calls import PolicyCalls
+from setpoint.worker.services import Services
+from setpoint.worker.shard import Shard
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.retry import persist
+from setpoint_adapters.shutdown import unless_stopped
+from setpoint_schemas import Refused
+from setpoint_schemas.ports import Consumer, Fenced, Lease, OffsetLost, Store, Unreachable
+
+POLL_S = 1.0
+CLOSE_S = 8.0
+UPKEEP_S = 2.0
+STALLED_S = 120.0
+
+logger = structlog.get_logger()
+
+
+class Worker:
+    def __init__(self, bus: Bus, store: Store, policies: Policies | None = None) -> None:
+        self.shards: dict[int, Shard] = {}
+        self._bus = bus
+        self._store = store
+        self._policies = PolicyCalls(bus, PolicyRunner(policies or {}))
+        self._alarm = Alarm(bus.clock)
+        self._running: dict[Shard, asyncio.Task[None]] = {}
+        self._reading_specs: asyncio.Task[Any] | None = None
+        self._consumer: Consumer | None = None
+        self._given: Collection[int] | None = None
+        self._must_rejoin = False
+        self._trouble: str | None = "it has not joined the workers' group yet"
+
+    def unready(self) -> list[str]:
+        """What keeps it from doing its work."""
+        shards = list(self.shards.values())
+        troubles = [self._trouble, *(each.halted for each in shards)]
+        troubles += [trouble for each in shards for trouble in each.troubles.values()]
+        return list(dict.fromkeys(filter(None, troubles)))
+
+    def unhealthy(self) -> list[str]:
+        """What a restart might mend."""
+        stalled = [each for each in self.shards.values() if each.stalled_s > STALLED_S]
+        return [f"partition {each.number} has read none of its ticks for {each.stalled_s:.0f} s" for each in stalled]
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Until `stop` is set. It then saves all its state, so that the next worker has nothing to read again."""
+        async with AsyncExitStack() as stack:
+            join = partial(self._bus.log.join, self._bus.topics.events, self._bus.topics.workers, self)
+            joining = persist(lambda: stack.enter_async_context(join()), self._bus.clock, self._report)
+            if (consumer := await unless_stopped(joining, stop)) is None:
+                return
+            self._consumer, self._trouble = consumer, None
+            async with asyncio.TaskGroup() as tasks:
+                loops = self._read(consumer), self._keep_up(consumer, tasks), self._policies.run()
+                started = [tasks.create_task(loop) for loop in loops]
+                await stop.wait()
+                for task in started:
+                    task.cancel()
+                await self.revoked()
+
+    def assigned(self, partitions: Collection[int]) -> None:
+        self._given, self._must_rejoin = partitions, False
+        self._alarm.ring()
+
+    async def revoked(self) -> None:
+        self._given, self._must_rejoin = None, False
+        running, shards = dict(self._running), list(self.shards.values())
+        try:
+            with suppress(TimeoutError):
+                async with self._bus.clock.timeout(CLOSE_S):
+                    if saving := [task for shard, task in running.items() if shard.close()]:
+                        await asyncio.wait(saving)
+                    await self._commit_offsets(shards)
+        finally:
+            for task in *running.values(), self._reading_specs:
+                if task:
+                    task.cancel()
+            self.shards, self._running = {}, {}
+
+    async def _read(self, consumer: Consumer) -> None:
+        poll = partial(consumer.poll, POLL_S)
+        while True:
+            try:
+                batches = await persist(poll, self._bus.clock, self._report, (Unreachable, Refused))
+            except OffsetLost as lost:
+                if shard := self.shards.get(lost.partition):
+                    shard.fail(lost)
+                continue
+            for partition, records in batches.items():
+                if shard := self.shards.get(partition):
+                    shard.feed(records)
+            if batches:
+                instruments.events.add(sum(map(len, batches.values())))
+
+    async def _keep_up(self, consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
+        """Acts on rebalances here, not in the group's callbacks, which hold up its heartbeats."""
+        while True:
+            if self._given is not None:
+                given, self._given = self._given, None
+                self._start(given, consumer, tasks)
+            elif self._must_rejoin:
+                with suppress(Unreachable):
+                    await consumer.rejoin()
+            else:
+                await self._commit_offsets(self.shards.values())
+            await self._alarm.sleep(UPKEEP_S)
+
+    def _start(self, partitions: Collection[int], consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
+        logger.info("joined the group", partitions=sorted(partitions))
+        mend = persist(self._bus.mend_specs, self._bus.clock, self._report, (Unreachable, Refused))
+        self._reading_specs = specs = tasks.create_task(mend)
+        services = Services(self._bus, self._store, consumer, partial(asyncio.shield, specs), self._policies.ask)
+        # A random token, because a counted one is issued twice when Redis loses its last writes.
+        self.shards = {number: Shard(services, Lease(number, secrets.token_hex(16))) for number in sorted(partitions)}
+        self._running = {shard: tasks.create_task(self._run(shard)) for shard in self.shards.values()}
+
+    async def _run(self, shard: Shard) -> None:
+        try:
+            await shard.run()
+        except* (Fenced, OffsetLost) as lost:
+            instruments.fenced.add(1)
+            logger.warning(
+                "dropped a partition, to load it again", partition=shard.number, cause=str(lost.exceptions[0])
+            )
+            # Only the group can say whose it is now. To claim it straight back might fence the rightful worker.
+            if self.shards.get(shard.number) is shard:
+                del self.shards[shard.number]
+                if not self._must_rejoin:
+                    self._must_rejoin = True
+                    self._alarm.ring()
+
+    async def _commit_offsets(self, shards: Collection[Shard]) -> None:
+        """They are for the usual lag monitors, and say where to look for unanswered orders if the store is lost."""
+        offsets = {shard.number: shard.announced for shard in shards if shard.announced is not None}
+        if offsets and self._consumer:
+            with suppress(Unreachable):
+                await self._consumer.commit(offsets)
+
+    def _report(self, trouble: str | None) -> None:
+        self._trouble = trouble

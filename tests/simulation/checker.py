@@ -1,0 +1,100 @@
+"""Judges a run by its topics and its store, against one engine that read the same log and never failed."""
+
+from collections import defaultdict
+
+import msgspec
+
+from setpoint.core.engine import Engine
+from setpoint.worker.fleet import FleetReader
+from setpoint.worker.formats import CHECKPOINT
+from setpoint.worker.routing import Forward, Router
+from setpoint_schemas import Refused, decode_command, encode
+from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.events import Event
+from setpoint_schemas.rejected import Rejected
+from simulation.users import FINAL_LOAD
+
+
+class Reference:
+    def __init__(self, world):
+        self.commands, self.events, self.specs, self.rejected, self.owners = set(), set(), {}, set(), {}
+        for partition, segment in enumerate(world.log.topics[world.bus.topics.events].segments):
+            checkpoint = CHECKPOINT.decode(world.store.slots[partition].checkpoint)
+            assert segment.end - checkpoint.processed < 10, f"partition {partition} was left unread"
+            engine, router = Engine(), Router(world.bus, partition)
+            for record in segment.records[: checkpoint.processed]:
+                self._read(engine, router, record)
+            self.owners |= {name: engine.owner(name) for name in engine.names()}
+
+    def _read(self, engine, router, record):
+        match router.route(record):
+            case Forward(copy=copy):
+                self.events.add((copy.partition, copy.value))
+            case Rejected():
+                self.rejected.add((record.partition, record.offset))
+            case Event(owner=None):
+                effects = engine.tick(router.clock)
+                assert not effects.faults, repr(effects.faults)
+                self.commands |= set(map(encode, effects.commands))
+                self.events |= {(None, encode(message)) for message in effects.messages}
+                self.specs |= {accepted.owner: accepted for accepted in effects.specs}
+            case Event() as event:
+                try:
+                    engine.fold(event, router.clock, router.first_at)
+                except Refused:
+                    self.rejected.add((record.partition, record.offset))
+
+
+def records_of(world, topic):
+    return [record for segment in world.log.topics[topic].segments for record in segment.records]
+
+
+async def check(world):
+    assert not world.unready, f"still not ready: {world.unready}"
+    published = {record.value for record in records_of(world, world.bus.topics.commands)}
+    reference, fleet = Reference(world), FleetReader(world.store, world.bus.partitions)
+    _check_identities([decode_command(value) for value in published])
+    await _check_specs(world, reference, fleet)
+    assert (await fleet.status("chat")).deployments["llm"].goal.target == FINAL_LOAD, "chat did not converge"
+    if not world.faults["flush"]:  # A flush rightly changes what is decided.
+        assert not reference.commands - published, f"lost commands: {sorted(reference.commands - published)[:3]}"
+        assert not published - reference.commands, f"stray commands: {sorted(published - reference.commands)[:3]}"
+        _check_the_rest_of_the_outbox(world, reference)
+        await _check_state(reference, fleet)
+
+
+def _check_identities(commands):
+    assert len({command.id for command in commands}) == len(commands), "two different commands have one id"
+    times = defaultdict(list)
+    for command in sorted(commands, key=lambda each: each.seq):
+        times[command.owner].append(command.ts)
+    assert all(each == sorted(each) for each in times.values()), "seq fell for an owner"
+
+
+async def _check_specs(world, reference, fleet):
+    """Even a flush loses no order. The last record counts, since compaction leaves no other."""
+    records = records_of(world, world.bus.topics.specs)
+    last = {each.owner: each for each in (msgspec.json.decode(r.value, type=AcceptedSpec) for r in records)}
+    for name, expected in reference.specs.items():
+        stored = await fleet.owner(name)
+        found = last[name].spec if name in last else None
+        assert found == expected.spec, f"the specs topic is wrong about {name}"
+        assert (stored.accepted().spec if stored else None) == expected.spec, f"the store is wrong about {name}"
+    alive = sorted(name for name, expected in reference.specs.items() if expected.spec)
+    assert [summary.owner for summary in await fleet.summaries()] == alive, "the summaries are wrong"
+
+
+def _check_the_rest_of_the_outbox(world, reference):
+    logged = records_of(world, world.bus.topics.events)
+    written = {(where, record.value) for record in logged for where in (record.partition, None)}
+    assert reference.events <= written, f"lost forwards or messages: {list(reference.events - written)[:3]}"
+    rejected = [msgspec.json.decode(each.value, type=Rejected) for each in records_of(world, world.bus.topics.rejected)]
+    assert {(each.partition, each.offset) for each in rejected} == reference.rejected, "rejections differ"
+
+
+async def _check_state(reference, fleet):
+    for name, expected in reference.owners.items():
+        stored = await fleet.owner(name)
+        assert stored, f"{name} was not stored"
+        expected.as_of = stored.as_of
+        assert msgspec.to_builtins(stored) == msgspec.to_builtins(expected), f"the state of {name} differs"

@@ -1,0 +1,46 @@
+"""One installation of Setpoint on real servers, driven through its command line as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+
+from support.servers import Process, free_port
+
+SETPOINT = [sys.executable, "-m", "setpoint"]
+
+
+class Installation(ExitStack):
+    """`settings` become `SETPOINT_*` variables. Leaving `with` kills what was started."""
+
+    def __init__(self, folder: Path, **settings: object) -> None:
+        super().__init__()
+        self.folder = folder
+        self.settings = {"partitions": 3, "session_timeout": 3, **settings}
+        self._numbers = count(1)
+
+    def environment(self, **changed: object) -> dict[str, str]:
+        return os.environ | {f"SETPOINT_{name.upper()}": str(text) for name, text in (self.settings | changed).items()}
+
+    def attempt(self, *arguments: object, stdin: str = "", **changed: object) -> subprocess.CompletedProcess[str]:
+        command = [*SETPOINT, *map(str, arguments)]
+        options = {"env": self.environment(**changed), "cwd": self.folder, "timeout": 240}
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, **options)
+
+    def run(self, *arguments: object, stdin: str = "", **changed: object) -> str:
+        done = self.attempt(*arguments, stdin=stdin, **changed)
+        assert done.returncode == 0, f"setpoint {arguments[0]} exited with {done.returncode}: {done.stderr}"
+        return done.stdout
+
+    def documents(self, *arguments: object) -> list[dict]:
+        return [json.loads(line) for line in self.run(*arguments).splitlines()]
+
+    def start(self, *arguments: object, **changed: object) -> Process:
+        log = self.folder / f"{arguments[0]}-{next(self._numbers)}.log"
+        return self.enter_context(Process([*SETPOINT, *map(str, arguments)], log, self.environment(**changed)))
+
+    def serve(self, **changed: object) -> Process:
+        return self.start("serve", "--http", f"127.0.0.1:{free_port()}", **changed)
