@@ -41,7 +41,8 @@ async def _ends(bus: Bus, topic: str) -> dict[int, int]:
 
 
 async def _receipts(specs: Reader, rejections: Reader) -> AsyncIterator[tuple[str | None, Receipt]]:
-    for reader, kind in ((specs, AcceptedSpec), (rejections, Rejected)):
+    kinds: dict[type[Receipt], Reader] = {AcceptedSpec: specs, Rejected: rejections}
+    for kind, reader in kinds.items():
         for records in (await reader.poll(POLL_S)).values():
             for record in records:
                 try:

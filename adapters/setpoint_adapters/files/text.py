@@ -48,5 +48,5 @@ def open_text(path: Path | str) -> Iterator[TextIO]:
 def _encoding(start: bytes) -> str:
     if marked := next((name for mark, name in _MARKS.items() if start.startswith(mark)), None):
         return marked
-    zeros = tuple(byte == 0 for byte in start)
-    return {(False, True) * 2: "utf-16-le", (True, False) * 2: "utf-16-be"}.get(zeros, "utf-8-sig")
+    zeros = "".join("x" if byte else "0" for byte in start)
+    return {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(zeros, "utf-8-sig")

@@ -76,7 +76,8 @@ def _with_flags(configured: ScrapeSettings, targets: list[str], **flags: str | N
     given = {name: value for name, value in flags.items() if value is not None}
     parsed = convert(given, ScrapeSettings)
     changes = {name: getattr(parsed, name) for name in given}
-    return ScrapeSettings(**asdict(configured) | changes | {"targets": (*configured.targets, *map(_target, targets))})
+    changes["targets"] = (*configured.targets, *map(_target, targets))
+    return ScrapeSettings(**asdict(configured) | changes)
 
 
 def _target(written: str) -> Target:
