@@ -1,0 +1,44 @@
+"""How slow and how unreliable the simulated cloud is, and the dice that decide each case."""
+
+from dataclasses import dataclass, field
+from random import Random
+
+Span = tuple[float, float]
+
+LISTED_AFTER_END_S = 60.0
+REMEMBERED_S = 3600.0
+
+
+@dataclass(kw_only=True)
+class Weather:
+    """By default nothing fails. Any field may be changed during a run, and applies from the next command."""
+
+    # Seconds, drawn evenly between the two.
+    boot_s: Span = (20, 40)
+    start_s: Span = (5, 15)
+    stop_s: Span = (1, 3)
+    config_s: Span = (1, 3)
+
+    # Odds from 0 to 1. The first two are drawn for each node type of a launch.
+    shortage: float = 0
+    partial_fill: float = 0
+    stuck_boot: float = 0
+    failed_start: float = 0
+    failed_termination: float = 0
+    lost_reply: float = 0
+
+    spot_lifetime_s: float | None = None  # The mean. None is for ever.
+    notice_s: float = 120
+    quota: int | None = None  # Live instances in all.
+    capacity: dict[str, int] = field(default_factory=dict)  # Live instances of a node type.
+    bad_versions: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Dice:
+    """Each draw depends on the seed and on what it is about, so the order of calls changes no outcome."""
+
+    seed: int
+
+    def about(self, *subject: object) -> Random:
+        return Random(repr((self.seed, *subject)))
