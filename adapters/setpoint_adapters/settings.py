@@ -47,6 +47,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     signing_key: Annotated[Secret | None, doc("Signs what is sent. Every event but `metric` then needs it.")] = None
     accepted_key: Annotated[Secret | None, doc("A second key that is accepted, while keys are rotated.")] = None
+    http_token: Annotated[Secret | None, doc("The dashboard and its API then need it. Probes stay open.")] = None
 
     mappings: Annotated[dict[Name, Mapping], doc("Which of a server's metrics to read, by a name of your own.")] = {}
     scrape: Annotated[ScrapeSettings, doc("For `setpoint scrape`.")] = ScrapeSettings()

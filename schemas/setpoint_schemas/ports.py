@@ -184,6 +184,9 @@ class Store(Protocol):
     async def trim(self, lease: Lease, number: int) -> None:
         """Clear the outbox. `Fenced` unless the fence is this token and `number` is the stored one."""
 
+    async def checkpoint(self, partition: int) -> bytes | None:
+        """For any process: it needs no lease."""
+
     async def snapshot(self, partition: int, owner: str) -> bytes | None:
         """For any process: it needs no lease."""
 

@@ -39,6 +39,9 @@ class MemoryStore:
     async def trim(self, lease: Lease, number: int) -> None:
         self._held(lease, number).outbox = None
 
+    async def checkpoint(self, partition: int) -> bytes | None:
+        return self.slots.get(partition, Slot()).checkpoint
+
     async def snapshot(self, partition: int, owner: str) -> bytes | None:
         return self.slots.get(partition, Slot()).snapshots.get(owner)
 

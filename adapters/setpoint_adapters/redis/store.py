@@ -54,6 +54,11 @@ class RedisStore:
         if not await self._run(_TRIM, lease, number):
             raise Fenced(f"partition {lease.partition} was claimed by another worker, or Redis lost its last commit")
 
+    async def checkpoint(self, partition: int) -> bytes | None:
+        async with self._server.call() as client:
+            checkpoint: bytes | None = await client.hget(self._key(partition, "head"), "checkpoint")
+        return checkpoint
+
     async def snapshot(self, partition: int, owner: str) -> bytes | None:
         async with self._server.call() as client:
             snapshot: bytes | None = await client.hget(self._key(partition, "snapshots"), owner)

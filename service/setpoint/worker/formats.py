@@ -17,11 +17,20 @@ FORMAT = 1
 logger = structlog.get_logger()
 
 
+class Pulse(Struct, frozen=True):
+    """What a reader needs to find an owner, and to tell that its worker is alive. `at` is by that worker's clock."""
+
+    partitions: int
+    at: float
+    next_due: float
+
+
 class Checkpoint(Struct, frozen=True):
     """Reading again from `resume` rebuilds every owner. What came of the records before `processed` is committed."""
 
     resume: Mark
     processed: int
+    pulse: Pulse
 
 
 class Snapshot(Struct, frozen=True):

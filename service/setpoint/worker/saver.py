@@ -8,7 +8,7 @@ import structlog
 from setpoint.core.engine import Engine
 from setpoint.worker import instruments
 from setpoint.worker.fleet import NO_SUMMARY, SUMMARY, Summary, summarize
-from setpoint.worker.formats import CHECKPOINT, OUTBOX, SNAPSHOT, Checkpoint, Snapshot
+from setpoint.worker.formats import CHECKPOINT, OUTBOX, SNAPSHOT, Checkpoint, Pulse, Snapshot
 from setpoint.worker.routing import Mark
 from setpoint_schemas.ports import Commit, Outgoing
 
@@ -38,7 +38,7 @@ class Saver:
     def save_all(self) -> None:
         self._owed.update(self.unsaved)
 
-    def commit(self, here: Mark, outbox: list[Outgoing]) -> Commit:
+    def commit(self, here: Mark, outbox: list[Outgoing], pulse: Pulse) -> Commit:
         snapshots: dict[str, bytes] = {}
         summaries: dict[str, bytes] = {}
         for owner in sorted(self._owed):
@@ -56,7 +56,7 @@ class Saver:
         resume = next(iter(self.unsaved.values()), here)
         return Commit(
             number=self._number,
-            checkpoint=CHECKPOINT.encode(Checkpoint(resume, here.offset)),
+            checkpoint=CHECKPOINT.encode(Checkpoint(resume, here.offset, pulse)),
             outbox=OUTBOX.encode(outbox) if outbox else None,
             snapshots=snapshots,
             summaries=summaries,

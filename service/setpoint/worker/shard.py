@@ -14,7 +14,7 @@ from setpoint.worker import instruments
 from setpoint.worker.alarm import Alarm
 from setpoint.worker.catch_up import Rebuild, Recovery, plan
 from setpoint.worker.fleet import Summary, read_summaries
-from setpoint.worker.formats import OUTBOX
+from setpoint.worker.formats import OUTBOX, Pulse
 from setpoint.worker.partition import Partition
 from setpoint.worker.services import Services
 from setpoint.worker.ticker import Ticker
@@ -156,7 +156,8 @@ class Shard:
         started, announced = self._clock.monotonic(), partition.announced
         calls, partition.calls = partition.calls, []
         outbox = partition.outbox.take()
-        commit = partition.saver.commit(partition.router.mark(), outbox)
+        pulse = Pulse(self._bus.partitions, self._clock.now(), partition.engine.next_due())
+        commit = partition.saver.commit(partition.router.mark(), outbox, pulse)
         await self._persist("commit", self._store.commit, self._lease, commit)
         if outbox:
             await self._persist("publish", self._bus.send, outbox)
