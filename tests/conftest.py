@@ -37,6 +37,14 @@ redis_cluster = shared(servers.RedisCluster)
 kubernetes = shared(servers.Kubernetes)
 
 
+@pytest.fixture(scope="session")
+def ec2():
+    from support.ec2 import Ec2Server
+
+    with Ec2Server() as server:
+        yield server
+
+
 @pytest.fixture
 def prefix():
     """A name that no other test has, valid for topics, keys and namespaces."""

@@ -340,6 +340,7 @@ async def test_two_actuators_share_the_work_and_one_takes_over(rig):
         await rig.apply(app)
     async with rig.actuator() as first:
         async with rig.actuator() as second:
+            await asyncio.sleep(0.5)  # Away from the instants at which they report.
             assert first.why_not_ready() == second.why_not_ready() == []
             since = rig.now()
             await asyncio.sleep(10)

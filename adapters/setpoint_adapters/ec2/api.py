@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
 from setpoint_adapters.ec2.instances import Instance
+from setpoint_schemas import Refused
+from setpoint_schemas.convert import suggest
+from setpoint_schemas.plain import shown
 from setpoint_schemas.ports import Unreachable
 from setpoint_schemas.values import Opaque
 
@@ -14,7 +17,6 @@ if TYPE_CHECKING:
     from types_aiobotocore_ec2 import EC2Client
 
 PAGE_SIZE = 1000
-INVALID_TEMPLATE = "InvalidTemplate"
 
 # After these the outcome is unknown, or waiting will help. Any other code is an answer, listed anywhere or not.
 _TRY_AGAIN = frozenset(
@@ -44,12 +46,15 @@ class Declined(Exception):
 
 
 class Api:
-    """Each call raises `Declined` or `Unreachable`."""
+    """Each call raises `Declined` or `Unreachable`, or `Refused` for parameters that cannot be sent."""
 
     def __init__(self, client: "EC2Client") -> None:
         self._client = client
 
     async def run(self, parameters: Opaque) -> list[Instance]:
+        shape: Any = self._client.meta.service_model.operation_model("RunInstances").input_shape
+        if unknown := min(parameters.keys() - shape.members.keys(), default=None):
+            raise Refused(f"unknown field {shown(unknown)}; {suggest(unknown, shape.members)}")
         with self._errors():
             return list((await self._client.run_instances(**parameters))["Instances"])
 
@@ -79,7 +84,7 @@ class Api:
         try:
             yield
         except ParamValidationError as error:
-            raise Declined(INVALID_TEMPLATE, " ".join(str(error).split())) from None
+            raise Refused(" ".join(str(error).split())[:1000]) from None
         except ClientError as error:
             detail = error.response.get("Error", {})
             code, message = detail.get("Code") or "", detail.get("Message") or ""

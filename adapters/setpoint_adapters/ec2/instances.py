@@ -34,8 +34,9 @@ class _Market(Struct, rename="pascal"):
 
 
 class _Template(Struct, rename="pascal"):
-    """The parts that Setpoint adds to. botocore checks the rest."""
+    """The parts that are read before botocore checks the whole."""
 
+    user_data: str = ""
     tag_specifications: list[_Tagging] = []
     instance_market_options: _Market | None = None
 

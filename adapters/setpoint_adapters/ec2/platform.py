@@ -1,6 +1,7 @@
 """Launches, terminates and lists the instances of pools."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -10,7 +11,7 @@ from aiobotocore.session import get_session
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 from msgspec.structs import replace
 
-from setpoint_adapters.ec2.api import INVALID_TEMPLATE, Api, Declined
+from setpoint_adapters.ec2.api import Api, Declined
 from setpoint_adapters.ec2.instances import (
     NODE_TYPE_TAG,
     REQUEST_TAG,
@@ -41,6 +42,7 @@ async def open_ec2(
     # Few attempts: EC2 sends a lack of capacity as a server error, which botocore would keep retrying.
     config = AioConfig(connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 2})
     session = get_session()
+    region = region or os.environ.get("AWS_REGION") or None  # botocore reads only AWS_DEFAULT_REGION.
     async with AsyncExitStack() as stack:
         try:
             if await session.get_credentials() is None:
@@ -48,7 +50,7 @@ async def open_ec2(
             opening = session.create_client("ec2", region_name=region, endpoint_url=endpoint_url, config=config)
             client = await stack.enter_async_context(opening)
         except NoRegionError:
-            raise Refused("found no AWS region: pass --region, or set AWS_DEFAULT_REGION") from None
+            raise Refused("found no AWS region: pass --region, or set AWS_REGION") from None
         except (BotoCoreError, ClientError, ValueError) as error:
             raise Refused(f"cannot use EC2: {error}") from None
         yield Ec2(Api(client), installation)
@@ -115,7 +117,7 @@ class Ec2(Platform):
         try:
             statuses = await self._run_once(command, node_type, now)
         except Refused as error:
-            return [failed(INVALID_TEMPLATE, f"node_types.{node_type}.template: {error}")]
+            return [failed("InvalidTemplate", f"node_types.{node_type}.template: {error}")]
         except Declined as error:
             return [failed(error.code, error.message)]
         wanted = command.shape[node_type]
@@ -128,8 +130,11 @@ class Ec2(Platform):
         """The token covers a repeat that comes before EC2 lists the instances; the tags, one after it has lapsed."""
         parameters = launch_parameters(self._installation, command, node_type)
         tags = {f"tag:{REQUEST_TAG}": command.request_id, f"tag:{NODE_TYPE_TAG}": node_type}
-        if earlier := await self._list(command.pool, tags):
-            return [status_of(each, command.pool, now) for each in earlier]
+        listed = [status_of(each, command.pool, now) for each in await self._list(command.pool, tags)]
+        launch = command.pool, command.request_id, node_type
+        remembered = [each for each in self._done.values() if (each.pool, each.request_id, each.node_type) == launch]
+        if earlier := {each.cloud_id: replace(each, ts=now) for each in remembered + listed}:
+            return list(earlier.values())
         statuses = [
             replace(status_of(each, command.pool, now), node_type=node_type, request_id=command.request_id)
             for each in await self._api.run(parameters)
@@ -144,7 +149,7 @@ class Ec2(Platform):
                 await self._api.terminate(command.cloud_id)
         except Declined as error:
             if error.code == NOT_FOUND:
-                raise Unreachable(f"EC2 does not know {command.cloud_id} yet") from None
+                raise _not_listed(command.cloud_id) from None
             return TerminateFailed(
                 ts=now, pool=command.pool, cloud_id=command.cloud_id, code=error.code, message=error.message
             )
@@ -154,14 +159,15 @@ class Ec2(Platform):
     async def _find(self, command: InstanceDrain | InstanceTerminate, now: float) -> InstanceStatus:
         """Raises `Refused` for an instance that is not this pool's."""
         cloud_id, pool = command.cloud_id, command.pool
-        for instance in await self._api.describe({"instance-id": cloud_id}):
+        listed = await self._api.describe({"instance-id": cloud_id})
+        for instance in listed:
             if instance["InstanceId"] == cloud_id and self._belongs(instance, pool):
                 return status_of(instance, pool, now)
-            if cloud_id not in self._done:
-                raise Refused(f"{cloud_id} is not tagged for the pool {pool} of {self._installation}")
         if (done := self._done.get(cloud_id)) and done.pool == pool:
             return replace(done, ts=now)
-        return InstanceStatus(ts=now, pool=pool, cloud_id=cloud_id, node_type="unknown", status="terminated")
+        if listed:
+            raise Refused(f"{cloud_id} is not tagged for the pool {pool} of {self._installation}")
+        raise _not_listed(cloud_id)
 
     async def _list(self, pool: str, filters: dict[str, str] | None = None) -> list[Instance]:
         ours = {f"tag:{key}": value for key, value in pool_tags(self._installation, pool).items()}
@@ -178,3 +184,8 @@ class Ec2(Platform):
         except (Declined, Unreachable) as error:  # The notice is a courtesy. The listing must get through without it.
             logger.warning("cannot read spot interruption notices", error=str(error))
             return ()
+
+
+def _not_listed(cloud_id: str) -> Unreachable:
+    """Not proof that it has ended: EC2 lists an ended instance for an hour, but a new one only after a while."""
+    return Unreachable(f"EC2 does not list {cloud_id} yet")
