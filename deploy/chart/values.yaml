@@ -1,0 +1,93 @@
+image:
+  repository: ""  # Required: where you pushed the image that the Dockerfile builds.
+  tag: ""         # Unset: the chart's appVersion.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Setpoint's config file. It needs `kafka` and `redis`, unless `bundled.enabled` is set.
+settings: {}
+#  kafka: kafka-0.kafka:9092,kafka-1.kafka:9092
+#  kafka_username: setpoint
+#  redis: rediss://redis:6379
+
+# Settings that come from Secrets. Each is mounted as a file, in only the Pods that need it.
+secrets: {}
+#  signing_key: {name: setpoint, key: signing-key}
+#  kafka_password: {name: kafka-user, key: password}
+#  kafka_ca_file: {name: kafka-ca, key: ca.crt}
+
+# Where the workloads are. Unset: the release's own namespace. ["*"]: everywhere.
+namespaces: []
+
+rbac:
+  create: true
+  # The kinds that may be scaled.
+  workloads:
+    - apiGroups: [apps]
+      resources: [deployments, statefulsets]
+  # The kinds that a deployment's `config` may patch, in the same form.
+  config: []
+  # Lets `control: replicas` create and delete Pods.
+  managedPods: false
+
+worker:
+  replicas: 2
+  args: []  # Such as [--policy, "mine=policies:decide"].
+  env: []
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+actuator:
+  enabled: true
+  replicas: 2
+  dryRun: false       # Log commands instead of carrying them out. Its roles then allow no write.
+  only: []            # Names or patterns of apps and pools. Unset: all.
+  maxReplicas: null   # Of one deployment, whatever a spec says.
+  maxInstances: null  # Of one pool.
+  cloud: ""           # ec2: also launch, drain and terminate the Nodes of pools.
+  serviceAccountAnnotations: {}  # Such as eks.amazonaws.com/role-arn.
+  args: []            # Such as [--region, eu-west-1].
+  env: []
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 512Mi}
+
+scraper:
+  enabled: true
+  args: []
+  env: []
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+# For the workers, the actuator and the scraper alike. Keep them off the Nodes that Setpoint itself may terminate.
+pod:
+  annotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  env: []  # Such as OTEL_EXPORTER_OTLP_ENDPOINT.
+  volumes: []
+  volumeMounts: []
+
+monitoring:
+  prometheusOperator: false  # A PodMonitor, and the alerts as a PrometheusRule.
+  labels: {}                 # By which your Prometheus selects those two.
+  grafanaDashboard: false    # A ConfigMap for Grafana's sidecar.
+
+# One Kafka node and one Redis, without passwords, for a trial. While either is down, nothing scales.
+bundled:
+  enabled: false
+  storageClassName: null
+  kafka:
+    image: apache/kafka:4.4.0
+    storage: 20Gi
+    resources:
+      requests: {cpu: 250m, memory: 1Gi}
+  redis:
+    image: redis:8
+    storage: 1Gi
+    resources:
+      requests: {cpu: 50m, memory: 128Mi}
