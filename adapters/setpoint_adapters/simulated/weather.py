@@ -1,10 +1,15 @@
 """How slow and how unreliable the simulated cloud is, and the dice that decide each case."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
 
+from setpoint_schemas import Refused
+from setpoint_schemas.plain import shown
+
 Span = tuple[float, float]
 
+FAULTS = ("shortage", "partial-fill", "stuck-boot", "failed-start", "failed-termination", "lost-reply")
 LISTED_AFTER_END_S = 60.0
 REMEMBERED_S = 3600.0
 
@@ -32,6 +37,17 @@ class Weather:
     quota: int | None = None  # Live instances in all.
     capacity: dict[str, int] = field(default_factory=dict)  # Live instances of a node type.
     bad_versions: set[str] = field(default_factory=set)
+
+    def add_fault(self, written: str) -> None:
+        name, _, odds = written.replace("_", "-").partition("=")
+        with suppress(ValueError):
+            if name in FAULTS and 0 <= float(odds) <= 1:
+                return setattr(self, name.replace("-", "_"), float(odds))
+        raise Refused(f"expected a fault such as shortage=0.3, from {', '.join(FAULTS)}; got {shown(written)}")
+
+
+def around(mean_s: float) -> Span:
+    return mean_s * 0.5, mean_s * 1.5
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ LEVELS = ("debug", "info", "warning", "error")
 FORMATS = ("auto", "json", "text")
 
 
-def configure_logs() -> None:
-    level = _choice("SETPOINT_LOG_LEVEL", LEVELS, "info").upper()
+def configure_logs(default_level: str = "info") -> None:
+    level = _choice("SETPOINT_LOG_LEVEL", LEVELS, default_level).upper()
     style = _choice("SETPOINT_LOG_FORMAT", FORMATS, "auto")
     common: list[Processor] = [
         structlog.contextvars.merge_contextvars,

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option, Typer
 
 from setpoint.cli.connection import connects
+from setpoint.cli.flags import seconds
 from setpoint_adapters.extras import needs_extra
 from setpoint_adapters.settings import Settings
+from setpoint_adapters.simulated import Cloud, Simulated, Weather
+from setpoint_adapters.simulated.weather import FAULTS, around
 
 if TYPE_CHECKING:
     from setpoint_schemas.platform import Platform
@@ -30,7 +33,7 @@ Region = Annotated[str | None, Option(metavar="NAME", help="The AWS region.  [de
 EndpointUrl = Annotated[str | None, Option(metavar="URL", help="Another address for EC2, such as a VPC endpoint.")]
 
 
-class Cloud(StrEnum):
+class Provider(StrEnum):
     EC2 = "ec2"
 
 
@@ -46,7 +49,7 @@ async def kubernetes(
         list[str] | None, Option(metavar="NAME", help="Serve only workloads in this namespace. Repeat it for more.")
     ] = None,
     cloud: Annotated[
-        Cloud | None, Option(help="Also serve pools: launch there, wait for each Node to join, and drain it.")
+        Provider | None, Option(help="Also serve pools: launch there, wait for each Node to join, and drain it.")
     ] = None,
     region: Region = None,
     endpoint_url: EndpointUrl = None,
@@ -96,6 +99,51 @@ async def ec2(
     """
     platform = _open_ec2(settings, region, endpoint_url)
     await _run(settings, platform, _name("ec2", only), only, None, max_instances, dry_run, http)
+
+
+@app.command()
+@connects
+async def simulated(
+    settings: Settings,
+    seed: Annotated[int, Option(metavar="N", help="Decides every delay and every fault.")] = 0,
+    boot: Annotated[str, Option(metavar="DURATION", help="An instance's mean time to boot.")] = "30s",
+    start: Annotated[str, Option(metavar="DURATION", help="A replica's mean time to be ready.")] = "10s",
+    fault: Annotated[
+        list[str] | None, Option(metavar="NAME=ODDS", help=f"From 0 to 1. Repeat it. Names: {', '.join(FAULTS)}.")
+    ] = None,
+    spot_lifetime: Annotated[
+        str | None, Option(metavar="DURATION", help="The mean time until a spot instance is reclaimed.")
+    ] = None,
+    quota: Annotated[int | None, Option(min=0, metavar="N", help="The cloud runs no more instances.")] = None,
+    sold_out: Annotated[list[str] | None, Option(metavar="TYPE", help="This node type never launches.")] = None,
+    bad_version: Annotated[list[str] | None, Option(metavar="VERSION", help="Its replicas fail to start.")] = None,
+    only: Only = None,
+    max_replicas: MaxReplicas = None,
+    max_instances: MaxInstances = None,
+    http: Http = None,
+) -> None:
+    """Carry commands out on a cloud that exists only in this process, to try specs at no cost.
+
+    Run one. It answers for every app and pool, so give it a --prefix or an --only that no real actuator has.
+
+    \b
+    Example:
+      setpoint actuate simulated --prefix trial --fault shortage=0.3 --spot-lifetime 20m
+    """
+    from setpoint_adapters.clock import SystemClock
+
+    weather = Weather(
+        boot_s=around(seconds("--boot", boot)),
+        start_s=around(seconds("--start", start)),
+        spot_lifetime_s=seconds("--spot-lifetime", spot_lifetime) if spot_lifetime else None,
+        quota=quota,
+        capacity=dict.fromkeys(sold_out or (), 0),
+        bad_versions=set(bad_version or ()),
+    )
+    for written in fault or ():
+        weather.add_fault(written)
+    platform = nullcontext(Simulated(Cloud(seed, weather), SystemClock()))
+    await _run(settings, platform, _name("simulated", only), only, max_replicas, max_instances, False, http)
 
 
 def _open_ec2(

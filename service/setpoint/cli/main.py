@@ -4,7 +4,22 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from setpoint.cli import actuate, apply, doctor, pin, publish, record, replay, rollout, schema, scrape, serve, validate
+from setpoint.cli import (
+    actuate,
+    apply,
+    demo,
+    doctor,
+    pin,
+    plan,
+    publish,
+    record,
+    replay,
+    rollout,
+    schema,
+    scrape,
+    serve,
+    validate,
+)
 from setpoint.cli.failures import Commands
 
 app = Typer(
@@ -38,9 +53,11 @@ def _setpoint(
 
 
 for command in (
+    demo.demo,
     serve.serve,
     scrape.scrape,
     validate.validate,
+    plan.plan,
     apply.apply,
     apply.delete,
     pin.pin,

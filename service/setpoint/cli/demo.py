@@ -1,0 +1,40 @@
+"""`setpoint demo`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from setpoint.cli.flags import seconds
+
+
+def demo(
+    duration: Annotated[
+        str | None,
+        Option(
+            "--duration",
+            metavar="DURATION",
+            help="Stop after this much real time.  [default: at Ctrl-C; in a pipe, when the story ends]",
+        ),
+    ] = None,
+    speed: Annotated[int, Option(min=1, max=50, metavar="N", help="Simulated seconds in a real one.")] = 8,
+    seed: Annotated[int, Option(metavar="N", help="Decides the traffic and the cloud's delays.")] = 0,
+    http: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="The dashboard.  [default: 127.0.0.1:8080, or a free port]")
+    ] = None,
+) -> None:
+    """Watch the whole system at work on a simulated cloud. It needs no server.
+
+    In two minutes the real worker and actuator meet a surge, a shortage, a spot interruption, a rollout and a crash.
+
+    \b
+    Example:
+      setpoint demo --duration 30s
+    """
+    import asyncio
+
+    from setpoint.demo.show import show
+    from setpoint_adapters.telemetry.setup import telemetry
+
+    duration_s = None if duration is None else seconds("--duration", duration)
+    with telemetry("setpoint-demo", log_level="error"):
+        asyncio.run(show(duration_s=duration_s, speed=speed, seed=seed, address=http))

@@ -1,0 +1,74 @@
+"""Runs the story for an audience: a terminal or a pipe, and the dashboard."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+
+from rich.console import Console
+from rich.live import Live
+
+from setpoint.demo.stage import Stage, open_stage
+from setpoint.demo.story import Line, Story
+from setpoint.demo.view import View, elapsed
+from setpoint_adapters.clock import LoopClock
+from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
+from setpoint_adapters.telemetry.health import health_app, listening
+from setpoint_schemas import Refused
+
+DEFAULT_ADDRESS = "127.0.0.1:8080"
+FRAME_S = 0.2
+
+
+async def show(*, duration_s: float | None, speed: float, seed: int, address: str | None) -> None:
+    console = Console()
+    on_terminal = console.is_terminal and not console.is_dumb_terminal and console.encoding.startswith("utf")
+    lines: list[Line] = []
+    with stop_on_signal() as stop:
+        async with open_stage(LoopClock(speed), seed) as stage, AsyncExitStack() as stack:
+            url = await _serve_dashboard(stage, address, stack)
+            if on_terminal:
+                stack.callback(_print_all, lines)
+                view = View(stage, lines, f"{speed:g}x speed. Dashboard: {url}")
+                live = stack.enter_context(Live(view, console=console, screen=True, auto_refresh=False))
+                stack.callback(asyncio.create_task(_draw(live)).cancel)
+            else:
+                print(f"Setpoint on a simulated cloud, at {speed:g}x speed. Dashboard: {url}", flush=True)
+            listener: Callable[[Line], None] = lines.append if on_terminal else _print
+            with suppress(TimeoutError):
+                async with asyncio.timeout(duration_s):
+                    await unless_stopped(_perform(Story(stage, listener), on_terminal or duration_s is not None), stop)
+
+
+async def _perform(story: Story, linger: bool) -> None:
+    await story.tell()
+    if linger:
+        await story.linger()
+
+
+async def _serve_dashboard(stage: Stage, address: str | None, stack: AsyncExitStack) -> str:
+    async def listen(at: str) -> str:
+        app = health_app()
+        return await stack.enter_async_context(listening(app, at))
+
+    if address:
+        return await listen(address)
+    try:
+        return await listen(DEFAULT_ADDRESS)
+    except Refused:
+        return await listen("127.0.0.1:0")
+
+
+async def _draw(live: Live) -> None:
+    while True:
+        live.refresh()
+        await asyncio.sleep(FRAME_S)
+
+
+def _print_all(lines: list[Line]) -> None:
+    for line in lines:
+        _print(line)
+
+
+def _print(line: Line) -> None:
+    text = f"\n{line.text}" if line.voice == "title" else f"{elapsed(line.at_s):>7}  {line.voice:8}  {line.text}"
+    print(text, flush=True)

@@ -1,0 +1,101 @@
+"""The whole system in one process, and all that the story can do to it or see of it."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from setpoint.actuators import Actuator
+from setpoint.demo.gateway import Gateway
+from setpoint.demo.specs import APP, DEPLOYMENT
+from setpoint.worker.fleet import FleetReader
+from setpoint.worker.worker import Worker
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.memory import MemoryLog, MemoryStore
+from setpoint_adapters.simulated import Cloud, Simulated, Weather
+from setpoint_schemas import decode_command
+from setpoint_schemas.commands import Command, Scale
+from setpoint_schemas.ports import Clock
+from setpoint_schemas.signing import Keyring
+from setpoint_schemas.topics import Topics
+
+PARTITIONS = 2
+KEPT_COMMANDS = 2000
+
+
+class Stage:
+    def __init__(self, bus: Bus, seed: int, tasks: asyncio.TaskGroup) -> None:
+        self.bus = bus
+        self.clock = bus.clock
+        self.began_at = bus.clock.now()
+        self.store = MemoryStore()
+        self.fleet = FleetReader(self.store, PARTITIONS)
+        self.cloud = Cloud(seed, Weather(boot_s=(18, 30), start_s=(8, 14)))
+        self.deployment = self.cloud.deployment(APP, DEPLOYMENT)
+        self.gateway = Gateway(seed)
+        self.commands: deque[Command] = deque(maxlen=KEPT_COMMANDS)
+        self.target = 0
+        self._tasks = tasks
+        self._worker: asyncio.Task[None] | None = None
+        actuator = Actuator(bus, Simulated(self.cloud, bus.clock), "simulated")
+        loops = actuator.run(asyncio.Event()), self._serve_users(), self._read_commands()
+        self._loops = [tasks.create_task(loop) for loop in loops]
+        self.start_worker()
+
+    @property
+    def ready(self) -> int:
+        return self.deployment.ready(self.clock.now())
+
+    @property
+    def hourly_cost(self) -> float:
+        return sum(instance.spec.price for instance in self.cloud.instances(self.clock.now()))
+
+    @property
+    def worker_is_up(self) -> bool:
+        return self._worker is not None
+
+    def start_worker(self) -> None:
+        self._worker = self._tasks.create_task(Worker(self.bus, self.store).run(asyncio.Event()))
+
+    def kill_worker(self) -> None:
+        """It gets no chance to save anything."""
+        if self._worker:
+            self._worker.cancel()
+        self._worker = None
+
+    def close(self) -> None:
+        self.kill_worker()
+        for loop in self._loops:
+            loop.cancel()
+
+    async def _serve_users(self) -> None:
+        """By the clock and not by turns, so that a busy machine does not thin the traffic."""
+        served_until = self.clock.now()
+        while True:
+            await self.clock.sleep(served_until + 1 - self.clock.now())
+            served_until += 1
+            await self.bus.publish([self.gateway.serve_a_second(self.deployment.ready(served_until), served_until)])
+
+    async def _read_commands(self) -> None:
+        async with self.bus.log.read(self.bus.topics.commands, dict.fromkeys(range(PARTITIONS), 0)) as reader:
+            while True:
+                for records in (await reader.poll(60)).values():
+                    for record in records:
+                        self._note(decode_command(record.value or b""))
+
+    def _note(self, command: Command) -> None:
+        if command not in self.commands:  # Delivery is at least once.
+            self.commands.append(command)
+            if isinstance(command, Scale):
+                self.target = command.replicas
+
+
+@asynccontextmanager
+async def open_stage(clock: Clock, seed: int) -> AsyncIterator[Stage]:
+    bus = await Bus.open(MemoryLog(clock, retention=5000), Topics(), Keyring([]), clock, PARTITIONS)
+    async with asyncio.TaskGroup() as tasks:
+        stage = Stage(bus, seed, tasks)
+        try:
+            yield stage
+        finally:
+            stage.close()

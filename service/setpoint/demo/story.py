@@ -1,0 +1,238 @@
+"""The chapters. Each does something to the world, waits for Setpoint's answer, and tells what it saw."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from itertools import cycle
+from typing import Literal, NamedTuple, TypeVar
+
+from setpoint.demo.specs import APP, DEPLOYMENT, MAX_WAIT_S, POOL, POOL_SPEC, app_spec
+from setpoint.demo.stage import Stage
+from setpoint_adapters.simulated.deployments import Replica
+from setpoint_schemas.commands import (
+    Command,
+    InstanceLaunch,
+    InstanceTerminate,
+    InstanceTransition,
+    ReplicaStart,
+    ReplicaStop,
+    Scale,
+)
+from setpoint_schemas.events import Apply, Bundle, Demand
+from setpoint_schemas.values import Opaque
+
+C = TypeVar("C", bound=Command)
+T = TypeVar("T")
+Voice = Literal["title", "world", "setpoint", "outcome", "surprise"]
+
+PATIENCE_S = 300
+LOG_RESOLUTION_S = 0.001
+CALM_RPS, BUSY_RPS = 16, 56
+BATCH_GPUS = 5
+
+
+class Line(NamedTuple):
+    at_s: float
+    voice: Voice
+    text: str
+
+
+class _GaveUp(Exception):
+    pass
+
+
+class Story:
+    def __init__(self, stage: Stage, listener: Callable[[Line], None]) -> None:
+        self._stage = stage
+        self._listener = listener
+        self._began_at = stage.clock.now()
+        self._late_before = self._requests_before = 0
+
+    async def tell(self) -> None:
+        chapters = {
+            "A cold start": self._cold_start,
+            "A surge": self._surge,
+            "Two node types sell out": self._shortage,
+            "A spot instance is reclaimed": self._interruption,
+            "A rollout": self._rollout,
+            "The worker is killed": self._restart,
+            "The surge passes": self._ebb,
+        }
+        stage = self._stage
+        for number, (title, chapter) in enumerate(chapters.items(), 1):
+            self._began_at = stage.clock.now()
+            self._late_before, self._requests_before = stage.gateway.late, stage.gateway.requests
+            self._say("title", f"{number}/{len(chapters)} {title}")
+            try:
+                await chapter()
+            except _GaveUp as awaited:
+                self._say("surprise", f"Waited {PATIENCE_S} s for {awaited}, in vain.")
+            await stage.clock.sleep(15)
+
+    async def linger(self) -> None:
+        self._say("title", "The end. Traffic now comes and goes; Ctrl-C stops it")
+        for rps in cycle((BUSY_RPS, CALM_RPS)):
+            self._stage.gateway.ramp(rps, over_s=240)
+            await self._stage.clock.sleep(420)
+
+    async def _cold_start(self) -> None:
+        stage = self._stage
+        self._say("world", f"You apply a pool, {POOL}, and a deployment, {APP}/{DEPLOYMENT}.")
+        await self._apply(POOL_SPEC, app_spec("v1"))
+        await self._until("a launch", lambda: self._sent(InstanceLaunch))
+        self._say("setpoint", f"Launches the cheapest mix that fits: {_mix(self._sent(InstanceLaunch)[0].shape)}.")
+        await self._until("the first replicas", lambda: stage.ready >= stage.target)
+        self._say("outcome", f"{stage.ready} replicas are ready after {self._took}, at ${stage.hourly_cost:.2f}/h.")
+        stage.gateway.ramp(CALM_RPS, over_s=1)
+        await stage.clock.sleep(30)
+
+    async def _surge(self) -> None:
+        stage, before = self._stage, self._stage.target
+        stage.gateway.ramp(BUSY_RPS, over_s=150)
+        self._say("world", f"Traffic climbs from {CALM_RPS} to {BUSY_RPS} requests a second.")
+        rises = await self._until("a scale-up", lambda: [each for each in self._sent(Scale) if each.replicas > before])
+        self._say("setpoint", _decision(rises[0]))
+        await self._until("the peak", lambda: stage.gateway.rps >= BUSY_RPS)
+        await self._until("the queue to clear", lambda: stage.ready >= stage.target and not stage.gateway.queued)
+        self._say("outcome", f"From {before} replicas to {stage.ready}. {self._service()}")
+
+    async def _shortage(self) -> None:
+        stage = self._stage
+        stage.cloud.weather.capacity = {"a10": 0, "a10x4": 0}
+        self._say("world", f"A batch job asks for {BATCH_GPUS} GPUs, just as a10 and a10x4 sell out.")
+        await self._demand(BATCH_GPUS)
+        failed = await self._until("a launch to fail", lambda: self._moved("allocation_failed"))
+        await stage.clock.sleep(3)
+        for launch in self._sent(InstanceLaunch):
+            if errors := [each for each in self._moved("allocation_failed") if each.request_id == launch.request_id]:
+                self._say("setpoint", f"One request fails for {_mix(_by_type(errors))}: {errors[0].code}.")
+            elif launch.ts >= failed[0].ts:
+                self._say("setpoint", f"Falls over to {_mix(launch.shape)}, {launch.ts - failed[0].ts:.0f} s later.")
+
+        def on_demand() -> list[InstanceTransition]:
+            running = [each for each in self._moved("running") if not each.node_type.endswith("-spot")]
+            return running if len(running) >= BATCH_GPUS else []
+
+        running = await self._until("the job's GPUs", on_demand)
+        self._say("outcome", f"The job runs on {_mix(_by_type(running))} after {self._took}.")
+        await stage.clock.sleep(15)
+        stage.cloud.weather.capacity = {}
+        await self._demand(0)
+
+    async def _interruption(self) -> None:
+        stage, now = self._stage, self._stage.clock.now
+
+        def on_spot() -> list[Replica]:
+            ready = (each for each in stage.deployment.live(now()) if each.status(now()) == "ready")
+            return [each for each in ready if each.order.market == "spot"]
+
+        victim = (await self._until("a replica on spot", on_spot))[0]
+        host, notice_s = victim.hosts[0], stage.cloud.weather.notice_s
+        host.interrupt(now(), notice_s)
+        self._say("world", f"The cloud will take back {host.cloud_id} ({host.node_type}) in {notice_s:.0f} s.")
+        start = (await self._until("a replacement", lambda: self._sent(ReplicaStart, "interrupted")))[0]
+        hosts = {each.cloud_id: each.node_type for each in stage.cloud.instances(now())}
+        meanwhile = "still serves" if victim.status(now()) == "ready" else "is gone"
+        self._say("setpoint", f"Starts a replacement on {hosts[start.placement[0].cloud_id]}. The old one {meanwhile}.")
+        await self._until("the old replica to stop", lambda: now() >= victim.ended_at)
+        spare_s = host.noticed_at + notice_s - victim.ended_at
+        self._say("outcome", f"It stops with {spare_s:.0f} s to spare. {self._service()}")
+
+    async def _rollout(self) -> None:
+        stage, now = self._stage, self._stage.clock.now
+        self._say("world", "You apply version v2.")
+        await self._apply(app_spec("v2"))
+        stop = (await self._until("the first old replica to stop", lambda: self._sent(ReplicaStop, "rollout")))[0]
+        first = sum(each.version == "v2" and each.ts < stop.ts for each in self._sent(ReplicaStart))
+        self._say("setpoint", f"Starts {first} new replicas first, then stops old ones, from ordinal {stop.ordinal}.")
+
+        def done() -> list[int]:
+            live = stage.deployment.live(now())
+            settled = all(each.order.version == "v2" and each.status(now()) == "ready" for each in live)
+            ordinals = sorted(each.order.ordinal for each in live)
+            return ordinals if settled and ordinals == list(range(stage.target)) else []
+
+        ordinals = await self._until("the rollout", done)
+        self._say("outcome", f"v2 runs on ordinals 0 to {ordinals[-1]} after {self._took}. {self._service()}")
+
+    async def _restart(self) -> None:
+        stage = self._stage
+        await self._until("a steady target", self._steady)
+        self._began_at, target = stage.clock.now(), stage.target
+        before = {each.order.replica for each in stage.deployment.live(stage.clock.now())}
+        stage.kill_worker()
+        self._say("world", "The worker dies, with no time to save. Metrics pile up in the log.")
+        await stage.clock.sleep(30)
+        stage.start_worker()
+        restarted_at = stage.clock.now()
+        await stage.clock.sleep(30)
+        if (status := await stage.fleet.status(APP)) and status.as_of > restarted_at:
+            self._say("setpoint", "A new worker loads the last checkpoint, catches up, and is deciding again.")
+        kept = before & {each.order.replica for each in stage.deployment.live(stage.clock.now())}
+        starts, stops = len(self._sent(ReplicaStart)), len(self._sent(ReplicaStop))
+        moved = "" if stage.target == target else f", as the forecast took the target to {stage.target}"
+        self._say("outcome", f"{len(kept)} of {len(before)} replicas kept: {starts} started, {stops} stopped{moved}.")
+
+    async def _ebb(self) -> None:
+        stage, before, cost = self._stage, self._stage.target, self._stage.hourly_cost
+        stage.gateway.ramp(CALM_RPS, over_s=30)
+        self._say("world", f"Traffic falls back to {CALM_RPS} requests a second.")
+        falls = await self._until("a scale-down", lambda: [e for e in self._sent(Scale) if e.replicas < before])
+        self._say("setpoint", _decision(falls[0]))
+        await stage.clock.sleep(120)
+        await self._until("idle instances to go", lambda: len(stage.cloud.instances(stage.clock.now())) <= stage.target)
+        gone = len(self._sent(InstanceTerminate))
+        self._say("outcome", f"{gone} instances given back: from ${cost:.2f}/h to ${stage.hourly_cost:.2f}/h.")
+
+    async def _apply(self, *specs: Opaque) -> None:
+        await self._stage.bus.publish([Apply(ts=self._stage.clock.now(), spec=spec) for spec in specs])
+
+    async def _demand(self, gpus: int) -> None:
+        bundles = [Bundle(resources={"gpu": 1}, count=gpus, market="on_demand")] if gpus else []
+        await self._stage.bus.publish(
+            [Demand(ts=self._stage.clock.now(), pool=POOL, requester="batch", bundles=bundles)]
+        )
+
+    async def _until(self, awaited: str, seen: Callable[[], T]) -> T:
+        for _ in range(PATIENCE_S):
+            if found := seen():
+                return found
+            await self._stage.clock.sleep(1)
+        raise _GaveUp(awaited)
+
+    def _sent(self, kind: type[C], reason: str | None = None) -> list[C]:
+        """In this chapter."""
+        recent = (each for each in self._stage.commands if each.ts >= self._began_at - LOG_RESOLUTION_S)
+        return [each for each in recent if isinstance(each, kind) and reason in (None, each.reason)]
+
+    def _steady(self) -> bool:
+        since = self._stage.clock.now() - 30
+        return not any(
+            isinstance(each, Scale | ReplicaStart | ReplicaStop) and each.ts > since for each in self._stage.commands
+        )
+
+    def _moved(self, to: str) -> list[InstanceTransition]:
+        return [each for each in self._sent(InstanceTransition) if each.to == to]
+
+    @property
+    def _took(self) -> str:
+        return f"{self._stage.clock.now() - self._began_at:.0f} s"
+
+    def _service(self) -> str:
+        gateway = self._stage.gateway
+        late, requests = gateway.late - self._late_before, gateway.requests - self._requests_before
+        return f"{late:,} of {requests:,} requests waited over {MAX_WAIT_S} s."
+
+    def _say(self, voice: Voice, text: str) -> None:
+        self._listener(Line(self._stage.clock.now() - self._stage.began_at, voice, text))
+
+
+def _decision(scale: Scale) -> str:
+    return f"Goes from {scale.previous} to {scale.replicas}. {scale.detail}"
+
+
+def _by_type(transitions: list[InstanceTransition]) -> Counter[str]:
+    return Counter(each.node_type for each in transitions)
+
+
+def _mix(shape: Mapping[str, int]) -> str:
+    return " and ".join(f"{count} {node_type}" for node_type, count in shape.items())

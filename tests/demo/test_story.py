@@ -1,0 +1,156 @@
+"""The narration is checked against the log of commands and the cloud's own truth."""
+
+import io
+import re
+from functools import cache
+from itertools import pairwise
+from types import SimpleNamespace
+
+import pytest
+from rich.console import Console
+
+from setpoint.demo.stage import open_stage
+from setpoint.demo.story import Story
+from setpoint.demo.view import View
+from setpoint_adapters.clock import LoopClock
+from support.virtual_time import run_virtually
+from support.world import EPOCH
+
+SIZES = [(80, 24), (200, 60), (40, 12), (3, 2)]
+
+
+def frame(stage, lines, width, height):
+    console = Console(file=io.StringIO(), width=width, height=height)
+    console.print(View(stage, lines, "caption"))
+    return console.file.getvalue()
+
+
+@cache
+def told(seed=0, quota=None):
+    async def tell():
+        lines = []
+        async with open_stage(LoopClock(start=EPOCH), seed) as stage:
+            stage.cloud.weather.quota = quota
+            blank = frame(stage, lines, 80, 24)
+            await Story(stage, lines.append).tell()
+            frames = {size: frame(stage, lines, *size) for size in SIZES}
+            return SimpleNamespace(
+                stage=stage, lines=lines, blank=blank, frames=frames, took_s=stage.clock.now() - EPOCH
+            )
+
+    return run_virtually(tell())
+
+
+class Chapter:
+    def __init__(self, run, title):
+        starts = [index for index, line in enumerate(run.lines) if line.voice == "title"] + [len(run.lines)]
+        [lines] = [run.lines[start:end] for start, end in pairwise(starts) if title in run.lines[start].text]
+        self.stage, self.text = run.stage, "\n".join(line.text for line in lines)
+        self.began, self.ended = EPOCH + lines[1].at_s, EPOCH + lines[-1].at_s
+
+    def figures(self, pattern):
+        found = re.search(pattern.replace("#", r"([\d,.]*\d)"), self.text)
+        assert found, self.text
+        return [float(each.replace(",", "")) for each in found.groups()]
+
+    def sent(self, kind):
+        return [
+            each for each in self.stage.commands if each.type == kind and self.began - 0.01 <= each.ts <= self.ended
+        ]
+
+    def target(self, at):
+        return [each.replicas for each in self.stage.commands if each.type == "scale" and each.ts <= at][-1]
+
+    def replicas(self, at, status="ready"):
+        return [each for each in self.stage.deployment.replicas.values() if each.status(at) == status]
+
+    def fewest_ready(self):
+        return min(len(self.replicas(at)) for at in range(int(self.began), int(self.ended)))
+
+    def lowest_target(self):
+        return min(self.target(self.began), *(each.replicas for each in self.sent("scale")), 99)
+
+
+@pytest.fixture(params=[0, 1])
+def run(request):
+    return told(request.param)
+
+
+def test_it_goes_as_told_in_about_two_minutes(run):
+    assert [line.text for line in run.lines if line.voice == "surprise"] == []
+    assert 80 < run.took_s / 8 < 160
+
+
+def test_the_cold_start_buys_the_cheapest_mix(run):
+    chapter = Chapter(run, "cold start")
+    assert chapter.sent("instance.launch")[0].shape == {"a10": 1, "a10-spot": 2}
+    assert chapter.figures(r"# replicas are ready .* \$#/h") == [3, 1.7]
+
+
+def test_the_surge_is_met(run):
+    chapter = Chapter(run, "A surge")
+    before, after, late, requests = chapter.figures("From # replicas to #. # of # requests")
+    assert (before, after) == (len(chapter.replicas(chapter.began)), len(chapter.replicas(chapter.ended)))
+    assert after >= 6
+    assert late / requests < 0.05
+
+
+def test_one_request_fails_for_two_types_and_falls_over(run):
+    chapter = Chapter(run, "sell out")
+    failed = [each for each in chapter.sent("instance.transition") if each.to == "allocation_failed"]
+    assert {each.node_type for each in failed} == {"a10", "a10x4"}
+    assert len({each.request_id for each in failed}) == 1
+    assert "One request fails for 1 a10 and 1 a10x4: InsufficientInstanceCapacity" in chapter.text
+    assert chapter.figures("Falls over to # l40, # s later.\nThe job runs on # l40") == [5, 0, 5]
+
+
+def test_the_reclaimed_replica_is_replaced_before_it_goes(run):
+    chapter = Chapter(run, "reclaimed")
+    assert "Starts a replacement on l40-spot. The old one still serves." in chapter.text
+    assert chapter.figures("# s to spare")[0] > 30
+    assert chapter.fewest_ready() >= min(len(chapter.replicas(chapter.began)), chapter.lowest_target())
+
+
+def test_the_rollout_keeps_the_target_ready_and_ends_on_the_lowest_ordinals(run):
+    chapter = Chapter(run, "rollout")
+    ready = sorted((each.order.ordinal, each.order.version) for each in chapter.replicas(chapter.ended))
+    [highest] = chapter.figures("v2 runs on ordinals 0 to #")
+    assert ready == [(ordinal, "v2") for ordinal in range(int(highest) + 1)]
+    assert chapter.fewest_ready() >= min(len(chapter.replicas(chapter.began)), chapter.lowest_target())
+
+
+def test_the_restart_causes_no_churn(run):
+    chapter = Chapter(run, "killed")
+    kept, before, started, stopped = chapter.figures("# of # replicas kept: # started, # stopped")
+    assert "is deciding again" in chapter.text
+    moved = chapter.target(chapter.ended) - chapter.target(chapter.began)  # The forecast may still move it.
+    assert abs(moved) <= 1
+    assert (started, stopped) == (max(moved, 0), max(-moved, 0))
+    assert kept >= before - stopped
+
+
+def test_idle_instances_are_given_back(run):
+    chapter = Chapter(run, "passes")
+    gone, before, after = chapter.figures(r"# instances given back: from \$#/h to \$#/h")
+    assert gone == len(chapter.sent("instance.terminate")) > 0
+    assert after < before
+
+
+def test_it_does_not_tell_what_did_not_happen():
+    lines = told(quota=0).lines
+    assert sum(line.voice == "surprise" for line in lines) >= 5
+    assert "replicas are ready" not in "".join(line.text for line in lines)
+
+
+@pytest.mark.parametrize(("width", "height"), SIZES)
+def test_a_frame_fits_the_terminal(width, height):
+    rows = told().frames[width, height].splitlines()
+    assert len(rows) == height
+    assert max(map(len, rows)) <= width
+
+
+def test_a_frame_shows_the_fleet_and_the_latest_line():
+    run = told()
+    assert "0 of 0 ready" in run.blank
+    for text in f"of {run.stage.target} ready", "v2 ●●●", run.lines[-1].text:
+        assert text in run.frames[80, 24]
