@@ -72,7 +72,7 @@ class InstanceSummary(Struct, frozen=True, kw_only=True):
 
 
 class PoolStatus(Struct, frozen=True, kw_only=True, tag_field="kind", tag="pool"):
-    """`instances` is cut short in a large pool, with those in motion first. The counts are always whole."""
+    """`instances` is cut short in a large pool, with those in motion first. The rest is always whole."""
 
     pool: str
     as_of: float
@@ -83,6 +83,7 @@ class PoolStatus(Struct, frozen=True, kw_only=True, tag_field="kind", tag="pool"
     states: dict[InstanceState, int]
     node_types: dict[str, NodeTypeStatus]
     instances: list[InstanceSummary]
+    cloud_ids: dict[str, str]  # Every live instance, with its node type.
     would_launch: dict[str, int]
     backoffs: list[BackoffStatus]
     launch_errors: list[LaunchError]

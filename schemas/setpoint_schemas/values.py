@@ -39,7 +39,8 @@ Timestamp = Annotated[float, Meta(ge=0, le=MAX_UNIX_S), _written_as("time")]
 Duration = Annotated[float, Meta(ge=0, le=YEAR_S), _written_as("duration")]
 Period = Annotated[float, Meta(ge=0.25, le=YEAR_S), _written_as("duration")]
 Lookback = Annotated[float, Meta(ge=0, le=3600), _written_as("duration")]
-Resources = Annotated[dict[Id, Sample], Meta(max_length=32)]
+Amount = Annotated[float, Meta(ge=0, le=1e13)]  # Pools store millionths, in 64 bits.
+Resources = Annotated[dict[Id, Amount], Meta(max_length=32)]
 Opaque = dict[str, Any]
 
 Mode = Literal["active", "shadow"]

@@ -28,11 +28,10 @@ async def translate_topics(bus: Bus, store: Store, routes: Sequence[Route], mapp
     async def holders() -> dict[str, tuple[str, str]]:
         statuses = [await fleet.status(name) for name, accepted in (await bus.specs()).items() if accepted.pool]
         return {
-            instance.cloud_id: (status.pool, instance.node_type)
+            cloud_id: (status.pool, node_type)
             for status in statuses
             if isinstance(status, PoolStatus)
-            for instance in status.instances
-            if instance.cloud_id
+            for cloud_id, node_type in status.cloud_ids.items()
         }
 
     readers = [

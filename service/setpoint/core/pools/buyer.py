@@ -38,7 +38,7 @@ class Buyer:
                 node_type.price,
                 self.catalogue.capacity[name],
                 MAX_INSTANCES if node_type.max is None else node_type.max,
-                frozenset(shape for shape in shapes if name in self.catalogue.hosts(shape)),
+                self.catalogue.guests(name, shapes),
             )
             for name, node_type in self.pool.spec.node_types.items()
             if not self.pool.failures.resting(name, self.now)
@@ -46,14 +46,12 @@ class Buyer:
 
     def propose(self, wanted: Load, instances: list[Instance], urgent: bool = True) -> Proposal:
         """Changes nothing. Only what is `urgent`, and has no cover, goes back to a type that was just reclaimed."""
-        room = Room(self.pool, self.catalogue, instances)
-        seats = {shape: room.take(shape, wanted[shape]) for shape in self.catalogue.hardest_first(wanted)}
-        unmet = Counter(wanted) - Counter({shape: sum(count for _, count in seats[shape]) for shape in seats})
+        seats, unmet = Room(self.pool, self.catalogue, instances).take_all(wanted)
         if not unmet:
             return Proposal(seats, [], {})
         offers, allowance = self.offers(unmet), self.allowance()
         trusted = [offer for offer in offers if not self.pool.failures.shunned(offer.node_type, self.now)]
-        purchases = self._spread(cheapest_mix(unmet, trusted, allowance), trusted, allowance)
+        purchases = self._spread(cheapest_mix(unmet, trusted, allowance), trusted, instances)
         if urgent and len(trusted) < len(offers):
             exposed = {shape: count for shape, count in (unmet - held(purchases)).items() if not shape.covered}
             purchases += cheapest_mix(exposed, offers, allowance.after(purchases))
@@ -72,25 +70,26 @@ class Buyer:
     def queue(self, offer: Offer, reason: str) -> Instance:
         return self.pool.instances.queue(offer.node_type, offer.price, reason, self.now)
 
-    def _spread(self, mix: list[Purchase], offers: list[Offer], allowance: Allowance) -> list[Purchase]:
+    def _spread(self, mix: list[Purchase], offers: list[Offer], instances: list[Instance]) -> list[Purchase]:
         """Trade each spot instance for the least used type that would do as well, so that one wave takes fewer."""
         spec = self.pool.spec
         spot = {offer.node_type: offer for offer in offers if spec.node_types[offer.node_type].market == "spot"}
-        left, spread = allowance.after(mix), []
+        left, fleet, spread = self.allowance().after(mix), Counter(it.node_type for it in instances), []
         for purchase in mix:
             dearest = purchase.offer.price * (1 + spec.spot_spread) + EPSILON
             alike = [offer for offer in spot.values() if offer.price <= dearest and _holds(offer, purchase.load)]
             if purchase.offer.node_type not in spot or len(alike) < 2:
                 spread.append(purchase)
+                fleet[purchase.offer.node_type] += purchase.count
                 continue
-            counts, fleet = Counter[str](), self.pool.instances.staying_by_type()
-            fleet.update(bought.offer.node_type for bought in spread for _ in range(bought.count))
+            counts = Counter[str]()
             for _ in range(purchase.count):
                 left.spend(purchase.offer, -1)
                 open_to = [offer for offer in alike if left.most(offer)] or [purchase.offer]
                 choice = min(open_to, key=lambda it: (fleet[it.node_type] + counts[it.node_type], it.price))
                 left.spend(choice, 1)
                 counts[choice.node_type] += 1
+            fleet.update(counts)
             spread += [Purchase(spot[name], count, purchase.load) for name, count in counts.items()]
         return spread
 

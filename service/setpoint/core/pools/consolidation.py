@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from math import ceil
 
+from msgspec.structs import replace
+
 from setpoint.core.percent import amount
 from setpoint.core.pools.buyer import Buyer, Proposal
 from setpoint.core.pools.instances import Instance
@@ -39,8 +41,13 @@ def abandon(pool: PoolState, now: float) -> None:
 
 
 def _calm(pool: PoolState) -> bool:
-    settled = all(instance.state == "running" for instance in pool.instances if instance.staying)
-    return settled and not (pool.tenants.waiting or pool.tenants.strangers or pool.shortages or idle(pool))
+    settled = all(instance.state == "running" for instance in pool.instances if instance.offers_room)
+    return settled and not (pool.tenants.strangers or _short(pool) or idle(pool))
+
+
+def _short(pool: PoolState) -> bool:
+    """Something waits for room. What fits no node type would not take the room that a move counts on."""
+    return any(condition.type != "Infeasible" for condition in pool.shortages)
 
 
 def _sources(pool: PoolState, move: Consolidation) -> list[Instance]:
@@ -50,11 +57,9 @@ def _sources(pool: PoolState, move: Consolidation) -> list[Instance]:
 
 def _follow(pool: PoolState, move: Consolidation, now: float) -> None:
     sources, targets = _sources(pool, move), [pool.instances.live.get(name) for name in move.targets]
-    called_off = pool.shortages or pool.spec.consolidate_after is None or now >= move.began_at + GIVE_UP_S
-    outdated = any(it is None or not it.offers_room for it in targets) or any(
-        it.used_at > move.began_at for it in sources
-    )
-    if not sources or called_off or (outdated and not move.announced):
+    called_off = _short(pool) or pool.spec.consolidate_after is None or now >= move.began_at + GIVE_UP_S
+    intact = all(it and it.offers_room for it in targets) and all(it.used_at <= move.began_at for it in sources)
+    if not sources or called_off or any(map(pool.closed, sources)) or not (intact or move.announced):
         abandon(pool, now)
     elif not move.announced and all(it and it.state == "running" for it in targets):
         move.announced = True
@@ -102,7 +107,8 @@ def _trials(pool: PoolState, usable: list[Instance], unchanged_since: float) -> 
 def _load(pool: PoolState, sources: list[Instance]) -> Counter[Shape]:
     """A group moves whole, so its members elsewhere need room too."""
     load = Counter[Shape]()
-    for key in dict.fromkeys(key for instance in sources for key in instance.tenants):
+    for key, host in {key: instance for instance in sources for key in instance.tenants}.items():
+        market = pool.spec.node_types[host.node_type].market  # An adopted replica has not named its own.
         for shape, count in pool.tenants.kind(key):
-            load[shape] += count
+            load[replace(shape, market=shape.market or market)] += count
     return load

@@ -30,6 +30,7 @@ class Demands(Struct):
     requests: dict[str, _Request] = {}
     shapes: dict[str, Shape] = {}
     totals: dict[str, int] = {}
+    fell: bool = False  # Since the last plan.
 
     def check(self, demand: Demand) -> None:
         if demand.requester not in self.requests and len(self.requests) >= MAX_REQUESTERS:
@@ -50,6 +51,7 @@ class Demands(Struct):
         self.requests[demand.requester] = _Request(before.seq if demand.seq is None else demand.seq, now, counts)
         for key in {**before.counts, **counts}:
             self.totals[key] = self.totals.get(key, 0) + counts.get(key, 0) - before.counts.get(key, 0)
+        self.fell |= any(counts.get(key, 0) < count for key, count in before.counts.items())
         if self.requests[demand.requester].seq < 0 and not counts:
             del self.requests[demand.requester]
         return counts != before.counts

@@ -1,5 +1,6 @@
 """What went wrong with launches, and which node types are resting because of it."""
 
+from collections.abc import Container
 from math import inf
 
 from msgspec import Struct
@@ -36,6 +37,9 @@ class Failures(Struct):
     def shunned(self, node_type: str, now: float) -> bool:
         """It was reclaimed a short while ago, and is likely to be again."""
         return node_type in self.backoffs and now < self.backoffs[node_type].shunned_until
+
+    def keep_only(self, node_types: Container[str]) -> None:
+        self.backoffs = {name: backoff for name, backoff in self.backoffs.items() if name in node_types}
 
     def next_change(self, now: float) -> float:
         ends = (end for backoff in self.backoffs.values() for end in (backoff.until, backoff.shunned_until))

@@ -51,7 +51,7 @@ def _next_in_line(pool: PoolState) -> list[Instance]:
 
 def deadline(pool: PoolState, instance: Instance) -> float | None:
     """When its wait for the cloud is given up."""
-    if (setting := TIMEOUTS.get(instance.state)) is None:
+    if (setting := TIMEOUTS.get(instance.state)) is None or _written_off(instance):
         return None
     if instance.cloud_id is None and instance.requested_at is not None:
         return instance.requested_at + pool.spec.request_timeout
@@ -81,8 +81,16 @@ def _overdue(pool: PoolState, instance: Instance, turn: Turn) -> bool:
     return turn.timed_out(max(due, pool.resumed_at + CATCH_UP_S))
 
 
+def _written_off(instance: Instance) -> bool:
+    return instance.foreign and instance.staying and instance.notice is not None
+
+
 def _give_up(pool: PoolState, instance: Instance, now: float) -> None:
     move, code = pool.instances.move, TIMEOUT_CODES.get(instance.state)
+    if instance.foreign and instance.staying:  # Nothing waits for it any longer, but it is not Setpoint's to end.
+        pool.instances.give_notice(instance, "evicted")
+        pool.plan_at = now
+        return
     if instance.staying and instance.since > pool.resumed_at and code is not None:  # Else the actuator was at fault.
         pool.launch_failed(instance, code, None, now)
     if instance.state == "terminating" and instance.cloud_id is None:

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain, islice, repeat
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 
 from setpoint.core.pools.buyer import Buyer, Proposal
 from setpoint.core.pools.instances import Instance
@@ -14,6 +14,7 @@ from setpoint.core.pools.shapes import Shape
 from setpoint.core.pools.shortages import explain_shortages
 from setpoint.core.pools.state import PoolState
 from setpoint.core.pools.tenants import Kind, members
+from setpoint.core.pools.thinning import thin_out
 
 Queue = dict[Kind, list[str]]  # Replicas with no seats, oldest first.
 
@@ -29,6 +30,9 @@ class Planner:
         pool.tenants.settle(pool.instances, self.now)
         bundles = pool.demands.settle(pool.instances, self.now)
         self._hasten()
+        if pool.demands.fell:
+            pool.demands.fell = False
+            thin_out(pool, self.catalogue, self.now)
         self._cancel_unused()
         self._keep_minimums()
         queue = Queue()
@@ -72,7 +76,7 @@ class Planner:
             for shape, seat in zip(members(tenants.kind(key)), tenants.all[key].seats, strict=True):
                 found = room.take(shape, 1) if seat == instance.id else []
                 seats.append(found[0][0] if found else self.pool.instances.live[seat])
-            tenants.reseat(key, seats, self.pool.instances, self.now)
+            tenants.reseat(key, _with_riders(tenants.kind(key), seats), self.pool.instances, self.now)
         for key, count in list(instance.bundles.items()):
             for other, moved in room.take(shape := demands.shapes[key], count):
                 demands.hold(instance, shape, -moved, self.now)
@@ -131,6 +135,14 @@ class Planner:
         }
         for kind, keys in queue.items():
             for key in keys:
-                if found := [instance for shape, count in kind for instance in islice(slots[shape], count)]:
-                    self.pool.tenants.seat(key, found, self.now)
+                found = [next(slots[shape], None) if shape.needs else None for shape in members(kind)]
+                if any(found):
+                    self.pool.tenants.seat(key, _with_riders(kind, found), self.now)
             keys[:] = [key for key in keys if not self.pool.tenants.all[key].seats]
+
+
+def _with_riders(kind: Kind, seats: Sequence[Instance | None]) -> list[Instance | None]:
+    """A member that needs nothing, such as a router, goes where the first that needs something does."""
+    pairs = list(zip(members(kind), seats, strict=True))
+    host = next((seat for shape, seat in pairs if shape.needs), None)
+    return [seat if shape.needs else host for shape, seat in pairs]

@@ -6,6 +6,7 @@ from setpoint.core.pools.consolidation import abandon, consolidate
 from setpoint.core.pools.planner import Planner
 from setpoint.core.pools.state import PoolState
 from setpoint.core.pools.status import describe
+from setpoint.core.roll_call import ACTUATOR_SILENT_S
 from setpoint.core.turn import Turn
 from setpoint_schemas import events
 from setpoint_schemas.messages import ClaimPage
@@ -27,6 +28,7 @@ class Pool(PoolState, tag="pool"):
                 self.instances.move(instance, "unwanted", "limit", now)
         if self.spec.mode == "shadow":
             self.instances.unsent, self.idle_from = [], now
+        self.failures.keep_only(spec.node_types)
         self.spec, self.deleting, self.gone, self.plan_at = spec, False, False, now
         self.limits_lowered |= len(shrink.over_limits(self, strangers_too=True)) > before
 
@@ -59,15 +61,13 @@ class Pool(PoolState, tag="pool"):
         self.tenants.settle(self.instances, turn.now)
         self.tenants.answer(self.spec.pool, turn)
         self.instances.announce(turn)
+        if self.roll_call.heard_at is not None and not self.roll_call.silent(turn.now):
+            turn.wake_at(self.roll_call.heard_at + ACTUATOR_SILENT_S)  # So that the stored status comes to say so.
         if self.deleting and not self.instances.unsent:
             self.gone = self.spec.mode == "shadow" or not (self._blind or shrink.own(self))
 
     def status(self, now: float) -> PoolStatus:
         return describe(self, now)
-
-    def cloud_ids(self) -> dict[str, str]:
-        """Every live instance, with its node type. The status lists only some."""
-        return {instance.cloud_id: instance.node_type for instance in self.instances if instance.cloud_id}
 
     @property
     def _blind(self) -> bool:

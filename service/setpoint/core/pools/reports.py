@@ -56,7 +56,9 @@ def take_inventory(pool: PoolState, inventory: Inventory, now: float) -> bool:
     roll = pool.roll_call.take(inventory, [*pool.instances.by_cloud_id, *pool.tenants.strangers], now)
     if roll is None:
         return resumed
-    first, pool.inventoried, pool.observed_at = not pool.inventoried, True, now
+    pool.observed_at = now
+    first = not pool.inventoried and all(pool.instances.find(name) or name in pool.ended for name in roll.listed)
+    pool.inventoried |= first
     for cloud_id in roll.gone:
         if (instance := pool.instances.find(cloud_id)) is not None:
             _end(pool, instance, "vanished", now)
@@ -106,10 +108,13 @@ def _advance(pool: PoolState, instance: Instance, report: InstanceStatus, now: f
         instance.busy, instance.used_at = not instance.busy, now
     if report.status == "running" and instances.move(instance, "running", "running", now):
         pool.failures.succeeded(instance)
+        if instance.notice == "evicted":  # A stranger that took longer than boot_timeout.
+            instances.give_notice(instance, None)
         return True
     if report.status == "interrupted" and instance.notice != "interrupted":
         instances.give_notice(instance, "interrupted")
-        pool.failures.reclaimed(instance.node_type, pool.spec.backoff, now)
+        if instance.node_type in pool.spec.node_types:
+            pool.failures.reclaimed(instance.node_type, pool.spec.backoff, now)
         return True
     if report.status == "drained" and _may_end(pool, instance):
         return instances.move(instance, "drained", "drained", now) or news

@@ -1,6 +1,7 @@
 """Free room on the instances that a pool has, or has on their way."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.lifecycle import STAYING
@@ -23,6 +24,9 @@ class Catalogue:
             sold = (name for name, node_type in self._types.items() if shape.market in (None, node_type.market))
             self._hosts[shape] = frozenset(name for name in sold if shape.times_in(self.capacity[name], 1))
         return self._hosts[shape]
+
+    def guests(self, node_type: str, shapes: Iterable[Shape]) -> frozenset[Shape]:
+        return frozenset(shape for shape in shapes if node_type in self.hosts(shape))
 
     def fullness(self, instance: Instance) -> float:
         """Of its most used resource. Above 1 after its type was made smaller."""
@@ -64,6 +68,14 @@ class Room:
             index += count > 0
         self._passed[shape] = index
         return seats
+
+    def take_all(self, wanted: Mapping[Shape, int]) -> tuple[dict[Shape, Seats], Counter[Shape]]:
+        """The seats that were found, and what found none. A shape that needs nothing is left out of both."""
+        seats, rest = {}, Counter[Shape]()
+        for shape in self._catalogue.hardest_first(shape for shape in wanted if shape.needs):
+            seats[shape] = self.take(shape, wanted[shape])
+            rest[shape] = wanted[shape] - sum(count for _, count in seats[shape])
+        return seats, +rest
 
     def _free_on(self, instance: Instance) -> Amounts:
         if instance.id not in self._free:

@@ -1,12 +1,14 @@
 """Amounts of resources, in millionths, so that fractions add up exactly."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
 from setpoint_schemas.values import Market
 
 UNIT = 1_000_000
+MAX_SHOWN = 64
 
 Amounts = dict[str, int]
 
@@ -18,6 +20,14 @@ def amounts(resources: Mapping[str, float]) -> Amounts:
 
 def units(held: Mapping[str, int]) -> dict[str, float]:
     return {name: amount / UNIT for name, amount in sorted(held.items()) if amount}
+
+
+def total(parts: Iterable[Amounts]) -> dict[str, float]:
+    """In units, for showing. Only the largest are named."""
+    summed = Counter[str]()
+    for part in parts:
+        summed.update(part)
+    return units(dict(summed.most_common(MAX_SHOWN)))
 
 
 class Shape(Struct, frozen=True, array_like=True):
@@ -52,6 +62,6 @@ class Shape(Struct, frozen=True, array_like=True):
         """The largest share that it takes of any one resource. It must fit."""
         return max((amount / capacity[name] for name, amount in self.needs), default=0.0)
 
-    def add_to(self, total: Amounts, count: int) -> None:
+    def add_to(self, held: Amounts, count: int) -> None:
         for name, amount in self.needs:
-            total[name] = total.get(name, 0) + amount * count
+            held[name] = held.get(name, 0) + amount * count

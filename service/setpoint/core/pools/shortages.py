@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from setpoint.core.pools.buyer import Buyer
 from setpoint.core.pools.mix import Load
-from setpoint.core.pools.shapes import Shape
+from setpoint.core.pools.shapes import Amounts, Shape, total
 from setpoint.core.pools.tenants import Kind
 from setpoint_schemas.conditions import Condition, ConditionType
 
@@ -19,13 +19,14 @@ def explain_shortages(buyer: Buyer, bundles: Load, queue: Mapping[Kind, Sequence
     short |= {kind: len(keys) for kind, keys in queue.items() if keys}
     causes = _Causes(buyer).of_all(short) if short else {}
     sentences: dict[ConditionType, list[str]] = {}
-    pool.unmet = {}
+    unmet = Amounts()
     for kind, count in short.items():
         condition, cause = causes[kind]
         what = " + ".join(f"{count * each:,} x {str(shape)[:MAX_SHAPE_TEXT]}" for shape, each in kind)
         sentences.setdefault(condition, []).append(f"No room for {what}: {cause}.")
         for shape, each in kind:
-            shape.add_to(pool.unmet, count * each)
+            shape.add_to(unmet, count * each)
+    pool.unmet = total([unmet])
     since = {condition.type: condition.since for condition in pool.shortages}
     pool.shortages = [Condition(type_, since.get(type_, buyer.now), _first(said)) for type_, said in sentences.items()]
     for name in dict.fromkeys(tenants.all[key].page for key in tenants.waiting):

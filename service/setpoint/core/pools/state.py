@@ -7,7 +7,6 @@ from msgspec import Struct, field
 from setpoint.core.pools.demands import Demands
 from setpoint.core.pools.failures import Failures
 from setpoint.core.pools.instances import Instance, Instances
-from setpoint.core.pools.shapes import Amounts
 from setpoint.core.pools.tenants import Tenants
 from setpoint.core.roll_call import RollCall
 from setpoint_schemas.conditions import Condition
@@ -36,13 +35,13 @@ class PoolState(Struct):
     roll_call: RollCall = field(default_factory=RollCall)
     ended: dict[str, float] = {}  # When each cloud id was last reported terminated, oldest first.
     observed_at: float | None = None
-    inventoried: bool = False
+    inventoried: bool = False  # An inventory has come, and all that it listed was in the books.
     resumed_at: float = -inf  # When inventories came again after a silence.
     idle_from: float = -inf
     recovering: bool = False
     limits_lowered: bool = False
     plan_at: float = -inf
-    unmet: Amounts = {}
+    unmet: dict[str, float] = {}
     shortages: list[Condition] = []
     consolidation: Consolidation | None = None
     consolidate_at: float = -inf

@@ -1,4 +1,4 @@
-"""A pool's status document. Its size does not grow with the pool."""
+"""A pool's status document. Only `cloud_ids` grows with the pool."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from setpoint.core.pools.consolidation import GIVE_UP_S
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.launches import deadline
-from setpoint.core.pools.shapes import amounts, units
+from setpoint.core.pools.shapes import amounts, total, units
 from setpoint.core.pools.shrink import idle
 from setpoint.core.pools.state import PoolState
 from setpoint.core.roll_call import ACTUATOR_SILENT_S
@@ -18,7 +18,6 @@ from setpoint_schemas.pool_status import BackoffStatus, InstanceSummary, NodeTyp
 
 MAX_LISTED = 50
 MAX_TYPES = 300
-MAX_RESOURCES = 64
 AWAITED = {
     "queued": "a launch slot",
     "requested": "the cloud to allocate them",
@@ -44,6 +43,7 @@ def describe(pool: PoolState, now: float) -> PoolStatus:
         states=dict(Counter(it.state for it in real)),
         node_types=_node_types(pool, real),
         instances=[_summary(instance) for instance in listed],
+        cloud_ids={it.cloud_id: it.node_type for it in instances if it.cloud_id is not None},
         would_launch=dict(would_launch),
         backoffs=list(_backoffs(pool, now))[:MAX_TYPES],
         launch_errors=[replace(error, codes=list(error.codes)) for error in pool.failures.errors.values()],
@@ -56,13 +56,6 @@ def _cost(instances: Iterable[Instance]) -> float:
     return round(sum((instance.price for instance in instances), 0.0), 6)
 
 
-def _total(parts: Iterable[dict[str, int]]) -> dict[str, float]:
-    total = Counter[str]()
-    for part in parts:
-        total.update(part)
-    return units(dict(total.most_common(MAX_RESOURCES)))
-
-
 def _goal(pool: PoolState, staying: list[Instance]) -> PoolGoal:
     demand: dict[str, int] = {}
     for key, count in pool.demands.totals.items():
@@ -71,8 +64,8 @@ def _goal(pool: PoolState, staying: list[Instance]) -> PoolGoal:
         for shape, count in page.kind:
             shape.add_to(demand, count * len(page.replicas))
     return PoolGoal(
-        demand=_total([demand]),
-        unmet=_total([pool.unmet]),
+        demand=total([demand]),
+        unmet=dict(pool.unmet),
         replicas=len(pool.tenants.all),
         waiting_replicas=len(pool.tenants.waiting),
         instances=len(staying),
@@ -89,8 +82,8 @@ def _fact(pool: PoolState, seen: list[Instance]) -> PoolFact:
         instances=len(seen) if known else None,
         running=len(running) if known else None,
         hourly_cost=_cost(seen) if known else None,
-        capacity=_total(capacity.get(instance.node_type, {}) for instance in running),
-        used=_total(instance.used for instance in running),
+        capacity=total(capacity.get(instance.node_type, {}) for instance in running),
+        used=total(instance.used for instance in running),
         observed_at=pool.observed_at,
     )
 
