@@ -35,6 +35,7 @@ class AcceptedSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     owner: str
     ts: Annotated[float, doc("When it was accepted.")]
+    ordered_at: Annotated[float, doc("When the last `apply` or `delete` that counted first reached the log.")] = 0.0
     app: AppSpec | None = None
     pool: PoolSpec | None = None
     deleting: Annotated[bool, doc("It is stopping what it started.")] = False

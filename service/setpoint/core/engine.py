@@ -4,6 +4,7 @@ from collections import Counter
 
 from setpoint.core.accept import accept
 from setpoint.core.app import App
+from setpoint.core.ledger import MEMORY_S
 from setpoint.core.owner import Owner, dump, load
 from setpoint.core.pools.pool import Pool
 from setpoint.core.timers import Timers
@@ -98,10 +99,14 @@ class Engine:
 
     def recover(self, accepted: AcceptedSpec, at: float) -> None:
         """Rebuilds an owner from its spec alone. It then adopts what is reported, before it shrinks or starts any."""
-        if (spec := accepted.spec) is None:
-            return
         now = self.clock = max(self.clock, at)
-        owner = self._owners[accepted.owner] = Owner(accepted.owner, ordered_at=accepted.ts, accepted_at=accepted.ts)
+        owner = Owner(accepted.owner, ordered_at=accepted.ordered_at, accepted_at=accepted.ts)
+        if (spec := accepted.spec) is None:
+            if now < accepted.ts + MEMORY_S:
+                self._owners[owner.name] = owner
+                self._wake(owner, accepted.ts + MEMORY_S)
+            return
+        self._owners[owner.name] = owner
         owner.pace.gap_at, owner.pace.recovering_until = now, now + RECOVERY_S
         if accepted.retiring is not None:
             owner.apply(accepted.retiring, now)
@@ -167,6 +172,8 @@ class Engine:
             cause = f"{field}: there is no {field} named {event.owner}"
         elif isinstance(subject, App) and deployment is not None and deployment not in subject.deployments:
             cause = f"deployment: {event.owner} has none named {deployment}; {suggest(deployment, subject.deployments)}"
+        elif isinstance(subject, App) and isinstance(event, RolloutRetry) and not subject.rolls_out(event.deployment):
+            cause = f"deployment: {deployment} has no rollouts, which need `control: replicas`"
         else:
             if isinstance(subject, Pool):
                 subject.check(event)

@@ -69,7 +69,7 @@ class Owner(Struct):
             self.due = now + _RETRY_FAULT_S
 
     def accepted(self) -> AcceptedSpec:
-        subject, record = self.subject, AcceptedSpec(owner=self.name, ts=self.accepted_at)
+        subject, record = self.subject, AcceptedSpec(owner=self.name, ts=self.accepted_at, ordered_at=self.ordered_at)
         if subject is None:
             return record
         if isinstance(subject, Pool):

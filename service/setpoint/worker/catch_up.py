@@ -16,6 +16,8 @@ from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.events import Event
 from setpoint_schemas.ports import Record, Stored
 
+LOOK_BACK_RECORDS = 100_000  # For unanswered orders, when the group has no offset to say where they begin.
+
 logger = structlog.get_logger()
 
 
@@ -26,10 +28,10 @@ async def plan(services: Services, number: int, stored: Stored) -> "Rebuild | Re
     checkpoint = CHECKPOINT.salvage(stored.checkpoint)
     if checkpoint and held.start <= checkpoint.resume.offset and checkpoint.processed <= held.stop:
         return Rebuild(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
-    specs = await services.specs_of(number)
-    announced = await services.consumer.committed(number)
+    announced = await services.consumer.committed(number)  # First, so that the specs cover every order before it.
+    specs = await services.specs.of_partition(number)
     if announced is None or announced > held.stop:
-        announced = held.stop if specs else held.start
+        announced = held.stop - LOOK_BACK_RECORDS if specs else held.start
     partition = Partition(bus, number, Mark(max(announced, held.start)), stored)
     partition.saver.save_next(set(stored.snapshots))  # They are of no use now.
     if not specs:
@@ -99,7 +101,7 @@ class Rebuild:
 class Recovery:
     """Starts from the specs topic at the log's end, when the state or the records to rebuild it are lost.
 
-    Of the records before the end it keeps only operators' orders, which nobody would send again.
+    Of the records before the end it keeps only operators' unanswered orders, which nobody would send again.
     """
 
     needs_tick = True  # The first record past the end tells the time.
@@ -109,6 +111,7 @@ class Recovery:
         self.partition = partition
         self._specs = specs
         self._end = end
+        self._answered_until = {accepted.owner: accepted.ts for accepted in specs}
         self._orders: list[tuple[Event, Record, float]] = []
 
     def read(self, records: Sequence[Record]) -> Sequence[Record]:
@@ -121,7 +124,8 @@ class Recovery:
                 return records[index:]
             match router.route(record):
                 case Event() as event if isinstance(event, ORDERS):
-                    self._orders.append((event, record, router.first_at or router.clock))
+                    if router.clock >= self._answered_until.get(event.owner, 0):
+                        self._orders.append((event, record, router.first_at or router.clock))
                 case Forward(event) as forward if isinstance(event, ORDERS):
                     self.partition.outbox.forward(forward)
         return []

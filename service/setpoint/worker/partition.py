@@ -14,11 +14,11 @@ from setpoint.worker.traces import Traces
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
-from setpoint_schemas.events import Apply, Delete, Event, Metric, Pin
+from setpoint_schemas.events import Apply, Delete, Event, Metric, Pin, RolloutRetry
 from setpoint_schemas.ports import Record, Stored
 from setpoint_schemas.rejected import Rejected
 
-ORDERS = Apply, Delete, Pin  # Nobody repeats these, as producers and actuators repeat what they report.
+ORDERS = Apply, Delete, Pin, RolloutRetry  # Nobody repeats these, as producers and actuators repeat what they report.
 
 logger = structlog.get_logger()
 

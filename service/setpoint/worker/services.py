@@ -1,6 +1,7 @@
-"""What the shards of one assignment share."""
+"""What the shards of one worker share."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -11,13 +12,26 @@ from setpoint_schemas.ports import Consumer, Store
 from setpoint_schemas.topics import partition_of
 
 
+class SpecsReader:
+    """Shards that ask together share one reading of the specs topic, but never one that began before they asked."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._reading = asyncio.Lock()
+        self._next: list[dict[str, AcceptedSpec]] = []  # Where the next reading to begin will leave its result.
+
+    async def of_partition(self, partition: int) -> list[AcceptedSpec]:
+        result = self._next
+        async with self._reading:
+            if not result:
+                self._next = []
+                result.append(await self._bus.mend_specs())
+        return [each for owner, each in result[0].items() if partition_of(owner, self._bus.partitions) == partition]
+
+
 class Services(Struct, frozen=True):
     bus: Bus
     store: Store
     consumer: Consumer
-    specs: Callable[[], Awaitable[Mapping[str, AcceptedSpec]]]
+    specs: SpecsReader
     ask: Callable[[PolicyCall], None]
-
-    async def specs_of(self, partition: int) -> list[AcceptedSpec]:
-        specs = (await self.specs()).values()
-        return [each for each in specs if partition_of(each.owner, self.bus.partitions) == partition]

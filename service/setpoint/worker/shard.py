@@ -130,7 +130,8 @@ class Shard:
         while self._catch_up and not self._catch_up.done:
             await self._sleep(inf)
         if isinstance(self._catch_up, Rebuild) and (unreadable := self._catch_up.unreadable):
-            partition.recover([each for each in await self._services.specs_of(self.number) if each.owner in unreadable])
+            specs = await self._persist("load", self._services.specs.of_partition, self.number)
+            partition.recover([each for each in specs if each.owner in unreadable])
         self._catch_up, self._live = None, True
         partition.engine.dropped.clear()
         logger.info("took over a partition", partition=self.number, offset=partition.router.offset)

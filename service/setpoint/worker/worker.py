@@ -13,7 +13,7 @@ from setpoint.policy_runner import Policies, PolicyRunner
 from setpoint.worker import instruments
 from setpoint.worker.alarm import Alarm
 from setpoint.worker.policy_calls import PolicyCalls
-from setpoint.worker.services import Services
+from setpoint.worker.services import Services, SpecsReader
 from setpoint.worker.shard import Shard
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.retry import persist
@@ -37,7 +37,7 @@ class Worker:
         self._policies = PolicyCalls(bus, PolicyRunner(policies or {}))
         self._alarm = Alarm(bus.clock)
         self._running: dict[Shard, asyncio.Task[None]] = {}
-        self._reading_specs: asyncio.Task[Any] | None = None
+        self._mending_specs: asyncio.Task[Any] | None = None
         self._consumer: Consumer | None = None
         self._given: Collection[int] | None = None
         self._must_rejoin = False
@@ -85,7 +85,7 @@ class Worker:
                         await asyncio.wait(saving)
                     await self._commit_offsets(shards)
         finally:
-            for task in *running.values(), self._reading_specs:
+            for task in *running.values(), self._mending_specs:
                 if task:
                     task.cancel()
             self.shards, self._running = {}, {}
@@ -121,8 +121,8 @@ class Worker:
     def _start(self, partitions: Collection[int], consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
         logger.info("joined the group", partitions=sorted(partitions))
         mend = persist(self._bus.mend_specs, self._bus.clock, self._report, (Unreachable, Refused))
-        self._reading_specs = specs = tasks.create_task(mend)
-        services = Services(self._bus, self._store, consumer, partial(asyncio.shield, specs), self._policies.ask)
+        self._mending_specs = tasks.create_task(mend)
+        services = Services(self._bus, self._store, consumer, SpecsReader(self._bus), self._policies.ask)
         # A random token, because a counted one is issued twice when Redis loses its last writes.
         self.shards = {number: Shard(services, Lease(number, secrets.token_hex(16))) for number in sorted(partitions)}
         self._running = {shard: tasks.create_task(self._run(shard)) for shard in self.shards.values()}
