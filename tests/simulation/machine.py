@@ -45,8 +45,8 @@ class Machine:
 
     async def step(self):
         world = self.world
-        world.steps += 1
-        if world.steps == world.plan.crash_at_step or world.chance("crash", self.random):
+        world.steps += world.stormy
+        if (world.stormy and world.steps == world.plan.crash_at_step) or world.chance("crash", self.random):
             self.crash()
         if world.chance("freeze", self.random):
             self.freeze(self.random.uniform(1, 12))
@@ -59,6 +59,11 @@ class Machine:
 
     async def call(self, effect, *args):
         await self.step()
+        if (
+            self.world.clock.monotonic()
+            < self.world.down_until["log" if effect.__self__ is self.world.log else "store"]
+        ):
+            raise Unreachable("the server is down")
         if self.world.chance("failed call", self.random):
             raise Unreachable("the request was lost")
         result = await effect(*args)

@@ -38,6 +38,8 @@ def main(first, count=1):
                 raise
             failed.append(seed)
             print(f"seed {seed}: {error!r:.300}", flush=True)
+        if (done := seed - first + 1) % 500 == 0:
+            print(f"{done} seeds run, {len(failed)} failed", flush=True)
     print(json.dumps({"seeds": count, "failed": failed, "faults": faults}))
     return bool(failed)
 

@@ -1,4 +1,4 @@
-"""An operator, gateways and an actuator, whose events are repeated, delayed and sent to the wrong partition."""
+"""An operator and gateways, whose events are repeated, delayed and sent to the wrong partition."""
 
 import asyncio
 import random
@@ -6,7 +6,8 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from setpoint_schemas import commands, decode_command, events
+from setpoint.worker.partition import ORDERS
+from setpoint_schemas import events
 from setpoint_schemas.ports import Outgoing
 
 RAY = {"type": "ray", "target_ongoing_requests": 1, "upscale_delay_s": 1, "downscale_delay_s": 2}
@@ -18,6 +19,7 @@ DEPLOYMENTS = {
     "batch": {"policy": {"capacity_rps": 1}, "min_replicas": 0},
     "vision": {"control": "replicas", "pool": "gpu", "resources": {"gpu": 1}, "policy": {"capacity_rps": 2}},
 }
+COMMON = {"initial_replicas": 2, "stale_after": 8}
 POOL = {"pool": "gpu", "max_instances": 9, "node_types": {"a10": {"resources": {"gpu": 2}, "price": 1}}}
 FINAL_LOAD = 5
 
@@ -49,20 +51,13 @@ class Users:
                 await self.send(events.Metric, app=app, deployment="llm", **fields)
             await asyncio.sleep(self.random.uniform(1, 3))
 
-    async def actuate(self):
-        topic = self.world.bus.topics.commands
-        async with self.world.log.read(topic, dict.fromkeys(await self.world.log.offsets(topic), 0)) as reader:
-            while True:
-                for records in (await reader.poll(1000)).values():
-                    for record in records:
-                        await self._carry_out(decode_command(record.value))
-
     async def send(self, kind, **fields):
         world = self.world
         if self.quiet:
             return
         record = world.bus.address(kind(ts=world.clock.now(), id=f"e{next(self._ids)}", **fields))
-        for _ in range(1 + world.chance("repeated event", self.random)):
+        forgettable = kind in ORDERS and "flush" in world.plan.odds  # A flush loses the ids by which a repeat is known.
+        for _ in range(1 + (not forgettable and world.chance("repeated event", self.random))):
             if world.chance("wrong partition", self.random):
                 record = replace(record, key=None, partition=self.random.randrange(2))
             if world.chance("delayed event", self.random):
@@ -71,7 +66,7 @@ class Users:
                 await (world.log if kind is events.Metric else world.bus).send([record])
 
     async def _apply(self, app):
-        deployment = DEPLOYMENTS[app] | {"max_replicas": self.random.randint(6, 9), "initial_replicas": 2}
+        deployment = DEPLOYMENTS[app] | COMMON | {"max_replicas": self.random.randint(6, 9)}
         await self.send(events.Apply, spec={"app": app, "deployments": {"llm": deployment}})
 
     async def _meddle(self):
@@ -84,17 +79,3 @@ class Users:
                 await self.send(events.Pin, app="rank", deployment="llm", replicas=self.random.choice([None, 3, 7]))
             case 4:
                 await self.world.log.send([Outgoing(self.world.bus.topics.events, b"%d" % next(self._ids), b"{oops")])
-
-    async def _carry_out(self, command):
-        match command:
-            case commands.Scale(app=app, replicas=replicas, control="count"):
-                await self.send(events.ScaleObserved, app=app, deployment="llm", replicas=replicas, ready=replicas)
-            case commands.ReplicaStart() | commands.ReplicaStop():
-                status = "ready" if command.type == "replica.start" else "stopped"
-                await self.send(
-                    events.ReplicaStatus, app=command.app, deployment="llm", replica=command.replica, status=status
-                )
-            case commands.InstanceLaunch(request_id=request):
-                for index in range(command.shape["a10"]):
-                    fields = {"cloud_id": f"{request}-{index}", "node_type": "a10", "request_id": request}
-                    await self.send(events.InstanceStatus, pool="gpu", status="running", **fields)

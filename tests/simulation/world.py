@@ -9,19 +9,23 @@ from dataclasses import dataclass, field
 from unittest.mock import patch
 
 from setpoint.worker import saver, shard, worker
+from setpoint.worker.fleet import FleetReader
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import LoopClock
 from setpoint_adapters.memory import MemoryLog, MemoryStore
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
+from simulation.cloud import Cloud
 from simulation.machine import Coordinator, Machine
-from simulation.users import Users, remembering_policy
+from simulation.users import FINAL_LOAD, Users, remembering_policy
 
-CALM_S = 32
+CALM_S = 5  # Longer than a beat, in which a worker learns that it has lost a partition.
+PATIENCE_S = 90
 
 AT_EACH_CALL = {"crash": 0.01, "freeze": 0.01, "slow call": 0.2, "failed call": 0.05, "torn send": 0.05}
 AT_EACH_RECORD = {"redelivery": 0.05, "repeated event": 0.2, "delayed event": 0.1, "wrong partition": 0.3}
 EACH_SECOND = {"kill": 0.1, "restart": 0.1, "join": 0.1, "cut off": 0.15, "lost writes": 0.1, "flush": 0.03}
+EACH_SECOND |= {"log outage": 0.05, "store outage": 0.05}
 
 
 @dataclass
@@ -46,7 +50,8 @@ class World:
         self.random = random.Random(f"world {plan.seed}")
         self.policies = {"remembering": remembering_policy}
         self.faults, self.steps, self.stormy = Counter(), 0, True
-        self.machines, self._tasks = [], []
+        self.machines, self._tasks, self._delayed = [], [], []
+        self.down_until = {"log": 0.0, "store": 0.0}
         self._replicas_of_store = deque(maxlen=3)
 
     def chance(self, fault, draw):
@@ -59,7 +64,7 @@ class World:
             await asyncio.sleep(seconds)
             await call(*arguments)
 
-        self._tasks.append(asyncio.create_task(delayed()))
+        self._delayed.append(asyncio.create_task(delayed()))
 
     async def run(self):
         self.clock = LoopClock(start=1_800_000_000)
@@ -67,12 +72,14 @@ class World:
         self.bus = await Bus.open(self.log, Topics(), Keyring([b"k" * 32]), self.clock, partitions=2)
         self.group = Coordinator(self.random.shuffle)
         self.users = Users(self)
-        for background in self.group.watch, self.group.rebalance, self.users.run, self.users.actuate:
-            self.later(0, background)
+        self.cloud = Cloud(self.bus, self.users.send)
+        self.cloud.counts["chat"] = 0
+        background = self.group.rebalance, self.group.watch, self.users.run, self.cloud.obey, self.cloud.report
+        self._tasks = [asyncio.create_task(each()) for each in background]
         with self._small_limits():
             await self._storm()
             await self._calm()
-        for task in [*self._tasks, *(machine.task for machine in self.machines)]:
+        for task in [*self._tasks, *self._delayed, *(machine.task for machine in self.machines)]:
             if task.done() and not task.cancelled():
                 task.result()
 
@@ -92,7 +99,8 @@ class World:
             for fault in EACH_SECOND:
                 if self.chance(fault, self.random):
                     self._strike(fault)
-            if "lost writes" in self.plan.odds:
+            saved = [slot for slot in self.store.slots.values() if slot.checkpoint]
+            if "lost writes" in self.plan.odds and len(saved) == self.bus.partitions:  # To lose them all is a flush.
                 self._replicas_of_store.append(copy.deepcopy(self.store.slots))
         self.stormy = False
 
@@ -113,18 +121,39 @@ class World:
             case "flush":
                 self.store.slots = {}
                 self._replicas_of_store.clear()
+            case "log outage" | "store outage":
+                self.down_until[fault.split()[0]] = self.clock.monotonic() + self.random.uniform(1, 6)
 
     async def _calm(self):
-        for _ in range(CALM_S):
+        calm_s, deadline = 0, self.clock.monotonic() + PATIENCE_S
+        while calm_s < CALM_S or await self._unconverged():
+            assert self.clock.monotonic() < deadline, self._unsettled() or await self._unconverged()
             self._keep_one_running()
             await asyncio.sleep(1)
-        self.unready = [trouble for machine in self._running() for trouble in machine.worker.unready()]
+            calm_s = 0 if self._unsettled() else calm_s + 1
         self.users.quiet = True
         await asyncio.sleep(0.1)
-        self._tasks.pop(1).cancel()  # No more rebalances, so that the last to hold a partition saves it.
+        self._tasks.pop(0).cancel()  # No more rebalances, so that the last to hold a partition saves it.
         for machine in self.machines:
             machine.stop.set()
         await asyncio.wait([machine.task for machine in self.machines])
+
+    def _unsettled(self):
+        machines = self._running()
+        if not (all(machine.heard for machine in machines) and all(task.done() for task in self._delayed)):
+            return "the storm has not passed"
+        live = [each.number for machine in machines for each in machine.worker.shards.values() if each.state == "live"]
+        if sorted(live) != list(range(self.bus.partitions)):
+            return f"the live partitions are {live}"
+        return [trouble for machine in machines for trouble in machine.worker.unready()]
+
+    async def _unconverged(self):
+        if (count := self.cloud.counts["chat"]) != FINAL_LOAD:
+            return f"chat runs {count} replicas for a load of {FINAL_LOAD}"
+        pool = await FleetReader(self.store, self.bus.partitions).status("gpu")
+        if leaked := self.cloud.instances.keys() - (pool.cloud_ids if pool else ()):
+            return f"leaked instances: {sorted(leaked)}"
+        return None
 
     def _running(self):
         return [machine for machine in self.machines if not (machine.dead or machine.stop.is_set())]
