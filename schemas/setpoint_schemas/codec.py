@@ -1,6 +1,8 @@
 """Events and commands to and from JSON."""
 
 import codecs
+import json
+from contextlib import suppress
 from typing import Any, get_args
 
 import msgspec
@@ -46,7 +48,7 @@ def decode_event(data: bytes) -> Event:
     try:
         event: Event = _decode_exact(data)
     except (ValueError, RecursionError):
-        return convert_event(decode_json(data))
+        return convert_event(_decode_naming_nan(data))
     return event if type(event) is Metric else _checked(event)
 
 
@@ -60,7 +62,12 @@ def convert_event(written: object) -> Event:
         event = msgspec.convert({**written, "ts": parse_time(written.get("ts"))}, kind, strict=False)
     except (ValueError, RecursionError):
         event = convert(written, kind, ignore_unknown=True)  # Slower, but it forgives more and explains better.
-    return _checked(event)
+    event = _checked(event)
+    try:
+        encode(event)
+    except UnicodeError:
+        plain(msgspec.to_builtins(event))  # It refuses half a surrogate pair, and names the field.
+    return event
 
 
 def decode_command(data: bytes) -> Command:
@@ -80,6 +87,16 @@ def decode_json(data: bytes) -> Any:
         raise Refused("the text is not UTF-8") from None
     except msgspec.DecodeError as error:
         raise Refused(f"not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
+
+
+def _decode_naming_nan(data: bytes) -> Any:
+    """`NaN` and `Infinity` are not JSON, but Python and others write them, and the producer must hear where."""
+    try:
+        return decode_json(data)
+    except Refused:
+        with suppress(json.JSONDecodeError, UnicodeError, RecursionError):
+            convert_event(json.loads(data, parse_int=float))
+        raise
 
 
 def _checked(event: Event) -> Event:

@@ -61,9 +61,10 @@ def _any_of(*kinds: type) -> Schema:
 
 
 def _standard(schema: Any) -> Any:
-    """Without OpenAPI's `discriminator`, which AsyncAPI spells differently."""
+    """Times and durations may be text. OpenAPI's `discriminator` is left out, as AsyncAPI spells it differently."""
     if isinstance(schema, dict):
-        return {key: _standard(value) for key, value in schema.items() if key != "discriminator"}
+        widened = {"type": ["number", "string"]} if "x-written-as" in schema else {}
+        return {key: _standard(value) for key, value in schema.items() if key != "discriminator"} | widened
     return [_standard(each) for each in schema] if isinstance(schema, list | tuple) else schema
 
 

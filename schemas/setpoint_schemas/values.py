@@ -20,7 +20,7 @@ def doc(text: str) -> Meta:
 
 
 def _written_as(kind: str) -> Meta:
-    return Meta(extra={"kind": kind}, extra_json_schema={"type": ["number", "string"], "format": kind})
+    return Meta(extra={"kind": kind}, extra_json_schema={"x-written-as": kind})
 
 
 # The look-ahead is there because Python's `$` also matches before a final newline.

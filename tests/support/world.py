@@ -18,13 +18,13 @@ class World:
         self.epoch = epoch
         self.t = 0.0
         self.commands = []
-        self._obeys = obeys
+        self.obeys = obeys
         self._reported = {}
 
-    def send(self, kind, **fields):
+    def send(self, kind, /, **fields):
         self._keep(self.replay.send({"type": kind, "ts": self.epoch + self.t, **fields}))
 
-    def tell(self, kind, deployment="api", **fields):
+    def tell(self, kind, /, deployment="api", **fields):
         self.send(kind, app="shop", deployment=deployment, **fields)
 
     def deploy(self, **spec):
@@ -47,7 +47,7 @@ class World:
     def run(self, seconds, each=None, step=1):
         end = self.t + seconds
         while self.t < end:
-            if self._obeys:
+            if self.obeys:
                 self._observe()
             if each:
                 each()

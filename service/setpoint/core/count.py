@@ -50,8 +50,8 @@ class Count(Struct, tag="count"):
         self.seen = Fact(replicas=event.replicas, ready=event.ready, observed_at=now)
         if event.replicas == self.ordered:
             self.differs_since, self.failure = inf, None
-            return False
-        return self.ordered is not None and (self.differs_since == inf or was_silent)
+            return was_silent
+        return was_silent or (self.ordered is not None and self.differs_since == inf)
 
     def decide(self, spec: DeploymentSpec, target: int | None, load_of: Callable[[str], float], turn: Turn) -> None:
         if target != self.ordered:
@@ -60,6 +60,8 @@ class Count(Struct, tag="count"):
             self._order_again(target, turn)
         if spec.pool is not None or self.demand is not None:
             self._demand(spec, target, turn)
+        if turn.now < (silent_at := self._silent_at()):  # So that the stored status comes to say so.
+            turn.wake_at(silent_at)
 
     def retire(self, spec: DeploymentSpec, turn: Turn) -> None:
         self._withdraw(turn)
@@ -69,8 +71,8 @@ class Count(Struct, tag="count"):
         if self._silent(now) and spec.mode == "active":
             heard_at = self.seen.observed_at
             said = "has never reported" if heard_at is None else f"last reported {format_duration(now - heard_at)} ago"
-            since = (heard_at or self.created_at) + ACTUATOR_SILENT_S
-            found.append(Condition("ActuatorSilent", since, f"The actuator {said}, so what runs is unknown."))
+            message = f"The actuator {said}, so what runs is unknown."
+            found.append(Condition("ActuatorSilent", self._silent_at(), message))
         return found
 
     def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
@@ -82,7 +84,10 @@ class Count(Struct, tag="count"):
         return []
 
     def _silent(self, now: float) -> bool:
-        return now - (self.seen.observed_at or self.created_at) >= ACTUATOR_SILENT_S
+        return now >= self._silent_at()
+
+    def _silent_at(self) -> float:
+        return (self.seen.observed_at or self.created_at) + ACTUATOR_SILENT_S
 
     def _next_order_at(self, now: float) -> float:
         return max(self.differs_since, self.ordered_at) + (_REORDER_UNHEARD_S if self._silent(now) else _REORDER_S)

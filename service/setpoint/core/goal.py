@@ -73,6 +73,8 @@ class Goal(Struct):
         """None while there is nothing to start from."""
         advised = self._consult(spec, signals, fact, turn) if turn.now >= self.advisor.due else None
         turn.wake_at(self.advisor.due)
+        if self.advisor.due == inf and turn.now < (dark_at := self.dark_at(spec, signals)):
+            turn.wake_at(dark_at)  # So that the stored status comes to say so.
         if (pin := self.pin) is not None:
             self.base = max(pin.replicas - spec.overprovision, min(pin.replicas, 1))
             end = "" if pin.until is None else f" until {format_time(pin.until)}"
