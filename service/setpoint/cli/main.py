@@ -7,6 +7,7 @@ from typer import Exit, Option, Typer
 from setpoint.cli import (
     actuate,
     apply,
+    backtest,
     demo,
     doctor,
     pin,
@@ -63,6 +64,7 @@ for command in (
     pin.pin,
     pin.unpin,
     doctor.doctor,
+    backtest.backtest,
     replay.replay,
     record.record,
     publish.publish,

@@ -2,111 +2,103 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from setpoint.core.app import App
-from setpoint.core.config.tree import ABSENT, same, under
+from setpoint.core.config.tree import same
 from setpoint.core.deployment import Deployment
 from setpoint.core.engine import Engine
 from setpoint.core.owner import Owner, dump, load
+from setpoint.core.replicas.census import STAYING, Census
 from setpoint.core.replicas.fleet import Fleet
+from setpoint.core.spec_diff import Change, spec_diff
+from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.commands import Command, InstanceDrain, InstanceLaunch, InstanceTerminate, Scale
-from setpoint_schemas.config_paths import join_path
 from setpoint_schemas.events import Apply
 from setpoint_schemas.plain import counted
-from setpoint_schemas.specs import AppSpec, Spec
+from setpoint_schemas.specs import AppSpec
 from setpoint_schemas.values import Opaque
-
-HIDDEN = "(hidden)"
-
-
-class Change(Struct, frozen=True):
-    action: Literal["add", "change", "remove"]
-    path: str
-    before: Any
-    after: Any
 
 
 class Effect(Struct, frozen=True):
-    """`count` is of replicas, instances or config paths. For `scale` it is the new target."""
+    """`count` is of replicas, instances or config paths, and null if unknown. For `scale` it is the new target."""
 
     type: Literal["scale", "replace", "drop", "config", "launch", "drain", "terminate"]
     deployment: str | None
-    count: int
+    count: int | None
     message: str
 
 
 class Plan(Struct, frozen=True):
+    """Without `live`, what runs is unknown. The changes are still exact, but the effects are from the specs alone."""
+
     kind: Literal["app", "pool"]
     name: str
     action: Literal["create", "update", "none"]
+    live: bool
     changes: list[Change]
     effects: list[Effect]
 
 
-def plan(stored: Owner | None, written: Opaque, now: float) -> Plan:
-    """Raises `Refused` if the apply would be."""
-    engine = Engine()
-    if stored is not None:
-        now = max(now, stored.as_of, stored.ordered_at)
-        engine.restore(stored.name, dump(stored))
-    event = Apply(ts=now, spec=written)
+def plan(written: Opaque, announced: AcceptedSpec | None, stored: Owner | None, now: float) -> Plan:
+    """`announced` is from the specs topic and `stored` from the store. Raises `Refused` if the apply would be."""
+    before = _newest(announced, stored, now)
+    if before is not None:
+        now = max(now, before.as_of, before.ordered_at)
+    engine, event = _engine(before), Apply(ts=now, spec=written)
     engine.fold(event, now)
-    applied = load(engine.snapshot(event.owner) or b"")
-    accepted = None if stored is None else stored.accepted()
-    old, new = None if accepted is None or accepted.deleting else accepted.spec, applied.accepted().spec
+    after = load(engine.snapshot(event.owner) or b"")
+    accepted, new = before and before.accepted(), after.accepted().spec
+    old = accepted.spec if accepted and not accepted.deleting else None
+    assert new is not None
     kind: Literal["app", "pool"] = "app" if isinstance(new, AppSpec) else "pool"
-    changes = [_discreet(change, old, new) for change in _changes(old or ABSENT, new, ()) if change.path != kind]
+    live, changes = before is None or _knows_what_runs(before, now), spec_diff(old, new)
     if old is not None and not changes:
-        return Plan(kind, event.owner, "none", [], [])
-    effects = list(_first_orders(engine.tick(now).commands))
-    if stored is not None and isinstance(stored.subject, App) and isinstance(applied.subject, App):
-        for name, before in stored.subject.deployments.items():
-            effects += _effects(before, applied.subject.deployments[name])
+        return Plan(kind, new.name, "none", live, [], [])
+    effects = _new_orders(_engine(before), engine, now) if live else []
+    if before is not None and isinstance(before.subject, App) and isinstance(after.subject, App):
+        targets = {effect.deployment: effect.count for effect in effects}
+        for name, was in before.subject.deployments.items():
+            effects += _effects(was, after.subject.deployments[name], targets.get(name, was.target))
     effects.sort(key=lambda effect: effect.deployment or "")
-    return Plan(kind, event.owner, "create" if old is None else "update", changes, effects)
+    return Plan(kind, new.name, "create" if old is None else "update", live, changes, effects)
 
 
-def _changes(old: Any, new: Any, keys: tuple[str, ...]) -> Iterator[Change]:
-    """Defaults are spelled out where they are replaced, and left out of what is added or removed whole."""
-    if isinstance(old, Struct) and type(old) is type(new):
-        for field in msgspec.structs.fields(old):
-            yield from _changes(getattr(old, field.name), getattr(new, field.name), (*keys, field.encode_name))
-        return
-    if isinstance(old, Struct) or isinstance(new, Struct) or not (isinstance(old, dict) and isinstance(new, dict)):
-        old, new = (side if side is ABSENT else msgspec.to_builtins(side) for side in (old, new))
-    sides = [side for side in (old, new) if side is not ABSENT]
-    if all(isinstance(side, dict) for side in sides) and any(sides):
-        old, new = ({} if side is ABSENT else side for side in (old, new))
-        for key in old | new:
-            yield from _changes(old.get(key, ABSENT), new.get(key, ABSENT), (*keys, key))
-    elif old is ABSENT:
-        yield Change("add", join_path(keys), None, new)
-    elif new is ABSENT:
-        yield Change("remove", join_path(keys), old, None)
-    elif not same(old, new):
-        yield Change("change", join_path(keys), old, new)
+def _newest(announced: AcceptedSpec | None, stored: Owner | None, now: float) -> Owner | None:
+    """A store that was lost, or went back in time, is passed over for the spec, as a worker would."""
+    if announced is None or (stored is not None and stored.accepted_at >= announced.ts):
+        return stored
+    engine = Engine()
+    engine.recover(announced, now)
+    return engine.owner(announced.owner)
 
 
-def _discreet(change: Change, *specs: Spec | None) -> Change:
-    """What a backend never reports back is often a secret, and plans end up in logs."""
-    secrets = [
-        f"{join_path(('deployments', name, 'config'))}.{path}"
-        for spec in specs
-        if isinstance(spec, AppSpec)
-        for name, deployment in spec.deployments.items()
-        for path in deployment.config_rules.input_only
-    ]
-    if not under(change.path, secrets) and not any(under(secret, [change.path]) for secret in secrets):
-        return change
-    before, after = (None if side is None else HIDDEN for side in (change.before, change.after))
-    return Change(change.action, change.path, before, after)
+def _engine(owner: Owner | None) -> Engine:
+    engine = Engine()
+    if owner is not None:
+        engine.restore(owner.name, dump(owner))
+    return engine
 
 
-def _first_orders(commands: list[Command]) -> Iterator[Effect]:
+def _knows_what_runs(owner: Owner, now: float) -> bool:
+    if now >= owner.pace.recovering_until:
+        return True
+    subject = owner.subject
+    return isinstance(subject, App) and all(
+        each.control.fact().replicas is not None for each in subject.deployments.values()
+    )
+
+
+def _new_orders(untouched: Engine, applied: Engine, now: float) -> list[Effect]:
+    """What the next tick would order in any case is no effect of the apply."""
+    anyway = {(each.type, each.deployment, each.count) for each in _orders(untouched.tick(now).commands)}
+    orders = _orders(applied.tick(now).commands)
+    return [each for each in orders if (each.type, each.deployment, each.count) not in anyway]
+
+
+def _orders(commands: list[Command]) -> Iterator[Effect]:
     kinds = Counter(map(type, commands))
     for command in commands:
         if isinstance(command, Scale):
@@ -122,35 +114,45 @@ def _first_orders(commands: list[Command]) -> Iterator[Effect]:
         yield Effect("terminate", None, terminations, f"It terminates {counted(terminations, 'instance')}.")
 
 
-def _effects(before: Deployment, after: Deployment) -> Iterator[Effect]:
+def _effects(before: Deployment, after: Deployment, target: int | None) -> Iterator[Effect]:
     if after.retiring:
         if not before.retiring:
             yield _dropped(before)
     elif after.spec.mode == "active":
-        yield from _replacements(before, after)
         yield from _config_update(before, after)
+        if isinstance(before.control, Fleet) and isinstance(after.control, Fleet):
+            was, census = before.control.census(before.spec), after.control.census(after.spec, target)
+            yield from (_unseen_replacements if after.control.blind else _replacements)(after.name, was, census)
 
 
 def _dropped(deployment: Deployment) -> Effect:
     fleet = deployment.control
     if not isinstance(fleet, Fleet) or deployment.spec.mode == "shadow":
         return Effect("drop", deployment.name, 0, "It is dropped. What runs is left as it stands.")
-    count = fleet.count_own()
-    return Effect("drop", deployment.name, count, f"It is dropped, which stops {counted(count, 'replica')}.")
+    count = None if fleet.blind else fleet.count_own()
+    stopped = "the replicas that Setpoint started" if count is None else counted(count, "replica")
+    return Effect("drop", deployment.name, count, f"It is dropped, which stops {stopped}.")
 
 
-def _replacements(before: Deployment, after: Deployment) -> Iterator[Effect]:
-    if not isinstance(before.control, Fleet) or not isinstance(after.control, Fleet):
-        return
-    was, census = before.control.census(before.spec), after.control.census(after.spec)
+def _replacements(name: str, was: Census, census: Census) -> Iterator[Effect]:
     version, outdated, held = census.versions.in_force, census.count("outdated"), census.count("held")
-    under_way = before.spec.mode == "active" and version == was.versions.in_force and outdated <= was.count("outdated")
-    if under_way or not outdated:
-        return
-    pace = f"with at most {census.surge} extra and {census.unavailable} unavailable"
-    sentence = f"It replaces {counted(outdated, 'replica')} with version {version}, "
-    sentence += "once the whole new set is ready." if census.blue_green else f"{pace}."
-    yield Effect("replace", after.name, outdated, sentence + (f" The partition holds {held} back." if held else ""))
+    under_way = was.spec.mode == "active" and version == was.versions.in_force and outdated <= was.count("outdated")
+    if outdated and not under_way:
+        pace = f"with at most {census.surge} extra and {census.unavailable} unavailable"
+        sentence = f"It replaces {counted(outdated, 'replica')} with version {version}, "
+        sentence += "once the whole new set is ready." if census.blue_green else f"{pace}."
+        yield Effect("replace", name, outdated, sentence + (f" The partition holds {held} back." if held else ""))
+    elif was.spec.spot != census.spec.spot:
+        on_spot, wanted = census.count(*STAYING, market="spot"), census.wanted("spot")
+        if moved := min(abs(on_spot - wanted), abs(census.count(*STAYING, market="on_demand") - census.base)):
+            sentence = f"It moves {counted(moved, 'replica')} {'off' if on_spot > wanted else 'to'} spot."
+            yield Effect("replace", name, moved, sentence)
+
+
+def _unseen_replacements(name: str, was: Census, census: Census) -> Iterator[Effect]:
+    version = census.versions.in_force
+    if (version, census.spec.pool) != (was.versions.in_force, was.spec.pool):
+        yield Effect("replace", name, None, f"It replaces the replicas with version {version}.")
 
 
 def _config_update(before: Deployment, after: Deployment) -> Iterator[Effect]:

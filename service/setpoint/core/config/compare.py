@@ -35,7 +35,7 @@ def compare(
     for path, value in leaves(wanted):
         seen, hidden = lookup(observed, path), under(path, rules.input_only)
         if path in unconfirmed or not same(value, applied.get(path, ABSENT)):
-            if hidden or not same(value, seen, extra_keys=value == {}):
+            if hidden or not (isinstance(seen, dict) if value == {} else same(value, seen)):
                 difference.edited[path] = value
         elif not hidden and _drifted(value, seen):
             if under(path, rules.immutable):
@@ -68,4 +68,8 @@ def removed_root(path: str, wanted: Opaque) -> str | None:
 def _drifted(value: object, seen: object) -> bool:
     if seen is ABSENT:
         return bool(value)  # Many backends leave out null, false, zero and whatever is empty.
-    return not same(value, seen, extra_keys=True)  # They also add fields to the items of a list.
+    if isinstance(value, dict) and isinstance(seen, dict):  # They also add fields, even to the items of a list.
+        return any(_drifted(each, seen.get(key, ABSENT)) for key, each in value.items())
+    if isinstance(value, list) and isinstance(seen, list):
+        return len(value) != len(seen) or any(map(_drifted, value, seen))
+    return not same(value, seen)

@@ -66,7 +66,9 @@ class ConfigSync(Struct):
 
     def recover(self, spec: DeploymentSpec) -> None:
         """The state was lost. Take the spec as applied, or every `input_only` path would be sent again."""
-        self.applied = dict(leaves(spec.config))
+        if spec.mode == "active":
+            self._take_spec(spec)
+            self.applied = dict(leaves(spec.config))
 
     def fold(self, event: ConfigObserved | CommandResult, spec: DeploymentSpec, now: float) -> bool:
         """Returns whether it calls for a tick."""

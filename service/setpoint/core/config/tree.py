@@ -30,14 +30,10 @@ def under(path: str, roots: Iterable[str]) -> bool:
     return any(path == root or path.startswith(f"{root}.") for root in roots)
 
 
-def same(ours: object, theirs: object, *, extra_keys: bool = False) -> bool:
-    """Equality as JSON has it: 1 is 1.0, but not true. With `extra_keys`, their mappings may hold more than ours."""
+def same(ours: object, theirs: object) -> bool:
+    """Equality as JSON has it: 1 is 1.0, but not true."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        return (extra_keys or len(ours) == len(theirs)) and all(
-            same(value, theirs.get(key, ABSENT), extra_keys=extra_keys) for key, value in ours.items()
-        )
+        return len(ours) == len(theirs) and all(same(value, theirs.get(key, ABSENT)) for key, value in ours.items())
     if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
-        return len(ours) == len(theirs) and all(
-            same(one, other, extra_keys=extra_keys) for one, other in zip(ours, theirs, strict=True)
-        )
+        return len(ours) == len(theirs) and all(map(same, ours, theirs))
     return ours == theirs and isinstance(ours, bool) == isinstance(theirs, bool)

@@ -54,11 +54,16 @@ class Fleet(Struct, tag="replicas"):
     @property
     def empty(self) -> bool:
         """Nothing is left to stop or to give back."""
-        return not self.books.roster.replicas and self.books.claims.empty and not self._blind
+        return not self.books.roster.replicas and self.books.claims.empty and not self.blind
+
+    @property
+    def blind(self) -> bool:
+        """The state was lost, and some of what runs has yet to be reported."""
+        return self.recovering and self.strangers != {}
 
     def fact(self) -> Fact:
         """Live and ready replicas, in constant time. Null before any report or inventory has come."""
-        if self.observed_at is None or self._blind:
+        if self.observed_at is None or self.blind:
             return Fact(replicas=None, ready=None, observed_at=None)
         roster = self.books.roster
         return Fact(replicas=roster.count(*LIVE), ready=roster.count("ready"), observed_at=self.observed_at)
@@ -98,7 +103,7 @@ class Fleet(Struct, tag="replicas"):
 
     def fold(self, event: Event, spec: DeploymentSpec, now: float) -> bool:
         """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
-        books, was_blind, edition = self.books, self._blind, self.books.roster.edition
+        books, was_blind, edition = self.books, self.blind, self.books.roster.edition
         match event:
             case ReplicaStatus():
                 self.observed_at = now
@@ -115,7 +120,7 @@ class Fleet(Struct, tag="replicas"):
             case RolloutRetry():
                 books.versions.retry(now)
                 books.roster.touch()
-        return books.roster.edition != edition or was_blind != self._blind
+        return books.roster.edition != edition or was_blind != self.blind
 
     def decide(self, spec: DeploymentSpec, target: int | None, load_of: Callable[[str], float], turn: Turn) -> None:
         """With no target (shadow mode, or recovery before any report), send no command and time nothing out."""
@@ -150,7 +155,7 @@ class Fleet(Struct, tag="replicas"):
         return list(summary.conditions(self.books, self.roll_call, now))
 
     def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
-        if self._blind:
+        if self.blind:
             return [Wait("the actuator to report all that runs, after state was lost")]
         return list(summary.waits(self.books, spec, paused=self.roll_call.silent(now), now=now))
 
@@ -162,18 +167,14 @@ class Fleet(Struct, tag="replicas"):
         replicas = self.books.roster.replicas.values()
         return sum(self._ours(replica.id) and replica.state not in ("placing", "stopping") for replica in replicas)
 
-    def census(self, spec: DeploymentSpec) -> Census:
-        return Census(self.books.roster, self.books.versions, spec, self.target)
-
-    @property
-    def _blind(self) -> bool:
-        return self.recovering and self.strangers != {}
+    def census(self, spec: DeploymentSpec, target: int | None = None) -> Census:
+        return Census(self.books.roster, self.books.versions, spec, self.target if target is None else target)
 
     def _ours(self, replica: str) -> bool:
         return started_by_us(self.app, self.deployment, replica)
 
     def _follow_recovery(self, turn: Turn) -> None:
-        if self.recovering and not (self._blind and turn.recovering):
+        if self.recovering and not (self.blind and turn.recovering):
             self.recovering, self.strangers = False, None
 
     def _take_inventory(self, inventory: Inventory, now: float) -> None:

@@ -1,0 +1,95 @@
+"""`setpoint plan`."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Exit, Option
+
+from setpoint.cli.connection import connects
+from setpoint.cli.output import complain, printable
+from setpoint.cli.validate import SPEC_FILES, checked_specs
+from setpoint.core.owner import Owner
+from setpoint.core.plan import Plan
+from setpoint.core.plan import plan as plan_for
+from setpoint.core.spec_diff import HIDDEN, Change
+from setpoint_adapters.settings import Settings
+from setpoint_schemas import Refused
+from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.ports import Unreachable
+
+CHANGES_EXIT = 2
+
+
+@connects
+async def plan(
+    settings: Settings,
+    files: Annotated[list[Path], SPEC_FILES],
+    as_json: Annotated[bool, Option("--json", help="One JSON object a line, for each app and pool.")] = False,
+) -> None:
+    """Show what `apply` would change, and what that would start, replace and stop. It changes nothing.
+
+    Exits 0 for no change, 2 for changes, and 1 for an error or a spec that would be refused.
+
+    Example: setpoint plan -f chat.yaml
+    """
+    documents = checked_specs(files)
+    announced, stored = await _read(settings, [spec.name for _, spec in documents])
+    plans = []
+    for document, spec in documents:
+        try:
+            plans.append(plan_for(document.written, announced.get(spec.name), stored.get(spec.name), time.time()))
+        except Refused as error:
+            complain(f"{document.where}: {error}")
+    if len(plans) < len(documents):
+        raise Exit(1)
+    for line in (msgspec.json.encode(each).decode() for each in plans) if as_json else map(printable, _report(plans)):
+        print(line)
+    if any(each.action != "none" for each in plans):
+        raise Exit(CHANGES_EXIT)
+
+
+async def _read(settings: Settings, names: list[str]) -> tuple[dict[str, AcceptedSpec], dict[str, Owner | None]]:
+    """The topic first. A worker stores before it announces, so a store that is then older has really fallen behind."""
+    from setpoint.worker.fleet import FleetReader
+    from setpoint_adapters.wiring import open_bus, open_store
+
+    async with open_bus(settings, create=False) as bus, open_store(settings) as store:
+        announced, reader = await bus.specs(), FleetReader(store, bus.partitions)
+        try:
+            return announced, {name: await reader.owner(name) for name in names}
+        except Unreachable as error:
+            complain(f"planning from the specs topic alone: {error}")
+            return announced, {}
+
+
+def _report(plans: list[Plan]) -> Iterator[str]:
+    for each in plans:
+        yield f"{each.kind} {each.name}: {'no change' if each.action == 'none' else each.action}"
+        if each.action == "none":
+            continue
+        yield from (f"  {_line(change)}" for change in each.changes)
+        if each.effects or not each.live:
+            yield "  Effects:"
+        yield from (f"    {effect.deployment or each.name}: {effect.message}" for effect in each.effects)
+        if not each.live:
+            yield "    There may be others: Redis has no current state, so what runs is unknown."
+        yield ""
+    actions = Counter(each.action for each in plans)
+    yield f"{actions['create']} to create, {actions['update']} to update, {actions['none']} unchanged."
+
+
+def _line(change: Change) -> str:
+    if change.action == "add":
+        return f"+ {change.path}: {_value(change.after)}"
+    if change.action == "remove":
+        return f"- {change.path}: {_value(change.before)}"
+    return f"~ {change.path}: {_value(change.before)} -> {_value(change.after)}"
+
+
+def _value(value: object) -> str:
+    return HIDDEN if value == HIDDEN else json.dumps(value, ensure_ascii=False)
