@@ -57,6 +57,8 @@ class Settings(Struct, frozen=True, kw_only=True):
         check_sections(self.mappings, self.scrape, self.ingest)
         self._check_kafka()
         self._check_redis()
+        if self.http_token and not re.fullmatch(r"[!-~]{1,1000}", self.http_token.reveal()):
+            raise ValueError("http_token: expected printable ASCII with no spaces; try `openssl rand -hex 32`")
         if self.accepted_key and not self.signing_key:
             raise ValueError("accepted_key: it needs a signing_key")
         for name, key in (("signing_key", self.signing_key), ("accepted_key", self.accepted_key)):

@@ -19,6 +19,7 @@ from setpoint.cli import (
     schema,
     scrape,
     serve,
+    status,
     validate,
 )
 from setpoint.cli.failures import Commands
@@ -61,6 +62,8 @@ for command in (
     plan.plan,
     apply.apply,
     apply.delete,
+    status.status,
+    status.explain,
     pin.pin,
     pin.unpin,
     doctor.doctor,

@@ -13,7 +13,7 @@ from setpoint_adapters.settings import Settings
 async def serve(
     settings: Settings,
     http: Annotated[
-        str, Option(metavar="HOST:PORT", envvar="SETPOINT_HTTP", help="Where to serve /healthz, /readyz and /metrics.")
+        str, Option(metavar="HOST:PORT", envvar="SETPOINT_HTTP", help="For the dashboard, the probes and /metrics.")
     ] = "127.0.0.1:8080",
     policy: PolicyOptions = None,
 ) -> None:
@@ -27,8 +27,13 @@ async def serve(
       setpoint serve --kafka kafka:9092 --redis redis://redis:6379 --http 0.0.0.0:8080
     """
     from setpoint.policy_runner import load_policies
+    from setpoint.web import mount_console
     from setpoint.worker.process import Process
+    from setpoint_adapters.clock import SystemClock
     from setpoint_adapters.telemetry.setup import telemetry
+    from setpoint_adapters.wiring import open_store
 
     with telemetry("setpoint-worker"):
-        await Process(settings, load_policies(policy or [])).run(http)
+        process = Process(settings, load_policies(policy or []))
+        async with open_store(settings) as store:  # Connections of its own, so that viewers cannot hold up a commit.
+            await process.run(http, lambda app: mount_console(app, store, SystemClock(), settings.http_token))

@@ -2,9 +2,11 @@
 
 import asyncio
 import gc
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 import structlog
+from aiohttp.web import Application
 
 from setpoint.policy_runner import Policies
 from setpoint.worker import gauges
@@ -29,11 +31,13 @@ class Process:
         self._worker: Worker | None = None
         self._awaited = [f"Kafka at {settings.kafka}", f"Redis at {settings.redis_address}"]
 
-    async def run(self, address: str) -> None:
+    async def run(self, address: str, extend: Callable[[Application], None]) -> None:
+        """`extend` adds routes beside the probes."""
+        extend(app := health_app(self._unhealthy, self._unready))
         gc.freeze()
         gc.set_threshold(*GC_THRESHOLDS)
         with stop_on_signal() as stop:
-            async with listening(health_app(self._unhealthy, self._unready), address), AsyncExitStack() as servers:
+            async with listening(app, address), AsyncExitStack() as servers:
                 if worker := await unless_stopped(self._connect(servers), stop):
                     self._worker = worker
                     gauges.watch(worker)

@@ -1,0 +1,1 @@
+"""What `setpoint status` and `setpoint explain` print."""

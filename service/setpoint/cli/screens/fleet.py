@@ -1,0 +1,82 @@
+"""The tables of `setpoint status`."""
+
+from collections.abc import Iterable, Iterator
+
+from setpoint.cli.screens.layout import age, labelled, money, table, tally, title
+from setpoint.console.overview import DeploymentRow, Overview, PoolRow, Row, rows_of
+from setpoint.worker.fleet import summarize
+from setpoint_schemas.plain import counted
+from setpoint_schemas.status import Status
+
+
+def of_the_fleet(fleet: Overview) -> Iterator[str]:
+    totals = fleet.totals
+    yield from warned(fleet.warning)
+    if not totals.states:
+        yield "There are no apps or pools yet. Create one with `setpoint apply -f FILE`."
+        return
+    yield title(
+        f"{counted(totals.deployments, 'deployment')} and {counted(totals.pools, 'pool')}: {tally(totals.states)}."
+    )
+    spending = f" {totals.instances:,} instances run, at {money(totals.hourly_cost)} an hour." if totals.pools else ""
+    yield f"{totals.ready:,} replicas are ready, of {totals.target:,} wanted.{spending}"
+    yield from _tables([*fleet.deployments, *fleet.pools])
+
+
+def of_an_owner(status: Status, warning: str | None, now: float) -> Iterator[str]:
+    summary = summarize(status)
+    yield from warned(warning)
+    deleting = ", being deleted" if status.deleting else ""
+    yield title(f"{summary.kind.capitalize()} {summary.owner}{deleting}, as of {age(status.as_of, now)} ago.")
+    yield from _tables(list(rows_of(summary)))
+    yield from table(
+        ["CONDITION", "OF", "FOR", "MESSAGE"],
+        [
+            (each.type, each.deployment or summary.owner, age(each.since, now), each.message)
+            for each in status.conditions
+        ],
+    )
+
+
+def warned(warning: str | None) -> Iterable[str]:
+    return [*labelled("Warning", warning, "red"), ""] if warning else []
+
+
+def _tables(rows: list[Row]) -> Iterator[str]:
+    yield from table(
+        ["DEPLOYMENT", "STATE", "TARGET", "RUN", "READY", "MAX", "LOAD", "RATE", "POLICY", "CONDITIONS"],
+        [
+            (
+                it.name,
+                _state(it),
+                it.target,
+                it.replicas,
+                it.ready,
+                it.max_replicas,
+                it.load,
+                it.rate,
+                it.policy,
+                _held(it),
+            )
+            for it in rows
+            if isinstance(it, DeploymentRow)
+        ],
+    )
+    yield from table(
+        ["POOL", "STATE", "COST/H", "LAUNCH ERRORS", "INSTANCES", "CONDITIONS"],
+        [
+            (it.name, _state(it), money(it.hourly_cost), it.launch_errors, tally(it.instances), _held(it))
+            for it in rows
+            if isinstance(it, PoolRow)
+        ],
+    )
+    if troubled := next((row for row in rows if row.state == "attention"), None):
+        yield from ("", f"For causes and remedies: setpoint explain {troubled.name}")
+
+
+def _state(row: Row) -> str:
+    return f"{row.state},shadow" if row.mode == "shadow" != row.state else row.state
+
+
+def _held(row: Row) -> str:
+    return ",".join(row.conditions)

@@ -1,0 +1,66 @@
+"""Paragraphs, tables and figures for a terminal. All text passes through here, and is made printable."""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from typer import echo, style
+
+from setpoint.cli.output import printable
+from setpoint_schemas.times import format_duration, format_time
+
+UNKNOWN = "-"
+LABEL_WIDTH = 10
+
+Cell = str | float | None
+
+
+def show(lines: Iterable[str]) -> None:
+    echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+
+
+def title(text: str) -> str:
+    return style(printable(text), bold=True)
+
+
+def labelled(label: str, text: str, colour: str | None = None) -> Iterator[str]:
+    """Wrapped only on a terminal, so that a pipe gets one line to grep."""
+    lines = [printable(text)]
+    if sys.stdout.isatty():
+        width = max(40, min(shutil.get_terminal_size().columns, 140) - LABEL_WIDTH)
+        lines = textwrap.wrap(lines[0], width, break_on_hyphens=False) or lines
+    yield style(f"{label:{LABEL_WIDTH}}", fg=colour, bold=True) + lines[0]
+    yield from (" " * LABEL_WIDTH + line for line in lines[1:])
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[str]:
+    """After an empty line. With no rows, nothing."""
+    cells = [[printable(cell) if isinstance(cell, str) else figure(cell) for cell in row] for row in rows]
+    if not cells:
+        return
+    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    head, *body = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *cells))
+    yield from ("", style(head, dim=True), *body)
+
+
+def figure(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.2f}".rstrip("0").rstrip(".")
+
+
+def money(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.2f}"
+
+
+def tally(counts: Mapping[Any, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
+
+
+def age(then: float, now: float) -> str:
+    return format_duration(max(0, round(now - then)))
+
+
+def deadline(until: float, now: float) -> str:
+    return format_time(until) + (f" (in {age(now, until)})" if until > now else "")

@@ -1,0 +1,58 @@
+"""The evidence under a pool's explanation."""
+
+from collections.abc import Iterator
+
+from setpoint.cli.screens.layout import UNKNOWN, age, deadline, labelled, money, table, tally
+from setpoint.console.explanation import amounts
+from setpoint_schemas.pool_status import BackoffStatus, PoolStatus
+
+MAX_INSTANCES_SHOWN = 20
+
+
+def evidence(pool: PoolStatus, now: float) -> Iterator[str]:
+    goal, fact = pool.goal, pool.fact
+    cap = "" if goal.max_hourly_cost is None else f" of at most {money(goal.max_hourly_cost)}"
+    instances = f"instances {goal.instances:,} of at most {goal.max_instances:,}"
+    replicas = f"replicas {goal.replicas:,}, {goal.waiting_replicas:,} without a place"
+    yield from labelled("Goal", f"{instances}; cost {money(goal.hourly_cost)}{cap} an hour; {replicas}")
+    if fact.observed_at is None:
+        yield from labelled("Fact", "unknown: no actuator has reported")
+    else:
+        reported = f"reported {age(fact.observed_at, now)} ago"
+        yield from labelled("Fact", f"{tally(pool.states)}; cost {money(fact.hourly_cost)} an hour; {reported}")
+        yield from labelled("In use", f"{amounts(fact.used) or 'nothing'}; of {amounts(fact.capacity) or 'nothing'}")
+    backoffs = {each.node_type: _backoff(each, now) for each in pool.backoffs}
+    yield from table(
+        ["NODE TYPE", "MARKET", "COST/H", "INSTANCES", "BACKOFF"],
+        [
+            (name, each.market, money(each.hourly_cost), tally(each.states), backoffs.get(name, UNKNOWN))
+            for name, each in pool.node_types.items()
+        ],
+    )
+    yield from launch_errors(pool, now)
+    shown = pool.instances[:MAX_INSTANCES_SHOWN]
+    yield from table(
+        ["INSTANCE", "NODE TYPE", "STATE", "FOR", "CLOUD ID", "REPLICAS", "NOTE"],
+        [
+            (it.instance, it.node_type, it.state, age(it.since, now), it.cloud_id, it.replicas, it.notice or it.code)
+            for it in shown
+        ],
+    )
+    if (more := sum(pool.states.values()) - len(shown)) > 0:
+        yield f"and {more:,} more"
+
+
+def launch_errors(pool: PoolStatus, now: float) -> Iterator[str]:
+    yield from table(
+        ["LAUNCH FAILED", "REQUEST", "NODE TYPE", "COUNT", "CODES", "MESSAGE"],
+        [
+            (f"{age(it.at, now)} ago", it.request_id, it.node_type, it.count, ",".join(it.codes), it.message)
+            for it in sorted(pool.launch_errors, key=lambda error: -error.at)
+        ],
+    )
+
+
+def _backoff(backoff: BackoffStatus, now: float) -> str:
+    if backoff.until is not None:
+        return f"{backoff.code}, until {deadline(backoff.until, now)}"
+    return f"{backoff.code}, a last resort until {deadline(backoff.shunned_until or now, now)}"

@@ -1,0 +1,86 @@
+"""`setpoint status` and `setpoint explain`."""
+
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from setpoint.cli.connection import connects
+from setpoint.cli.output import complain
+from setpoint.cli.screens.layout import show
+from setpoint_adapters.settings import Settings
+from setpoint_schemas import Refused, encode
+
+if TYPE_CHECKING:
+    from setpoint.console.desk import Desk
+
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+@connects
+async def status(
+    settings: Settings,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="An app or a pool. Left out: all of them.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what is wanted beside what runs, with what needs attention first.
+
+    It reads only Redis, so it works while Kafka or the workers are down, and then says how old the state is.
+
+    \b
+    Examples:
+      setpoint status
+      setpoint status chat --json
+    """
+    from setpoint.cli.screens.fleet import of_an_owner, of_the_fleet
+
+    if name and "/" in name:
+        raise Refused(f"status takes an app or a pool; for one deployment, run `setpoint explain {name}`")
+    async with _desk(settings) as desk:
+        if name is None:
+            fleet = await desk.overview()
+            _answer(as_json, fleet, fleet.warning, of_the_fleet(fleet))
+        else:
+            document, warning = await desk.status(name)
+            _answer(as_json, document, warning, of_an_owner(document, warning, time.time()))
+
+
+@connects
+async def explain(
+    settings: Settings,
+    name: Annotated[str, Argument(metavar="APP/DEPLOYMENT", help="Such as chat/llm; or the name of a pool.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say why the count is what it is, what holds it up, and what to do about that.
+
+    \b
+    Examples:
+      setpoint explain chat/llm
+      setpoint explain gpu
+    """
+    from setpoint.cli.screens.explanation import screen
+
+    async with _desk(settings) as desk:
+        told = await desk.explain(name)
+    _answer(as_json, told, told.warning, screen(told))
+
+
+@asynccontextmanager
+async def _desk(settings: Settings) -> AsyncIterator["Desk"]:
+    from setpoint.console.desk import Desk
+    from setpoint_adapters.clock import SystemClock
+    from setpoint_adapters.wiring import open_store
+
+    async with open_store(settings) as store:
+        yield Desk(store, SystemClock())
+
+
+def _answer(as_json: bool, document: object, warning: str | None, screen: Iterable[str]) -> None:
+    if not as_json:
+        show(screen)
+        return
+    print(encode(document).decode())
+    if warning:
+        complain(warning)

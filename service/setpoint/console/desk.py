@@ -1,0 +1,95 @@
+"""Answers an operator's questions from the store alone, so that it works with no worker and no Kafka."""
+
+import asyncio
+
+from setpoint.console.cache import Cache
+from setpoint.console.explanation import Explanation, explain_deployment, explain_pool
+from setpoint.console.freshness import warning
+from setpoint.console.overview import Overview, Row, overview, rows_of
+from setpoint.worker.fleet import FleetReader, Sighting
+from setpoint_schemas import Refused
+from setpoint_schemas.convert import convert, suggest
+from setpoint_schemas.plain import shown
+from setpoint_schemas.pool_status import PoolStatus
+from setpoint_schemas.ports import Clock, Store
+from setpoint_schemas.status import AppStatus, Status, TrendPoint
+from setpoint_schemas.values import Name
+
+OWNERS_PER_BREATH = 500
+MAX_SUGGESTED_FROM = 500  # Finding the nearest name takes too long among more.
+
+
+class NotFound(Refused):
+    """No app, deployment or pool has that name."""
+
+
+class Desk:
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self._clock = clock
+        self._fleet = FleetReader(store)
+        self._overviews = Cache(self._read_overview, clock)
+        self._sightings = Cache(self._read_sighting, clock)
+
+    async def overview(self) -> Overview:
+        return await self._overviews.get(None)
+
+    async def status(self, name: str) -> tuple[Status, str | None]:
+        """An owner's document, and the warning if it is old."""
+        sighting, warned = await self._find(name)
+        return sighting.status, warned
+
+    async def explain(self, name: str) -> Explanation:
+        """Of `APP/DEPLOYMENT`, of an app's only deployment, or of a pool."""
+        owner, _, deployment = name.partition("/")
+        status, warned = await self.status(owner)
+        if isinstance(status, PoolStatus) and not deployment:
+            return explain_pool(status, self._clock.now(), warned)
+        app, deployment = _deployment_of(status, deployment)
+        pool, pool_warned = await self._pool(app.deployments[deployment].pool)
+        if pool_warned and not warned:
+            warned = f"Of its pool: {pool_warned}"
+        return explain_deployment(app, deployment, pool, self._clock.now(), warned)
+
+    async def trend(self, app: str, deployment: str) -> list[TrendPoint]:
+        sighting, _ = await self._find(app)
+        return sighting.owner.trend(_deployment_of(sighting.status, deployment)[1])
+
+    async def _find(self, name: str) -> tuple[Sighting, str | None]:
+        try:
+            convert(name, Name)
+        except Refused:
+            raise NotFound(f"{shown(name)} is not the name of an app or a pool") from None
+        sighting, warned = await self._sightings.get(name)
+        if sighting is not None:
+            return sighting, warned
+        fleet = await self.overview()
+        owners = sorted({row.name.partition("/")[0] for row in (*fleet.deployments, *fleet.pools)} - {name})
+        hint = suggest(name, owners) if len(owners) <= MAX_SUGGESTED_FROM else "`setpoint status` lists them"
+        raise NotFound(f"there is no app or pool {name}; {hint}" + (f" ({fleet.warning})" if fleet.warning else ""))
+
+    async def _pool(self, name: str | None) -> tuple[PoolStatus | None, str | None]:
+        sighting, warned = await self._sightings.get(name) if name else (None, None)
+        return (sighting.status, warned) if sighting and isinstance(sighting.status, PoolStatus) else (None, None)
+
+    async def _read_sighting(self, name: str) -> tuple[Sighting | None, str | None]:
+        now, sighting = self._clock.now(), await self._fleet.look(name)
+        return sighting, warning([sighting.pulse], now) if sighting else None
+
+    async def _read_overview(self, _: None) -> Overview:
+        now, pulses = self._clock.now(), await self._fleet.pulses()
+        rows: list[Row] = []
+        for index, summary in enumerate(await self._fleet.summaries(), 1):
+            rows += rows_of(summary)
+            if index % OWNERS_PER_BREATH == 0:
+                await asyncio.sleep(0)
+        return overview(rows, now, warning(pulses, now))
+
+
+def _deployment_of(status: Status, name: str) -> tuple[AppStatus, str]:
+    if isinstance(status, PoolStatus):
+        raise NotFound(f"{status.pool} is a pool, and has no deployments")
+    known = list(status.deployments)
+    if name in known or (not name and len(known) == 1):
+        return status, name or known[0]
+    asked = f"has no deployment {shown(name)}" if name else "is an app: name one of its deployments, as APP/DEPLOYMENT"
+    raise NotFound(f"{status.app} {asked}; {suggest(name, known[:MAX_SUGGESTED_FROM])}")

@@ -1,0 +1,184 @@
+"""Why this count, and why nothing is happening: a status document put into a few sentences."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from setpoint.console.remedies import remedy
+from setpoint_schemas.conditions import Condition, ConditionType, Wait
+from setpoint_schemas.plain import counted
+from setpoint_schemas.pool_status import PoolStatus
+from setpoint_schemas.status import AppStatus, DeploymentStatus
+
+
+class Cause(Struct, frozen=True):
+    """A condition, the deployment or pool that it is `of`, and what to do about it."""
+
+    type: ConditionType
+    of: str
+    since: float
+    message: str
+    remedy: str
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    """Of a deployment, with its pool if it has one; or of a pool. `warning` says when the state is old."""
+
+    name: str
+    now: float
+    as_of: float
+    warning: str | None
+    headline: str
+    why: str
+    causes: list[Cause]
+    waiting: list[Wait]
+    deployment: DeploymentStatus | None = None
+    pool: PoolStatus | None = None
+
+
+def explain_deployment(
+    app: AppStatus, deployment: str, pool: PoolStatus | None, now: float, warning: str | None
+) -> Explanation:
+    name, status = f"{app.app}/{deployment}", app.deployments[deployment]
+    of_the_app = [each for each in app.conditions if each.deployment is None]
+    causes = _causes(name, [*of_the_app, *status.conditions])
+    waiting = [Wait(f"for {wait.what}", wait.until) for wait in status.waiting]
+    if status.pool is not None and _lacks_room(status):
+        causes += _of_its_pool(status.pool, pool, status.decisions[-1].ts if status.decisions else app.as_of)
+        waiting += [Wait(f"pool {status.pool}: {wait.what}", wait.until) for wait in (pool.waiting if pool else ())]
+    return Explanation(
+        name=name,
+        now=now,
+        as_of=app.as_of,
+        warning=warning,
+        headline=f"{name} {_goal(status)}; {_fact(status)}.",
+        why=" ".join(_reasons(status)),
+        causes=causes,
+        waiting=waiting,
+        deployment=status,
+        pool=pool,
+    )
+
+
+def explain_pool(pool: PoolStatus, now: float, warning: str | None) -> Explanation:
+    goal, fact = pool.goal, pool.fact
+    wants = "is in shadow mode, and would have" if pool.mode == "shadow" else "wants"
+    wanted = "is being deleted" if pool.deleting else f"{wants} {counted(goal.instances, 'instance')}"
+    seen = "no actuator has reported what runs"
+    if fact.running is not None:
+        seen = f"{_run(fact.running)}, and it costs {fact.hourly_cost or 0:,.2f} an hour"
+    return Explanation(
+        name=pool.pool,
+        now=now,
+        as_of=pool.as_of,
+        warning=warning,
+        headline=f"{pool.pool} {wanted}; {seen}.",
+        why=" ".join(_pool_reasons(pool)),
+        causes=_causes(pool.pool, pool.conditions),
+        waiting=pool.waiting,
+        pool=pool,
+    )
+
+
+def amounts(resources: dict[str, float]) -> str:
+    return ", ".join(f"{amount:,.10g} {name}" for name, amount in resources.items())
+
+
+def _causes(name: str, conditions: Iterable[Condition]) -> list[Cause]:
+    return [Cause(each.type, name, each.since, each.message, remedy(each.type, name)) for each in conditions]
+
+
+def _lacks_room(status: DeploymentStatus) -> bool:
+    """Whether the troubles of its pool may be its own."""
+    if status.mode == "shadow":
+        return False
+    if status.fleet is not None:
+        return bool(status.fleet.states.get("placing"))
+    return (status.fact.ready or 0) < (status.goal.target or 0)
+
+
+def _of_its_pool(name: str, pool: PoolStatus | None, since: float) -> list[Cause]:
+    if pool is None:
+        return [Cause("WaitingForCapacity", name, since, f"There is no pool {name}.", "Apply it, or name another.")]
+    causes = _causes(name, pool.conditions)
+    if pool.mode == "shadow":
+        message = "The pool is in shadow mode, so it launches nothing."
+        causes.append(Cause("WaitingForCapacity", name, since, message, "Apply it with mode: active."))
+    return causes
+
+
+def _goal(status: DeploymentStatus) -> str:
+    if status.retiring:
+        return "is being removed"
+    if (target := status.goal.target) is None:
+        return "has no target yet"
+    return f"{'is in shadow mode, and recommends' if status.mode == 'shadow' else 'wants'} {counted(target, 'replica')}"
+
+
+def _fact(status: DeploymentStatus) -> str:
+    replicas, ready = status.fact.replicas, status.fact.ready
+    if replicas is None or ready is None:
+        return "no actuator has reported what runs"
+    if any(condition.type == "ActuatorSilent" for condition in status.conditions):
+        return f"{replicas} ran when the actuator last reported"
+    return f"{_run(replicas)}, and {ready} {'is' if ready == 1 else 'are'} ready"
+
+
+def _run(count: int) -> str:
+    return f"{count} run{'s' if count == 1 else ''}"
+
+
+def _reasons(status: DeploymentStatus) -> Iterable[str]:
+    goal, held = status.goal, {condition.type for condition in status.conditions}
+    last = status.decisions[-1].detail if status.decisions else None
+    if status.retiring:
+        yield "It is no longer in the spec, so the replicas that Setpoint started are stopped."
+    elif goal.target is None:
+        yield "With no initial_replicas, the first target needs a metric or a report of what runs."
+    elif "Pinned" in held:
+        yield f"It is pinned at {goal.target}, over its policy and its bounds."
+        if goal.advice:
+            yield f"The {status.policy} policy says: {goal.advice}"
+    elif "MetricsStale" in held or "PolicyFailed" in held:
+        lacking = "usable metrics" if "MetricsStale" in held else "an answer from its policy"
+        yield f"Without {lacking}, it keeps to its last decision: {last}"
+    elif goal.min_replicas == goal.max_replicas:
+        yield f"min_replicas and max_replicas are both {goal.max_replicas}."
+    elif goal.advice is None:
+        yield f"Its last decision stands: {last}"
+    else:
+        yield goal.advice
+        yield from _adjustments(status)
+    if status.mode == "shadow":
+        yield "No command is sent."
+
+
+def _adjustments(status: DeploymentStatus) -> Iterable[str]:
+    """What lies between the policy's advice and the target."""
+    goal = status.goal
+    limits = {
+        "min_replicas": f"min_replicas raises that to {goal.min_replicas}.",
+        "max_replicas": f"max_replicas holds it to {goal.max_replicas}.",
+        "ratio": f"The app's ratio makes it {goal.target}.",
+        "max_total": f"The app's max_total holds it to {goal.target}.",
+    }
+    if goal.limited_by in limits:
+        yield limits[goal.limited_by]
+    if goal.overprovision and goal.limited_by != "max_replicas":
+        yield f"overprovision adds up to {counted(goal.overprovision, 'spare')}."
+
+
+def _pool_reasons(pool: PoolStatus) -> Iterable[str]:
+    goal = pool.goal
+    if pool.deleting:
+        yield "Its instances are drained and terminated, and then it is forgotten."
+    elif goal.demand:
+        yield f"It is asked for {amounts(goal.demand)}."
+        if goal.unmet:
+            yield f"It has found no room for {amounts(goal.unmet)}."
+    else:
+        yield "Nothing is asked of it."
+        if goal.instances:
+            yield "Instances stay while they are busy, within idle_timeout, or for their type's min."
+    if pool.would_launch:
+        yield f"It would launch {', '.join(f'{count} x {name}' for name, count in pool.would_launch.items())}."

@@ -1,0 +1,151 @@
+"""The whole fleet as rows, with what needs attention first."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Generic, Literal, TypeVar, get_args
+
+from msgspec import Struct
+
+from setpoint.worker.fleet import DeploymentSummary, Summary
+from setpoint_schemas.conditions import ConditionType
+from setpoint_schemas.values import InstanceState, Mode
+
+State = Literal["attention", "deleting", "rolling", "scaling", "pinned", "shadow", "steady"]
+STATES: tuple[State, ...] = get_args(State)
+
+_IN_MOTION: set[InstanceState] = {"queued", "requested", "allocated", "draining", "terminating"}
+
+
+class Row(Struct, frozen=True, kw_only=True, gc=False):
+    name: str
+    state: State
+    mode: Mode
+    conditions: tuple[ConditionType, ...]
+
+
+class DeploymentRow(Row, frozen=True, kw_only=True, gc=False):
+    policy: str
+    target: int | None
+    replicas: int | None
+    ready: int | None
+    max_replicas: int
+    load: float | None
+    rate: float | None
+
+
+class PoolRow(Row, frozen=True, kw_only=True, gc=False):
+    instances: dict[InstanceState, int]
+    hourly_cost: float | None
+    launch_errors: int
+
+
+R = TypeVar("R", bound=Row)
+
+
+class Page(Struct, Generic[R], frozen=True):
+    matched: int
+    offset: int
+    rows: Sequence[R]
+
+
+class Totals(Struct, frozen=True, kw_only=True):
+    """`target` and `ready` leave out deployments in shadow mode. `states` counts deployments and pools together."""
+
+    deployments: int
+    pools: int
+    states: dict[State, int]
+    target: int
+    ready: int
+    instances: int
+    hourly_cost: float
+
+
+class Overview(Struct, frozen=True, kw_only=True):
+    now: float
+    warning: str | None
+    totals: Totals
+    deployments: list[DeploymentRow]
+    pools: list[PoolRow]
+
+
+def rows_of(summary: Summary) -> Iterator[Row]:
+    if summary.kind == "pool":
+        yield _pool_row(summary)
+        return
+    of_the_app = tuple(each for each in summary.conditions if each == "DecisionFailed")
+    for each in summary.deployments:
+        conditions = of_the_app + each.conditions
+        yield DeploymentRow(
+            name=f"{summary.owner}/{each.name}",
+            state=_state(each, conditions),
+            mode=each.mode,
+            conditions=conditions,
+            policy=each.policy,
+            target=each.target,
+            replicas=each.replicas,
+            ready=each.ready,
+            max_replicas=each.max_replicas,
+            load=each.load,
+            rate=each.rate,
+        )
+
+
+def overview(rows: list[Row], now: float, warning: str | None) -> Overview:
+    # Only trouble moves a row up: one that jumped whenever it scaled would be hard to follow.
+    ordered = sorted(rows, key=lambda row: row.state != "attention")
+    deployments = [row for row in ordered if isinstance(row, DeploymentRow)]
+    pools = [row for row in ordered if isinstance(row, PoolRow)]
+    active, states = [row for row in deployments if row.mode == "active"], Counter(row.state for row in rows)
+    totals = Totals(
+        deployments=len(deployments),
+        pools=len(pools),
+        states={state: states[state] for state in STATES if states[state]},
+        target=sum(row.target or 0 for row in active),
+        ready=sum(row.ready or 0 for row in active),
+        instances=sum(row.instances.get("running", 0) for row in pools),
+        hourly_cost=round(sum(row.hourly_cost or 0.0 for row in pools), 6),
+    )
+    return Overview(now=now, warning=warning, totals=totals, deployments=deployments, pools=pools)
+
+
+def search(rows: Sequence[R], text: str, state: State | None, offset: int, limit: int) -> Page[R]:
+    """Every word must be part of a row's name, or of one of its conditions, in any case."""
+    if state is not None:
+        rows = [row for row in rows if row.state == state]
+    for word in set(text.lower().split()):
+        meant = {condition for condition in get_args(ConditionType) if word in condition.lower()}
+        rows = [row for row in rows if word in row.name.lower() or (meant and not meant.isdisjoint(row.conditions))]
+    return Page(len(rows), offset, rows[offset : offset + limit])
+
+
+def _state(deployment: DeploymentSummary, conditions: tuple[ConditionType, ...]) -> State:
+    if any(condition != "Pinned" for condition in conditions):
+        return "attention"
+    if deployment.retiring:
+        return "deleting"
+    if deployment.mode == "shadow":
+        return "shadow"
+    if deployment.rollout not in (None, "partitioned"):
+        return "rolling"
+    if deployment.target is None or not deployment.target == deployment.replicas == deployment.ready:
+        return "scaling"
+    return "pinned" if conditions else "steady"
+
+
+def _pool_row(pool: Summary) -> PoolRow:
+    instances = pool.instances or {}
+    held: dict[State, bool] = {
+        "attention": bool(pool.conditions),
+        "deleting": pool.deleting,
+        "shadow": pool.mode == "shadow",
+        "scaling": not _IN_MOTION.isdisjoint(instances),
+    }
+    return PoolRow(
+        name=pool.owner,
+        state=next((state for state, holds in held.items() if holds), "steady"),
+        mode=pool.mode,
+        conditions=pool.conditions,
+        instances=instances,
+        hourly_cost=pool.hourly_cost,
+        launch_errors=pool.launch_errors,
+    )

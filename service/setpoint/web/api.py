@@ -1,0 +1,100 @@
+"""The JSON routes."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from msgspec import Meta, Struct
+
+from setpoint.console.desk import Desk, NotFound
+from setpoint.console.overview import Page, R, State, search
+from setpoint_schemas import Refused, encode
+from setpoint_schemas.convert import convert
+from setpoint_schemas.ports import Unreachable
+
+MAX_PAGE = 1000
+
+
+class Query(Struct, frozen=True):
+    q: Annotated[str, Meta(max_length=200)] = ""
+    state: State | None = None
+    offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 50
+
+
+class BadQuery(Refused):
+    """The request is at fault, and not the store."""
+
+
+class Api:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+
+    def add_to(self, app: web.Application) -> None:
+        routes = {
+            "/fleet": self._fleet,
+            "/deployments": self._deployments,
+            "/pools": self._pools,
+            "/status/{name}": self._status,
+            "/explain/{name:.+}": self._explain,
+            "/trend/{app}/{deployment}": self._trend,
+        }
+        app.add_routes(web.get(path, _as_json(answer)) for path, answer in routes.items())
+
+    async def _fleet(self, request: web.Request) -> object:
+        fleet = await self._desk.overview()
+        return {"now": fleet.now, "warning": fleet.warning, "totals": fleet.totals}
+
+    async def _deployments(self, request: web.Request) -> object:
+        return _page(_query(request), (await self._desk.overview()).deployments)
+
+    async def _pools(self, request: web.Request) -> object:
+        return _page(_query(request), (await self._desk.overview()).pools)
+
+    async def _status(self, request: web.Request) -> object:
+        document, _ = await self._desk.status(request.match_info["name"])
+        return document
+
+    async def _explain(self, request: web.Request) -> object:
+        return await self._desk.explain(request.match_info["name"])
+
+    async def _trend(self, request: web.Request) -> object:
+        points = await self._desk.trend(request.match_info["app"], request.match_info["deployment"])
+        return {
+            field: [getattr(point, field) for point in points] for field in ("ts", "load", "rate", "target", "ready")
+        }
+
+
+def failure(status: int, error: str) -> web.Response:
+    return _response({"error": error}, status)
+
+
+def _as_json(answer: Callable[[web.Request], Awaitable[object]]) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            return _response(await answer(request))
+        except BadQuery as error:
+            return failure(400, str(error))
+        except NotFound as error:
+            return failure(404, str(error))
+        except (Refused, Unreachable) as error:
+            return failure(503, str(error))
+
+    return handle
+
+
+def _response(document: object, status: int = 200) -> web.Response:
+    headers = {"Cache-Control": "no-store"}
+    return web.Response(body=encode(document), status=status, content_type="application/json", headers=headers)
+
+
+def _query(request: web.Request) -> Query:
+    try:
+        return convert({name: value for name, value in request.query.items() if value}, Query)
+    except Refused as error:
+        raise BadQuery(str(error)) from None
+
+
+def _page(query: Query, rows: Sequence[R]) -> Page[R]:
+    return search(rows, query.q, query.state, query.offset, query.limit)

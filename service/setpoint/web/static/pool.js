@@ -1,0 +1,85 @@
+// One pool: the answer, its instances, its cost, and what failed to launch.
+
+import { h } from "./dom.js";
+import { ago, duration, figure, money, words } from "./format.js";
+import { answer, badge, card, legend, link, meter, note, stack, table, tiles } from "./parts.js";
+
+export function poolPage(told) {
+  const { pool, now } = told;
+  const { goal, fact } = pool;
+  const failed = pool.launch_errors.reduce((sum, error) => sum + error.count, 0);
+  return [
+    answer(told),
+    tiles(
+      ["Instances running", figure(fact.running), `of ${figure(goal.instances)} wanted, at most ${figure(goal.max_instances)}`],
+      ["Cost an hour", money(fact.hourly_cost), goal.max_hourly_cost == null ? "no cap" : `capped at ${money(goal.max_hourly_cost)}`],
+      ["Replicas placed", figure(goal.replicas - goal.waiting_replicas), `${figure(goal.waiting_replicas)} without a place`],
+      ["Failed launches", figure(failed), `${figure(pool.backoffs.length)} of its types held back`, pool.backoffs.length > 0 && "attention"],
+    ),
+    h(
+      "div.columns",
+      { id: "columns" },
+      h("div", nodeTypes(pool, now), launchErrors(pool, now), instances(pool, now)),
+      h("div", card("states", "Instances by state", null, stack(pool.states), legend(pool.states)), usage(pool)),
+    ),
+  ];
+}
+
+// A pool in brief, beside a deployment that draws on it.
+export function poolCard(pool) {
+  const types = Object.entries(pool.node_types).filter(([, it]) => Object.keys(it.states).length);
+  const type = ([name, it]) => [h("dt", name), h("dd", `${figure(it.states.running ?? 0)} running · ${money(it.hourly_cost)}/h`)];
+  const cost = `${money(pool.fact.hourly_cost)} an hour`;
+  return card("pool", ["Pool ", link(pool.pool)], cost, stack(pool.states), legend(pool.states), h("dl.facts", types.map(type)));
+}
+
+export function launchErrors(pool, now) {
+  const columns = [
+    ["When", (it) => ago(it.at, now), "short"],
+    ["Request", (it) => it.request_id, "wide.name"],
+    ["Node type", (it) => it.node_type, "name"],
+    ["Count", (it) => figure(it.count), "number"],
+    ["Error", (it) => [it.codes.map((code) => h("span.tag", code)), it.message && note(it.message)], "text"],
+  ];
+  const rows = pool.launch_errors.toSorted((a, b) => b.at - a.at);
+  return rows.length > 0 && card("errors", "Launch errors", "by request and node type", table("Launch errors", columns, rows));
+}
+
+function nodeTypes(pool, now) {
+  const rows = Object.entries(pool.node_types).map(([name, it]) => ({ name, ...it }));
+  const backoff = ({ name }) => {
+    const it = pool.backoffs.find((each) => each.node_type === name);
+    return it && [h("span.tag", it.code), note(it.until ? `next try in ${duration(it.until - now)}` : `a last resort for ${duration(it.shunned_until - now)}`)];
+  };
+  const columns = [
+    ["Node type", (it) => it.name, "name"],
+    ["Market", (it) => words(it.market ?? "unknown"), "wide.short"],
+    ["Instances", (it) => legend(it.states)],
+    ["Cost/h", (it) => h("span.gauge", h("span", money(it.hourly_cost)), meter(it.hourly_cost, pool.fact.hourly_cost))],
+    ["Backoff", backoff, "text"],
+  ];
+  return card("types", "Node types and cost", null, table("Node types", columns, rows));
+}
+
+function instances(pool, now) {
+  const total = Object.values(pool.states).reduce((sum, count) => sum + count, 0);
+  const columns = [
+    ["Instance", (it) => it.cloud_id ?? it.instance, "name"],
+    ["Node type", (it) => it.node_type, "name"],
+    ["State", (it) => [badge(it.state), [it.notice, it.code].map((text) => text && h("span.tag", text))]],
+    ["For", (it) => duration(now - it.since), "wide.short"],
+    ["Replicas", (it) => figure(it.replicas), "number.wide"],
+  ];
+  const shown = total > pool.instances.length && `${figure(pool.instances.length)} of ${figure(total)}, those in motion first`;
+  return total > 0 && card("instances", "Instances", shown, table("Instances", columns, pool.instances));
+}
+
+function usage({ fact, goal }) {
+  const resource = (name) => {
+    const [used, capacity, unmet] = [fact.used, fact.capacity, goal.unmet].map((all) => (Object.hasOwn(all, name) ? all[name] : 0));
+    const text = `${figure(used)} of ${figure(capacity)}${unmet ? `, ${figure(unmet)} short` : ""}`;
+    return [h("dt", name), h("dd", h("span.gauge", h("span", text), meter(used, capacity)))];
+  };
+  const names = Object.keys({ ...fact.capacity, ...goal.demand });
+  return names.length > 0 && card("usage", "Resources in use", null, h("dl.facts", names.map(resource)));
+}
