@@ -11,7 +11,7 @@ EXTRAS_bench := [dev,kubernetes,ec2,bench]
 # Benchmarks use the servers in tests/support. Nothing may report usage or look for cloud metadata.
 SCRIPT := PYTHONPATH=tests AWS_EC2_METADATA_DISABLED=true RAY_USAGE_STATS_ENABLED=0 DO_NOT_TRACK=1 exec $(BIN)/python
 
-.PHONY: help demo test check format servers chaos
+.PHONY: help demo test check format docs servers chaos
 
 help: ## List these targets; most take ARGS="..."
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / { sub("%", "NAME", $$1); printf "make %-11s %s\n", $$1, $$2 }' Makefile
@@ -31,6 +31,9 @@ check: $(VENV)/.has-dev ## Check style, types and the direction of imports
 format: $(VENV)/.has-dev ## Format the code and sort its imports
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
+
+docs: $(VENV)/.has-dev ## Redraw the manual's reference tables from the structs
+	@$(SCRIPT) -m support.reference
 
 servers: $(VENV)/.has-dev ## Run Kafka and Redis on KAFKA_PORT (9092) and REDIS_PORT (6379) until Ctrl-C
 	@$(SCRIPT) -m support.servers

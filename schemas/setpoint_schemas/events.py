@@ -116,7 +116,9 @@ class Metric(DeploymentEvent, frozen=True, kw_only=True, gc=False, tag="metric")
     """One source's share of a deployment's traffic. It replaces that source's last report."""
 
     source: Annotated[Id, doc("Who measured it.")]
-    kind: Annotated[Literal["gateway", "replica"], doc("A source that is a replica's id is a `replica`.")] = "gateway"
+    kind: Annotated[
+        Literal["gateway", "replica"], doc("`gateway`, or `replica` if it is one or has the id of one.")
+    ] = "gateway"
     ongoing: Annotated[Sample | None, doc("Requests being served now.")] = None
     queued: Annotated[Sample | None, doc("Requests waiting now.")] = None
     requests: Annotated[Sample | None, doc("Arrivals so far: a counter that may reset.")] = None

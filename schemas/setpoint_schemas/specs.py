@@ -78,7 +78,7 @@ class Rollout(_Part, frozen=True, kw_only=True):
 class DeploymentSpec(_Part, frozen=True, kw_only=True):
     """One scaled service."""
 
-    mode: Annotated[Mode, doc("`shadow` decides and shows it, but sends no commands.")] = "active"
+    mode: Annotated[Mode, doc("`active`, or `shadow`: decide and show it, but send no commands.")] = "active"
     workload: Annotated[Opaque, doc("What the actuator acts on.")] = {}
     min_replicas: Annotated[Count, doc("The lowest target.")] = 1
     max_replicas: Annotated[Count, doc("The highest target, spares included.")]
@@ -129,7 +129,7 @@ class PoolSpec(_Part, frozen=True, kw_only=True):
     """Cloud instances, bought as demand needs them."""
 
     pool: Annotated[Name, doc("Its name. Apps and pools share one set of names.")]
-    mode: Annotated[Mode, doc("`shadow` decides and shows it, but sends no commands.")] = "active"
+    mode: Annotated[Mode, doc("`active`, or `shadow`: decide and show it, but send no commands.")] = "active"
     max_instances: Annotated[Count, doc("Never have more, counting those on their way.")]
     max_hourly_cost: Annotated[Sample | None, doc("Never pay more, counting those on their way.")] = None
     max_concurrent_launches: Annotated[PositiveCount, doc("Instances in `requested` at once.")] = 100
