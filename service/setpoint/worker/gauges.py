@@ -9,7 +9,7 @@ from typing import get_args
 from opentelemetry.metrics import CallbackOptions, Observation
 
 from setpoint.worker.fleet import Summary
-from setpoint.worker.instruments import meter
+from setpoint.worker.instruments import faults, meter
 from setpoint.worker.shard import Shard, State
 from setpoint.worker.worker import Worker
 from setpoint_schemas.conditions import ConditionType
@@ -93,5 +93,6 @@ def watch(worker: Worker) -> None:
         samples = islice(sample(list(worker.shards.values())), MAX_SERIES)
         return [Observation(value, labels) for value, labels in samples if value is not None]
 
+    faults.add(0)  # Or `increase` would miss the first.
     for name, (sample, unit, description) in GAUGES.items():
         meter.create_observable_gauge(f"setpoint.{name}", [partial(observe, sample)], unit, description)

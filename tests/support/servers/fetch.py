@@ -33,19 +33,23 @@ def conda_program(name: str, package: str) -> Path:
     return Path(found)
 
 
-def debian_program(name: str, package: str) -> Path:
-    """For what conda-forge lacks. The package is unpacked and not installed, so no service starts."""
+def debian_program(name: str, *packages: str) -> Path:
+    """For what conda-forge lacks. The first of `packages` that this release has is unpacked, so no service starts."""
 
     def unpack(folder: Path) -> None:
         if not shutil.which("apt-get"):
             raise Unavailable(f"{name} is missing: put it on PATH")
-        folder.mkdir()
-        run("apt-get", "download", package, cwd=folder)
+        (folder / "lists" / "partial").mkdir(parents=True)
+        own_lists = ["-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}/lists"]  # Needs no root.
+        run("apt-get", *own_lists, "update")
+        known = run("apt-cache", *own_lists, "search", "--names-only", f"^({'|'.join(packages)})$").split()
+        run("apt-get", *own_lists, "download", min(packages, key=lambda each: each not in known), cwd=folder)
+        shutil.rmtree(folder / "lists")
         run("dpkg-deb", "--extract", *folder.glob("*.deb"), folder)
 
-    found = shutil.which(name) or shutil.which(name, path=fetched(f"debian-{package}", unpack) / "usr/bin")
+    found = shutil.which(name) or shutil.which(name, path=fetched(f"debian-{packages[0]}", unpack) / "usr/bin")
     if not found:
-        raise Unavailable(f"Debian's {package} has no {name}: install it and put it on PATH")
+        raise Unavailable(f"Debian's {packages[0]} has no {name}: install it and put it on PATH")
     return Path(found)
 
 
