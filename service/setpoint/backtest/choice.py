@@ -1,0 +1,17 @@
+"""A backtest is of one deployment, and a recording or a spec may hold many."""
+
+from collections.abc import Collection
+
+from setpoint_schemas import Refused
+from setpoint_schemas.convert import suggest
+from setpoint_schemas.plain import shown
+
+
+def choose_deployment(names: Collection[str], wanted: str | None) -> str:
+    if wanted is None and len(names) == 1:
+        return next(iter(names))
+    if wanted is None:
+        raise Refused(f"it holds {len(names)} deployments, {shown(sorted(names))}; give --deployment APP/DEPLOYMENT")
+    if wanted not in names:
+        raise Refused(f"it holds no deployment {shown(wanted)}; {suggest(wanted, names)}")
+    return wanted

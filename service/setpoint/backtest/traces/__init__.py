@@ -1,0 +1,1 @@
+"""Traffic as people have it, read into the arrivals of each second."""

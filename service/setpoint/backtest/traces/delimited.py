@@ -1,0 +1,87 @@
+"""CSV and its relatives: finds the separator, and the table among titles, comments and totals."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+
+from setpoint.backtest.traces.rows import Row, key, read_rows, time_columns
+from setpoint.backtest.traces.trace import Hints, Traffic
+from setpoint_schemas import Refused
+
+_HEADER_WITHIN = 50
+_SEPARATORS = "\t;|,"  # Commas come last, since they also turn up within dates and numbers.
+_TIME_LIKE = re.compile(r"\d")
+_BARE_TIME = re.compile(r"\d[\d\s:./+TZ-]*")
+
+
+def read_delimited(lines: Iterator[str], hints: Hints) -> Traffic:
+    head = list(islice(lines, _HEADER_WITHIN))
+    separator, skipped, names = _layout(head, hints)
+    return read_rows(names, _rows(chain(head[skipped:], lines), separator, skipped, names), hints)
+
+
+def _layout(head: list[str], hints: Hints) -> tuple[str, int, list[str]]:
+    """The separator, the number of lines before the rows, and the columns' names."""
+    tables = {separator: _filled(head, separator) for separator in _SEPARATORS}
+    headers = [
+        (separator, number, names)
+        for separator, table in tables.items()
+        for index, (number, names) in enumerate(table)
+        if _heads(names, [cells for _, cells in table[index + 1 : index + 3]], hints)
+    ]
+    if headers:  # An export's details may have a line such as "Date,2026-01-31", so the last candidate wins.
+        return max(headers, key=lambda header: (header[1], len(header[2]), header[0] == ","))
+    separator, table = max(tables.items(), key=lambda each: sum(len(cells) > 1 for _, cells in each[1]))
+    if not table:
+        raise Refused("it is empty")
+    number, widest = max(table, key=lambda row: len(row[1]))
+    if number == table[0][0] and _BARE_TIME.fullmatch(widest[0]):
+        unnamed = [str(column) for column in range(2, len(widest) + 1)]
+        return separator, number - 1, ["time", *(["value"] if len(widest) == 2 else unnamed)]
+    return separator, number, widest
+
+
+def _heads(names: list[str], below: list[list[str]], hints: Hints) -> bool:
+    """A row of units may lie between the names and the first time."""
+    columns = time_columns(names, hints)
+    return bool(columns) and any(_TIME_LIKE.search("".join(cells[columns[0] : columns[0] + 1])) for cells in below)
+
+
+def _filled(head: list[str], separator: str) -> list[tuple[int, list[str]]]:
+    table = []
+    for number, line in enumerate(head, start=1):
+        with suppress(csv.Error):
+            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+            if not _is_aside(cells):
+                table.append((number, cells))
+    return table
+
+
+def _rows(lines: Iterable[str], separator: str, skipped: int, names: list[str]) -> Iterator[Row]:
+    # Strict, because a stray quote would otherwise swallow the rows after it.
+    reader = csv.reader(
+        (line.strip(" \n") + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    width, next_line = len(names), skipped + 1
+    try:
+        for written in reader:
+            place, next_line = f"line {next_line}", skipped + reader.line_num + 1
+            cells = [cell.strip() for cell in written]
+            if not cells or (not cells[0][:1].isdigit() and (_is_aside(cells) or _is_total(cells) or cells == names)):
+                continue
+            if any(cells[width:]):
+                cause = f"it has more than {width} cells; a value that holds {separator!r} needs quotes"
+                raise Refused(f"{place}: {cause}")
+            yield place, cells + [""] * (width - len(cells))
+    except csv.Error as error:
+        raise Refused(f"line {next_line}: not valid CSV, perhaps for a stray quote: {error}") from None
+
+
+def _is_aside(cells: list[str]) -> bool:
+    return not any(cells) or (cells[0].startswith(("# ", "```")) and not any(cells[1:]))
+
+
+def _is_total(cells: list[str]) -> bool:
+    return key(next(cell for cell in cells if cell)) in ("total", "totals", "grandtotal", "sum")

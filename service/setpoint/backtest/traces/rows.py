@@ -1,0 +1,107 @@
+"""Rows under named columns, from CSV or JSON: which columns matter, and what they mean."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from setpoint.backtest.traces import series
+from setpoint.backtest.traces.dates import time_column
+from setpoint.backtest.traces.numbers import number_column
+from setpoint.backtest.traces.trace import MAX_ROWS, Floats, Hints, Kind, Traffic
+from setpoint_schemas import Refused
+from setpoint_schemas.plain import shown
+
+Row = tuple[str, Sequence[object]]  # Where it is, and its cells.
+
+_TIME_NAMES = (
+    *("arrivaltime", "arrival", "arrivedat", "starttime", "startedat", "start"),
+    *("timestamp", "ts", "datetime", "time", "createdat", "date", "epoch", "unixtime", "bucket", "minute", "hour", "t"),
+)
+_VALUE_NAMES: dict[str, Kind] = {
+    **dict.fromkeys(("count", "requests", "requestcount", "numrequests", "arrivals", "hits", "sum", "value"), "count"),
+    **dict.fromkeys(("rate", "rps", "qps", "requestrate", "requestspersecond", "requestss"), "rate"),
+    "requeststotal": "counter",
+}
+
+
+def key(name: object) -> str:
+    """A column's name, whatever its case and punctuation."""
+    return re.sub(r"[\W_]", "", str(name).casefold())
+
+
+def time_columns(names: Sequence[str], hints: Hints) -> list[int]:
+    """One column, or a date and a time of day, or none."""
+    if hints.time_column is not None:
+        return [index for index, name in enumerate(names) if key(name) == key(hints.time_column)][:1]
+    keys = [re.sub("(utc|ms|us|ns)$", "", key(re.sub(r"[(\[].*", "", name))) for name in names]
+    best = next((name for name in _TIME_NAMES if name in keys), None)
+    if best == "time" and "date" in keys:
+        return [keys.index("date"), keys.index("time")]
+    return [] if best is None else [keys.index(best)]
+
+
+def read_rows(names: Sequence[str], rows: Iterable[Row], hints: Hints) -> Traffic:
+    if not (when := time_columns(names, hints)):
+        wanted = "such as timestamp or time" if hints.time_column is None else f"named {shown(hints.time_column)}"
+        raise Refused(f"it has no column {wanted} among {shown(list(names))}; name one with --time-column")
+    what = _value_column(names, hints)
+    times, values = time_column(hints.time_format, hints.timezone), number_column(hints.decimal)
+    number = 0
+    for number, (place, cells) in enumerate(rows, start=1):
+        if number > MAX_ROWS:
+            raise Refused(f"it has over {MAX_ROWS:,} rows; count the requests of each second, and give the counts")
+        times.add(place, cells[when[0]] if len(when) == 1 else f"{cells[when[0]]} {cells[when[1]]}")
+        if what is not None:
+            values.add(place, cells[what])
+    if not number:
+        raise Refused("it has column names, but no rows")
+    if what is None:
+        return _requests(times.values(), names, hints)
+    return _measured(times.values(), values.values(), names[what], hints)
+
+
+def _value_column(names: Sequence[str], hints: Hints) -> int | None:
+    if hints.kind == "requests":
+        return None
+    wanted = _VALUE_NAMES if hints.value_column is None else [key(hints.value_column)]
+    found = [index for index, name in enumerate(names) if key(name) in wanted]
+    if len(found) > 1:
+        raise Refused(f"the traffic could be in any of {[names[index] for index in found]}; give --value-column")
+    if not found and (hints.value_column or hints.kind):
+        lacking = f"named {shown(hints.value_column)}" if hints.value_column else "such as count, value or rps"
+        raise Refused(f"it has no column {lacking} among {shown(list(names))}; name one with --value-column")
+    return found[0] if found else None
+
+
+def _requests(times: Floats, names: Sequence[str], hints: Hints) -> Traffic:
+    if hints.kind is None and series.looks_like_bins(times):
+        raise Refused(
+            f"its times are evenly spaced, like bins, but no column of {shown(list(names))} is known to hold their "
+            "counts; give --value-column and --kind, or --kind requests if each row is one request"
+        )
+    return series.from_requests(times)
+
+
+def _measured(times: Floats, values: Floats, name: str, hints: Hints) -> Traffic:
+    if np.isnan(values).all():
+        raise Refused(f"its column {shown(name)} has no values")
+    kind = hints.kind or _evident_kind(times, values, name)
+    if kind != "counter":
+        return series.from_bins(times, values, kind)
+    if len(np.unique(times)) < len(np.unique(np.column_stack((times, np.nan_to_num(values))), axis=0)):
+        raise Refused(f"the counter {shown(name)} has two values at one time; add up the counters, or keep one")
+    return series.from_counter(times, values)
+
+
+def _evident_kind(times: Floats, values: Floats, name: str) -> Kind:
+    if (kind := _VALUE_NAMES.get(key(name))) is None:
+        raise Refused(f"say what the column {shown(name)} holds, with --kind count, rate or counter")
+    if kind != "counter" and series.looks_like_counter(times, values):
+        raise Refused(f"its column {shown(name)} keeps rising, like a counter; give --kind counter, or --kind {kind}")
+    if kind != "counter" and not series.on_a_grid(times):
+        raise Refused(
+            f"it has a column {shown(name)}, but its times are too uneven for bins; "
+            f"give --kind requests if each row is one request, or else --kind {kind}"
+        )
+    return kind

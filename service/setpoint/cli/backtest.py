@@ -1,0 +1,168 @@
+"""`setpoint backtest`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from setpoint.cli.flags import seconds
+from setpoint.cli.output import complain
+from setpoint.cli.replay import PolicyOptions
+from setpoint_schemas import Refused
+from setpoint_schemas.convert import suggest
+from setpoint_schemas.plain import shown
+from setpoint_schemas.values import MAX_COUNT
+
+if TYPE_CHECKING:
+    from setpoint.backtest.jobs import Run
+    from setpoint_schemas.specs import DeploymentSpec
+
+_DAY_S = 86_400
+
+
+def _option(metavar: str, text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, metavar=metavar, help=text, show_default=False, **more)
+
+
+def backtest(
+    trace: Annotated[
+        Path | None,
+        Argument(metavar="TRACE", help="CSV, JSON Lines, a Prometheus reply or a recording; may be gzip; - is stdin."),
+    ] = None,
+    example: Annotated[bool, Option("--example", help="Use two days of generated traffic, and no TRACE.")] = False,
+    spec: Annotated[list[Path] | None, _option("FILE", "Include this spec's policy. May be repeated.")] = None,
+    deployment: Annotated[str | None, _option("APP/DEPLOYMENT", "Which, if a spec or recording has several.")] = None,
+    policy: PolicyOptions = None,
+    only: Annotated[str | None, _option("NAMES", "Of predictive, hpa, kpa, ray and skypilot, run only these.")] = None,
+    tune: Annotated[bool, Option("--tune", help="Give each peer its best target. Takes ten times as long.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    html: Annotated[Path | None, _option("FILE", "Also write a report with charts, which works offline.")] = None,
+    capacity: Annotated[float | None, _option("RPS", "Requests a second a replica. Default: a guess.")] = None,
+    service_time: Annotated[str | None, _option("DURATION", "How long a request runs. Default: 10s.")] = None,
+    startup: Annotated[str | None, _option("DURATION", "How long a replica takes to start. Default: 2m.")] = None,
+    price: Annotated[float | None, _option("AMOUNT", "Of one replica for an hour. Default: 2.")] = None,
+    max_wait: Annotated[str | None, _option("DURATION", "A request that waits longer is late. Default: 2s.")] = None,
+    objective: Annotated[float | None, _option("SHARE", "The share that must be on time. Default: 0.99.")] = None,
+    min_replicas: Annotated[int | None, _option("N", "Default: 1.", min=0, max=MAX_COUNT)] = None,
+    max_replicas: Annotated[int | None, _option("N", "Default: no limit.", min=1, max=MAX_COUNT)] = None,
+    warm_up: Annotated[str | None, _option("DURATION", "Leave this much of the start out of the scores.")] = None,
+    step: Annotated[str | None, _option("DURATION", "Between reports to the engine, 1s to 15s. Default: 5s.")] = None,
+    kind: Annotated[
+        Literal["requests", "count", "rate", "counter"] | None, Option(help="What a row of the trace holds.")
+    ] = None,
+    time_column: Annotated[str | None, _option("NAME", "The column that holds the times.")] = None,
+    value_column: Annotated[str | None, _option("NAME", "The column that holds the counts or rates.")] = None,
+    time_format: Annotated[
+        str | None, _option("FORMAT", "day-first, month-first, seconds, milliseconds, spreadsheet, or as for strptime.")
+    ] = None,
+    timezone: Annotated[str, _option("ZONE", "Of the times that name none. Default: UTC.")] = "UTC",
+    decimal: Annotated[Literal["point", "comma"] | None, Option(help="What comes before a fraction.")] = None,
+    jobs: Annotated[int | None, _option("N", "How many processes to use. Default: one a core.", min=1)] = None,
+) -> None:
+    """Compare policies on your own traffic: what each would cost, and how long requests would wait. It needs no server.
+
+    Example: setpoint backtest --example --html report.html
+    """
+    from setpoint.backtest.comparison import compare
+    from setpoint.backtest.page import render_page
+    from setpoint.backtest.scenario import set_scene
+    from setpoint.backtest.traces.files import read_trace
+    from setpoint.backtest.traces.generated import generate
+    from setpoint.backtest.traces.trace import MAX_SPAN_S, Hints
+    from setpoint.cli.backtest_table import progress_bar, show
+
+    if example == (trace is not None):
+        raise Refused("give either a TRACE, or --example to try it on generated traffic")
+    if html is not None:
+        _check_report_path(html, [*(spec or ()), *([trace] if trace else ())])
+    options = {
+        "capacity_rps": _within("--capacity", capacity, 1e-6, 1e9),
+        "service_time": _duration("--service-time", service_time, 0.001, 3600),
+        "startup": _duration("--startup", startup, 0, _DAY_S),
+        "price": _within("--price", price, 0, 1e9),
+        "max_wait": _duration("--max-wait", max_wait, 0, _DAY_S),
+        "objective": _within("--objective", objective, 0.01, 0.999999),
+        "min_replicas": min_replicas,
+        "max_replicas": max_replicas,
+        "warm_up": _whole(_duration("--warm-up", warm_up, 0, MAX_SPAN_S)),
+        "step": _whole(_duration("--step", step, 1, 15)),
+    }
+    hints = Hints(
+        kind=kind,
+        time_column=time_column,
+        value_column=value_column,
+        time_format=time_format,
+        timezone=timezone,
+        decimal=decimal,
+        deployment=deployment,
+    )
+    built_in, (own, first_spec) = _built_in(only), _own_policies(spec or [], deployment, tuple(policy or ()))
+    with progress_bar() as progress:
+        scenario = set_scene(read_trace(trace, hints) if trace else generate(), options, first_spec)
+        comparison = compare(scenario, own, built_in, tune=tune, processes=jobs, progress=progress)
+    if as_json:
+        print(json.dumps(comparison.document(), indent=2))
+    else:
+        show(comparison)
+    if html is not None:
+        html.write_text(render_page(comparison), encoding="utf-8", errors="replace")
+        complain(f"the report is in {html}")
+
+
+def _own_policies(
+    files: list[Path], deployment: str | None, registered: tuple[str, ...]
+) -> tuple[list["Run"], "DeploymentSpec | None"]:
+    """Those of the specs, then the registered ones that no spec uses. The first spec also describes the service."""
+    from setpoint.backtest.contenders import custom, from_specs
+    from setpoint.backtest.jobs import Run
+    from setpoint.cli.validate import checked_specs
+    from setpoint.policy_runner import load_policies
+    from setpoint_adapters.files.text import name_of
+
+    contenders, first_spec = [], None
+    for file in files:
+        specs = [spec for _, spec in checked_specs([file])]
+        name = file.name if [each.name for each in files].count(file.name) == 1 else str(file)
+        try:
+            contender, spec = from_specs(name, specs, deployment)
+        except Refused as error:
+            raise Refused(f"{name_of(file)}: {error}") from None
+        contenders.append(contender)
+        first_spec = first_spec or spec
+    load_policies(registered)  # A wrong name is better found before a long trace is read.
+    used = {(contender.policy or {}).get("name") for contender in contenders}
+    contenders += [custom(name) for text in registered if (name := text.partition("=")[0]) not in used]
+    return [Run(contender, registered) for contender in contenders], first_spec
+
+
+def _built_in(only: str | None) -> list[str]:
+    from setpoint.backtest.contenders import BUILT_IN
+
+    names = list(BUILT_IN) if only is None else only.lower().replace(",", " ").split()
+    for name in names:
+        if name not in BUILT_IN:
+            raise Refused(f"--only: there is no policy {shown(name)}; {suggest(name, BUILT_IN)}")
+    return names
+
+
+def _check_report_path(report: Path, inputs: list[Path]) -> None:
+    """Before the work, and not after it."""
+    if report.is_dir() or not report.parent.is_dir():
+        raise Refused(f"--html: {report} must be a file in a folder that exists")
+    if report.resolve() in [each.resolve() for each in inputs]:
+        raise Refused(f"--html: the report would replace {report}, which is an input")
+
+
+def _duration(option: str, written: str | None, low: float, high: float) -> float | None:
+    return None if written is None else _within(option, seconds(option, written), low, high, " seconds")
+
+
+def _within(option: str, value: float | None, low: float, high: float, unit: str = "") -> float | None:
+    if value is not None and not low <= value <= high:
+        raise Refused(f"{option}: expected from {low:.10g} to {high:.10g}{unit}, got {value:.10g}")
+    return value
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)

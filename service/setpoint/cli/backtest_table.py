@@ -1,0 +1,60 @@
+"""A backtest as a table, and the progress towards it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+from setpoint.backtest import wording
+from setpoint.backtest.comparison import Comparison
+from setpoint.backtest.loop import Progress
+from setpoint.cli.output import printable
+
+_UNLIMITED = 1000
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """On stderr, and only if that is a terminal."""
+    console = Console(stderr=True)
+    columns = ("Backtesting", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn())
+    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda share: bar.advance(task, share)
+
+
+def show(comparison: Comparison) -> None:
+    # A figure that is cut short misleads, so on a narrow terminal the lines wrap instead.
+    console, scenario = Console(width=_UNLIMITED, markup=False, highlight=False, emoji=False), comparison.scenario
+    console.print(printable(f"Backtest of {scenario.trace.name}"), style="bold")
+    for line in (wording.traffic(scenario), *scenario.trace.notes):
+        console.print(printable(line))
+    console.print()
+    for label, value, option in wording.assumptions(scenario):
+        console.print(f"{label:14}{value}", end="")
+        console.print(f"  (default; {option})" if option else "", style="dim")
+    console.print()
+    table = _table(comparison)
+    if console.is_terminal and console.measure(table).maximum > Console().width:
+        table.padding = 0
+    console.print(table)
+    console.print()
+    console.print(printable(wording.verdict(comparison)), style="bold")
+    for remark in wording.remarks(comparison):
+        console.print(printable(remark))
+
+
+def _table(comparison: Comparison) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(wording.COLUMNS):
+        table.add_column(
+            column.replace("-", "-\n").replace("Wait ", "Wait\n"), justify="left" if index < 2 else "right"
+        )
+    table.add_column("Met")
+    for entry in comparison.entries:
+        met = entry.outcome.score.meets_objective
+        style = "bold green" if met and entry is comparison.best else "dim" if met is None else None
+        table.add_row(*map(printable, wording.cells(entry)), {True: "yes", False: "no", None: ""}[met], style=style)
+    return table
