@@ -9,6 +9,7 @@ from setpoint_adapters.kafka.admin import TopicState, faults
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.wiring import open_log, open_store
 from setpoint_schemas import Refused
+from setpoint_schemas.plain import counted
 from setpoint_schemas.ports import Topic, Unreachable
 from setpoint_schemas.topics import Topics
 
@@ -47,6 +48,11 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
             yield Finding("replication", "warning", text, "add brokers, then run kafka-reassign-partitions.sh")
         if topics.events in found and (pinned := await pinned_partitions(log, topics)):
             yield _check_partitions(pinned, found[topics.events].partitions)
+        for name in dict.fromkeys(route.topic for route in settings.ingest):
+            if await log.offsets(name):
+                yield Finding(name, "ok", "a foreign topic to ingest")
+            else:
+                yield Finding(name, "error", "there is no such topic", "create it, or mend `ingest` in the config file")
         if workers := await log.admin.members(topics.workers):
             yield Finding("workers", "ok", f"{workers} in the group {topics.workers}")
         else:
@@ -59,7 +65,7 @@ def _check_topic(topic: Topic, state: TopicState | None) -> Iterator[Finding]:
     elif wrong := faults(topic, state):
         yield from wrong
     else:
-        facts = [f"{state.partitions} partition{'s' * (state.partitions > 1)}"]
+        facts = [counted(state.partitions, "partition")]
         facts += ["on the broker's clock"] * topic.append_time + ["compacted"] * topic.compacted
         yield Finding(topic.name, "ok", ", ".join(facts))
 

@@ -11,6 +11,8 @@ from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from setpoint_adapters.client.producer import Producer
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import convert
@@ -27,6 +29,11 @@ PROBES = frozenset({"/health", "/healthz", "/livez", "/readyz", "/ready", "/ping
 LAST_REPORT_S = 1.0
 
 logger = logging.getLogger("setpoint.client")
+
+
+class _Times(Struct):
+    interval: Period
+    max_wait: Duration | None
 
 
 @dataclass(eq=False, slots=True)
@@ -77,8 +84,7 @@ class LoadMiddleware:
         self._producer = producer or Producer()
         self._counts = counts or _is_work
         self._source = source
-        self._interval_s: float = convert(interval, Period)
-        self._max_wait_s: float | None = None if max_wait is None else convert(max_wait, Duration)
+        self._times = convert({"interval": interval, "max_wait": max_wait}, _Times)
         self._open: set[_Request] = set()
         self._arrivals = 0
         self._late = 0
@@ -105,7 +111,7 @@ class LoadMiddleware:
             yield
         finally:
             self._open.remove(request)
-            self._late += self._max_wait_s is not None and request.waited_s > self._max_wait_s
+            self._late += self._times.max_wait is not None and request.waited_s > self._times.max_wait
             _current.reset(token)
 
     async def _keep_reporting(self) -> None:
@@ -118,7 +124,7 @@ class LoadMiddleware:
                 if not failing:
                     logger.warning("cannot report the load, and will keep trying: %s", error)
                 failing = True
-            await asyncio.sleep(self._interval_s)
+            await asyncio.sleep(self._times.interval)
 
     async def _report(self) -> None:
         waiting = sum(request.waits > 0 for request in self._open)
@@ -127,7 +133,7 @@ class LoadMiddleware:
             "ongoing": len(self._open) - waiting,
             "queued": waiting,
             "requests": self._arrivals,
-            "late": None if self._max_wait_s is None else self._late,
+            "late": None if self._times.max_wait is None else self._late,
         }
         await self._producer.send(self._about | load)
 

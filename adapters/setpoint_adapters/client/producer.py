@@ -1,3 +1,5 @@
+"""Sends events from a user's own program."""
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self

@@ -60,9 +60,24 @@ class _Source:
     def __init__(self, meter: Meter, now: float) -> None:
         self.meter = meter
         self.series: dict[int, _Level | _Counter] = {}
+        self.retired: dict[object, Sample] = {}
         self.heard_at = now
         self.waiting_since: float | None = None
         self.reported_ts: float | None = None
+
+    def sweep(self) -> int:
+        """Forgets the series that have ended, and says how many. What a counter had counted stays in the sum."""
+        horizon = max(each.sample.ts for each in self.series.values()) - SOURCE_LIFE_S
+        ended = [key for key, each in self.series.items() if each.sample.ts < horizon]
+        for series in map(self.series.pop, ended):
+            if isinstance(series, _Counter):
+                sample = series.sample
+                alike = sample.name, frozenset(sample.labels.items())
+                if alike in self.retired:
+                    self.retired[alike] = replace(sample, value=self.retired[alike].value + sample.value)
+                elif len(self.retired) < MAX_SOURCE_SERIES:
+                    self.retired[alike] = sample
+        return len(ended)
 
     def whole_report(self, linger_over: bool) -> tuple[list[Sample], float] | None:
         """The live samples and their time, once every series has news or the wait for the rest is over."""
@@ -82,7 +97,7 @@ class _Source:
         if not linger_over and (self.reported_ts is None or any(each.ts <= self.reported_ts for each in expected)):
             return None
         self.waiting_since, self.reported_ts = None, newest
-        return levels + counters, newest
+        return [*levels, *counters, *self.retired.values()], newest
 
 
 class Assembler:
@@ -131,6 +146,7 @@ class Assembler:
                     reports.append(source.meter.read(*whole, max_wait(origin)))
                 except Refused as error:
                     incomplete(origin, error)
+                self._series -= source.sweep()
         return reports
 
     def _origin(self, sample: Sample) -> Origin:

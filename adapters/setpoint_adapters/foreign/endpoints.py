@@ -15,6 +15,7 @@ class Endpoint(Struct, frozen=True):
     origin: Origin
     url: str
     target: Target
+    ready: bool = True  # A Pod that is still loading its model is not expected to answer.
 
 
 def static_endpoints(targets: Iterable[Target]) -> list[Endpoint]:

@@ -13,6 +13,8 @@ from setpoint_adapters.foreign.samples import Sample, selector
 from setpoint_schemas import Refused
 from setpoint_schemas.events import Metric
 
+_SMALL_DIP = 0.95  # A worker takes a fall this small for a correction, and counts on from the new value.
+
 
 class Origin(Struct, frozen=True):
     app: str
@@ -72,19 +74,21 @@ class _Ratchet:
     """A figure worked out from several series can dip, as when a request is aborted. That must not pass for a reset."""
 
     def __init__(self) -> None:
-        self._highest = 0.0
+        self._last = 0.0
         self._basis = 0.0
         self._offset = 0.0
 
     def turn(self, value: float, basis: float) -> float:
         """`basis` is a true counter, which falls only when the server restarts."""
         if basis < self._basis:
-            self._highest = self._offset = 0.0
-        self._highest, self._basis = max(self._highest, value + self._offset), basis
-        return self._highest
+            self._last = self._offset = 0.0
+        self._basis = basis
+        if (turned := value + self._offset) >= self._last * _SMALL_DIP:
+            self._last = turned
+        return self._last
 
     def resume_from(self, value: float) -> None:
-        self._offset = self._highest - value
+        self._offset = self._last - value
 
 
 def _optional(text: str | None, samples: Sequence[Sample]) -> float | None:

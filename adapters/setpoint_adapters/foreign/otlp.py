@@ -4,6 +4,7 @@ import codecs
 import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
+from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -13,20 +14,25 @@ from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
 from setpoint_adapters.foreign.samples import MAX_LABELS, Sample
 from setpoint_schemas import Refused
 from setpoint_schemas.codec import decode_json
+from setpoint_schemas.plain import shown
 
 _Point = otlp.NumberDataPoint | otlp.HistogramDataPoint | otlp.ExponentialHistogramDataPoint
 
 
 def read_record(data: bytes, names: Collection[str]) -> Iterator[Sample]:
-    for resource in _decode(data).resource_metrics:
+    for resource in _decode(data, names).resource_metrics:
         labels = _labels(resource.resource.attributes)
         for scope in resource.scope_metrics:
             for metric in scope.metrics:
-                if any(metric.name + suffix in names for suffix in ("", "_bucket", "_count", "_sum")):
+                if _is_wanted(metric.name, names):
                     yield from (sample for sample in _samples(metric, labels) if sample.name in names)
 
 
-def _decode(data: bytes) -> otlp.MetricsData:
+def _is_wanted(name: object, names: Collection[str]) -> bool:
+    return any(f"{name}{suffix}" in names for suffix in ("", "_bucket", "_count", "_sum"))
+
+
+def _decode(data: bytes, names: Collection[str]) -> otlp.MetricsData:
     may_be_json = data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
     try:
         # Protobuf is tried first, because a message whose first part has 123 bytes also starts with "\n{".
@@ -40,10 +46,32 @@ def _decode(data: bytes) -> otlp.MetricsData:
     written = decode_json(data)
     if not {"resourceMetrics", "resource_metrics"} & written.keys():
         raise Refused("not OTLP metrics: it has no resourceMetrics")
+    _drop_unwanted(written, names)
     try:
         return json_format.ParseDict(written, otlp.MetricsData(), ignore_unknown_fields=True)
     except (json_format.Error, TypeError, ValueError, OverflowError) as error:
         raise Refused(f"not OTLP metrics: {str(error)[:300]}") from None
+
+
+def _drop_unwanted(written: Any, names: Collection[str]) -> None:
+    """protobuf reads JSON slowly, and a collector's batch is mostly other people's metrics."""
+    resources = _parts(written, "resourceMetrics", "resource_metrics")
+    for resource in resources:
+        scopes = _parts(resource, "scopeMetrics", "scope_metrics")
+        for scope in scopes:
+            metrics = _parts(scope, "metrics")
+            metrics[:] = [each for each in metrics if isinstance(each, dict) and _is_wanted(each.get("name"), names)]
+        scopes[:] = [scope for scope in scopes if _parts(scope, "metrics")]
+    resources[:] = [resource for resource in resources if _parts(resource, "scopeMetrics", "scope_metrics")]
+
+
+def _parts(whole: Any, *spellings: str) -> list[Any]:
+    if not isinstance(whole, dict):
+        raise Refused(f"not OTLP metrics: expected an object with {spellings[0]}, got {shown(whole)}")
+    parts: object = next(filter(None, map(whole.get, spellings)), [])
+    if not isinstance(parts, list):
+        raise Refused(f"not OTLP metrics: {spellings[0]}: expected a list, got {shown(parts)}")
+    return parts
 
 
 def _samples(metric: otlp.Metric, resource: dict[str, str]) -> Iterator[Sample]:

@@ -1,12 +1,15 @@
 """Prometheus's text format, and the records of prometheus-kafka-adapter."""
 
 import codecs
+import re
 from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from prometheus_client.parser import text_string_to_metric_families
 
-from setpoint_adapters.foreign.samples import MAX_SOURCE_SERIES, Sample
+from setpoint_adapters.foreign.samples import MAX_LABELS, MAX_SOURCE_SERIES, Sample
 from setpoint_schemas import Refused
 from setpoint_schemas.codec import decode_json
 from setpoint_schemas.convert import convert
@@ -14,6 +17,9 @@ from setpoint_schemas.plain import shown
 from setpoint_schemas.values import Timestamp
 
 MAX_LINE_BYTES = 4096
+MAX_WANTED_BYTES = 512 * 1024
+
+_EXEMPLAR = re.compile(r' # \{[^{}]*+\}[^{}"]*+$')
 
 
 class _Named(Struct):
@@ -24,17 +30,18 @@ class _Record(Struct):
     name: str
     value: float
     timestamp: Timestamp
-    labels: dict[str, str] = {}
+    labels: Annotated[dict[str, str], Meta(max_length=MAX_LABELS)] = {}
 
 
 def read_page(page: bytes, names: Collection[str]) -> list[Sample]:
     """Only the lines wanted are parsed: they are a small part of a page, and a fault in the rest does no harm."""
-    prefixes = tuple(name.encode() + end for name in names for end in (b"{", b" ", b"\t"))
-    lines = [
-        line for line in map(bytes.strip, page.removeprefix(codecs.BOM_UTF8).split(b"\n")) if line.startswith(prefixes)
-    ]
+    wanted = rb"\n[ \t]*+((?:%b)[{ \t].*)" % b"|".join(re.escape(name.encode()) for name in sorted(names))
+    found = re.finditer(wanted, b"\n" + page.removeprefix(codecs.BOM_UTF8))
+    lines = [line[1].strip() for line in islice(found, MAX_SOURCE_SERIES + 1)]
     if len(lines) > MAX_SOURCE_SERIES:
-        raise Refused(f"the mapping's metrics have {len(lines)} series, and the limit is {MAX_SOURCE_SERIES}")
+        raise Refused(f"the mapping's metrics are over the limit of {MAX_SOURCE_SERIES} series")
+    if sum(map(len, lines)) > MAX_WANTED_BYTES:
+        raise Refused(f"the mapping's metrics are over the limit of {MAX_WANTED_BYTES >> 10} KB")
     return [_read_line(line) for line in lines]
 
 
@@ -42,9 +49,8 @@ def _read_line(line: bytes) -> Sample:
     if len(line) > MAX_LINE_BYTES:
         raise Refused(f"a line has {len(line)} bytes, and the limit is {MAX_LINE_BYTES}")
     text = line.decode(errors="replace")
-    without_exemplar = text.partition(" # {")[0]
     try:
-        (family,) = text_string_to_metric_families(without_exemplar)
+        (family,) = text_string_to_metric_families(_EXEMPLAR.sub("", text))
         (sample,) = family.samples
         return Sample(sample.name, sample.labels, float(sample.value))
     except (ValueError, IndexError, OverflowError):

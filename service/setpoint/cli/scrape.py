@@ -1,3 +1,5 @@
+"""`setpoint scrape`."""
+
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path

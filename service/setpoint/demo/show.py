@@ -10,6 +10,7 @@ from rich.live import Live
 from setpoint.demo.stage import Stage, open_stage
 from setpoint.demo.story import Line, Story
 from setpoint.demo.view import View, elapsed
+from setpoint.web import mount_console
 from setpoint_adapters.clock import LoopClock
 from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
 from setpoint_adapters.telemetry.health import health_app, listening
@@ -48,6 +49,7 @@ async def _perform(story: Story, linger: bool) -> None:
 async def _serve_dashboard(stage: Stage, address: str | None, stack: AsyncExitStack) -> str:
     async def listen(at: str) -> str:
         app = health_app()
+        mount_console(app, stage.store, stage.clock)
         return await stack.enter_async_context(listening(app, at))
 
     if address:

@@ -6,25 +6,24 @@ It starts at the end, because an old sample would pass for a fresh one.
 
 import asyncio
 from collections.abc import Collection, Sequence
+from functools import partial
 
 import structlog
 
-from setpoint.ingest.records import count_records, group_of, offsets_of, rejected
+from setpoint.ingest.records import Tally, group_of, offsets_of, take_each
 from setpoint.ingest.specs import Specs
 from setpoint.ingest.trouble import Trouble
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.foreign import otlp, prometheus, telegraf
 from setpoint_adapters.foreign.assembler import Assembler
+from setpoint_adapters.foreign.formats import read_samples
 from setpoint_adapters.foreign.mapping import Mapping, find_mapping
 from setpoint_adapters.foreign.meter import Origin
 from setpoint_adapters.foreign.settings import Route
 from setpoint_schemas import Refused
-from setpoint_schemas.ports import Consumer, Outgoing, Reader, Record
+from setpoint_schemas.ports import Consumer, Reader
 
 POLL_S = 0.25
 MAX_LAG_S = 15.0
-
-_READERS = {"otlp": otlp.read_record, "telegraf": telegraf.read_record, "prometheus": prometheus.read_record}
 
 logger = structlog.get_logger()
 
@@ -36,7 +35,8 @@ class MetricTopic:
         self._bus = bus
         self._specs = specs
         self._topic = routes[0].topic
-        self._read_record = _READERS[routes[0].format]
+        self._format = routes[0].format
+        self._tally = Tally(bus, self._topic)
         self._routes = [(route, find_mapping(route.mapping, mappings)) for route in routes]
         self._names = frozenset(name for _, mapping in self._routes for name in mapping.names)
         self._assemblers: list[Assembler] = []
@@ -82,9 +82,8 @@ class MetricTopic:
         while self._chosen and clock.monotonic() < until:
             if records := [record for batch in (await reader.poll(POLL_S)).values() for record in batch]:
                 # In a thread, so that a vast record cannot hold up the worker's heartbeats and ticks.
-                rejections = await asyncio.to_thread(self._take, records, clock.now())
-                count_records(self._topic, len(records), len(rejections))
-                await self._bus.send(rejections)
+                failures = await asyncio.to_thread(take_each, records, partial(self._take, clock.now()))
+                await self._tally.add(len(records), failures)
             if clock.monotonic() >= report_at:
                 report_at = clock.monotonic() + POLL_S
                 await membership.poll(0)  # Its partitions stay paused. This only keeps its place in the group.
@@ -92,19 +91,10 @@ class MetricTopic:
                     await self._report(clock.now())
         return self._chosen
 
-    def _take(self, records: Sequence[Record], now: float) -> list[Outgoing]:
-        rejections = []
-        for record in records:
-            try:
-                self._take_one(record.value or b"", now)
-            except Exception as error:  # Not even a fault of ours may stop the records behind this one.
-                rejections.append(rejected(self._bus, self._topic, record, error))
-        return rejections
-
-    def _take_one(self, data: bytes, now: float) -> None:
+    def _take(self, now: float, data: bytes) -> None:
         """A record's good samples count even if it is rejected for a bad one."""
         first: Refused | None = None
-        for sample in self._read_record(data, self._names):
+        for sample in read_samples(self._format, data, self._names):
             for assembler in self._assemblers:
                 try:
                     assembler.add(sample, now)

@@ -2,10 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
-from setpoint.ingest.records import count_records, group_of, offsets_of, rejected
+from setpoint.ingest.records import Tally, group_of, offsets_of, take_each
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.foreign.ec2_notices import Notice, read_notice
-from setpoint_schemas import Refused
 from setpoint_schemas.events import InstanceStatus
 from setpoint_schemas.ports import Consumer, Record
 
@@ -17,6 +16,7 @@ class NoticeTopic:
         self._bus = bus
         self._topic = topic
         self._holders = holders
+        self._tally = Tally(bus, topic)
         self._unpositioned: set[int] = set()
 
     async def revoked(self) -> None:
@@ -47,12 +47,7 @@ class NoticeTopic:
 
     async def _translate(self, records: Sequence[Record]) -> None:
         notices: list[Notice] = []
-        rejections = []
-        for record in records:
-            try:
-                notices += filter(None, [read_notice(record.value or b"")])
-            except Refused as error:
-                rejections.append(rejected(self._bus, self._topic, record, error))
+        failures = take_each(records, lambda data: notices.extend(filter(None, [read_notice(data)])))
         holders = await self._holders() if notices else {}
         # The time is ours: EC2's is cut to seconds and may be before the actuator's last `running`, which would win.
         now = self._bus.clock.now()
@@ -63,5 +58,4 @@ class NoticeTopic:
             for each in notices
             if (held := holders.get(each.cloud_id))
         )
-        await self._bus.send(rejections)
-        count_records(self._topic, len(records), len(rejections))
+        await self._tally.add(len(records), failures)

@@ -26,7 +26,7 @@ async def pod_endpoints(
         except Refused as error:
             faults.append(f"{pod.name}: {error}")
         else:
-            endpoints.append(Endpoint(Origin(watched.app, watched.deployment, pod.source), url, target))
+            endpoints.append(Endpoint(Origin(watched.app, watched.deployment, pod.source), url, target, pod.ready))
     if faults and not endpoints:
         raise Refused(faults[0])
     return endpoints

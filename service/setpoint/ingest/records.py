@@ -1,13 +1,20 @@
 """What the readers of foreign topics share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from math import inf
 
 from opentelemetry import metrics
 
+from setpoint.ingest.trouble import Trouble
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import Refused, encode
 from setpoint_schemas.ports import Outgoing, Record, Unreachable
 from setpoint_schemas.rejected import Rejected
+
+MAX_COPIES = 20
+COPIES_EVERY_S = 60.0
+
+Failure = tuple[Record, Exception]
 
 _records = metrics.get_meter("setpoint").create_counter(
     "setpoint.foreign_records", "{record}", "Records read from foreign topics, by outcome."
@@ -25,15 +32,37 @@ async def offsets_of(bus: Bus, topic: str) -> Mapping[int, range]:
     return offsets
 
 
-def rejected(bus: Bus, topic: str, record: Record, error: Exception) -> Outgoing:
-    at = max(record.timestamp, 0) / 1000
-    if isinstance(error, Refused):
-        rejection = Rejected.of(topic, record, at, "malformed", str(error))
-    else:
-        rejection = Rejected.of(topic, record, at, "fault", repr(error))
-    return Outgoing(bus.topics.rejected, None, encode(rejection))
+def take_each(records: Sequence[Record], take: Callable[[bytes], None]) -> list[Failure]:
+    failures = []
+    for record in records:
+        try:
+            take(record.value or b"")
+        except Exception as error:  # Not even a fault of ours may stop the records behind this one.
+            failures.append((record, error))
+    return failures
 
 
-def count_records(topic: str, read: int, rejections: int) -> None:
-    _records.add(read - rejections, {"topic": topic, "outcome": "ok"})
-    _records.add(rejections, {"topic": topic, "outcome": "rejected"})
+class Tally:
+    """Counts all records, but copies only a few of the bad ones: under a wrong route, that is the whole topic."""
+
+    def __init__(self, bus: Bus, topic: str) -> None:
+        self._bus = bus
+        self._topic = topic
+        self._trouble = Trouble("rejected a record of a foreign topic", topic=topic)
+        self._room, self._renewed_at = 0, -inf
+
+    async def add(self, read: int, failures: Sequence[Failure]) -> None:
+        _records.add(read - len(failures), {"topic": self._topic, "outcome": "ok"})
+        _records.add(len(failures), {"topic": self._topic, "outcome": "rejected"})
+        if (now := self._bus.clock.monotonic()) >= self._renewed_at + COPIES_EVERY_S:
+            self._room, self._renewed_at = MAX_COPIES, now
+        if copies := [self._rejection(*failure) for failure in failures[: self._room]]:
+            self._room -= len(copies)
+            self._trouble.report(copies[0].error, now)
+            await self._bus.send([Outgoing(self._bus.topics.rejected, None, encode(each)) for each in copies])
+
+    def _rejection(self, record: Record, error: Exception) -> Rejected:
+        at = max(record.timestamp, 0) / 1000
+        if isinstance(error, Refused):
+            return Rejected.of(self._topic, record, at, "malformed", str(error))
+        return Rejected.of(self._topic, record, at, "fault", repr(error))

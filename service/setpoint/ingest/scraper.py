@@ -91,8 +91,9 @@ class Scraper:
                 samples = await asyncio.to_thread(read_page, page, names)
                 await self._bus.publish([meter.read(samples, ts, self._specs.max_wait(origin))])
             except (Refused, Unreachable) as error:  # Not sent again: the next scrape is the better report.
-                trouble.report(error, now)
-                _scrapes.add(1, labels | {"outcome": "failed"})
+                if endpoint.ready:
+                    trouble.report(error, now)
+                _scrapes.add(1, labels | {"outcome": "failed" if endpoint.ready else "not_ready"})
             else:
                 trouble.over()
                 _scrapes.add(1, labels | {"outcome": "ok"})

@@ -2,24 +2,23 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
 
 from setpoint.ingest.metric_topics import MetricTopic
 from setpoint.ingest.notice_topics import NoticeTopic
 from setpoint.ingest.specs import Specs
 from setpoint.worker.fleet import FleetReader
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.foreign.mapping import Mapping
 from setpoint_adapters.foreign.settings import Route
 from setpoint_adapters.retry import persist
+from setpoint_adapters.settings import Settings
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.ports import Store
 
 
-async def translate_topics(bus: Bus, store: Store, routes: Sequence[Route], mappings: dict[str, Mapping]) -> None:
+async def translate_topics(settings: Settings, bus: Bus, store: Store) -> None:
     """Until cancelled, or not at all if there are no routes."""
     by_topic: dict[str, list[Route]] = defaultdict(list)
-    for route in routes:
+    for route in settings.ingest:
         by_topic[route.topic].append(route)
     if not by_topic:
         return
@@ -35,7 +34,7 @@ async def translate_topics(bus: Bus, store: Store, routes: Sequence[Route], mapp
         }
 
     readers = [
-        NoticeTopic(bus, topic, holders) if own[0].format == "ec2" else MetricTopic(bus, specs, own, mappings)
+        NoticeTopic(bus, topic, holders) if own[0].format == "ec2" else MetricTopic(bus, specs, own, settings.mappings)
         for topic, own in by_topic.items()
     ]
     async with asyncio.TaskGroup() as group:

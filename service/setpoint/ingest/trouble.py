@@ -1,3 +1,5 @@
+"""Logging for failures that repeat."""
+
 import structlog
 
 REMIND_S = 300.0

@@ -2,8 +2,9 @@
 
 import asyncio
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
+from typing import Any
 
 import structlog
 from aiohttp.web import Application
@@ -11,6 +12,7 @@ from aiohttp.web import Application
 from setpoint.policy_runner import Policies
 from setpoint.worker import gauges
 from setpoint.worker.worker import Worker
+from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
 from setpoint_adapters.redis import RedisStore
 from setpoint_adapters.retry import persist
@@ -18,16 +20,20 @@ from setpoint_adapters.settings import Settings
 from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
 from setpoint_adapters.telemetry.health import health_app, listening
 from setpoint_adapters.wiring import open_bus, open_store
+from setpoint_schemas.ports import Store
 
 GC_THRESHOLDS = 50_000, 20, 100  # A full collection walks every owner's state, and stops everything while it does.
+
+Companion = Callable[[Bus, Store], Coroutine[Any, Any, None]]  # Runs beside the worker, until cancelled.
 
 logger = structlog.get_logger()
 
 
 class Process:
-    def __init__(self, settings: Settings, policies: Policies) -> None:
+    def __init__(self, settings: Settings, policies: Policies, beside: Companion) -> None:
         self._settings = settings
         self._policies = policies
+        self._beside = beside
         self._worker: Worker | None = None
         self._awaited = [f"Kafka at {settings.kafka}", f"Redis at {settings.redis_address}"]
 
@@ -53,6 +59,9 @@ class Process:
             del self._awaited[0]
         if not bus.keyring:
             logger.warning("no signing key is set: whoever may write to the events topic may also apply specs")
+        companion = asyncio.create_task(self._beside(bus, store))
+        servers.push_async_callback(asyncio.wait, [companion])
+        servers.callback(companion.cancel)
         return Worker(bus, store, self._policies)
 
     async def _check(self, store: RedisStore) -> None:
