@@ -1,0 +1,282 @@
+"""The Helm chart, installed on a real API server. Its processes run with their own settings, secrets and accounts."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import version
+
+import pytest
+from ruamel.yaml import YAML
+
+from support.ec2 import IMAGE
+from support.installation import Installation
+from support.kube import POD_SPEC, Kube
+from support.pages import document
+from support.release import CHART, Release, helm
+from support.servers import wait_until
+
+SERVERS = {"kafka": "kafka:9092", "redis": "redis:6379"}
+SIGNING_KEY = "0123456789abcdef" * 4
+CONFIG_MAPS = [{"apiGroups": [""], "resources": ["configmaps"]}]
+
+
+@pytest.fixture
+def release(kubernetes, prefix, tmp_path):
+    with Release(kubernetes, f"{prefix}-system", tmp_path) as release:
+        yield release
+
+
+@pytest.fixture
+def prod(kubernetes, prefix):
+    with Kube(kubernetes, prefix) as kube:
+        yield kube
+
+
+@pytest.fixture
+def setpoint(kafka, redis, prefix, tmp_path):
+    """The operator's own command line."""
+    with Installation(tmp_path, kafka=kafka.address, redis=redis.url, prefix=prefix, signing_key=SIGNING_KEY) as cli:
+        yield cli
+
+
+@pytest.fixture
+def install(release, setpoint, prod):
+    def install(**values):
+        secret = {"metadata": {"name": "keys"}, "stringData": {"signing": SIGNING_KEY}}
+        release.kube.create(f"{release.kube.core}/secrets", secret)
+        settings = {name: value for name, value in setpoint.settings.items() if name != "signing_key"}
+        secrets = {"signing_key": {"name": "keys", "key": "signing"}}
+        release.install(settings=settings, secrets=secrets, namespaces=[prod.namespace], **values)
+
+    return install
+
+
+@pytest.fixture
+def vllm():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Vllm) as server:
+        server.running = 0
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+class Vllm(BaseHTTPRequestHandler):
+    """Every Pod at once: each is serving `server.running` requests."""
+
+    def do_GET(self):
+        labels = '{engine="0",model_name="llama"}'
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(
+            f"# TYPE vllm:num_requests_running gauge\nvllm:num_requests_running{labels} {self.server.running}\n"
+            f"# TYPE vllm:num_requests_waiting gauge\nvllm:num_requests_waiting{labels} 0.0\n"
+            f"# TYPE vllm:request_success_total counter\nvllm:request_success_total{labels} 7.0\n".encode()
+        )
+
+    def log_message(self, *_):
+        pass
+
+
+def apply(setpoint, **deployment):
+    setpoint.run("apply", "-f", "-", stdin=json.dumps({"app": "chat", "deployments": {"llm": deployment}}))
+
+
+def status(release):
+    return (document(release.addresses["worker"], "/api/status/chat") or {}).get("deployments", {}).get("llm")
+
+
+def test_it_shadows_an_hpa_then_scales_a_vllm_deployment_up_and_down(release, install, setpoint, prod, vllm):
+    install(scraper={"args": ["--interval", "500ms"]})
+    processes = {component: release.start(component) for component in ("worker", "actuator", "scraper")}
+    container = {"name": "vllm", "image": "vllm", "ports": [{"containerPort": vllm.server_port}]}
+    workload, hpa = prod.workload("vllm", 2, pod_spec={"containers": [container]}), prod.autoscaler("vllm")
+    for pod in prod.wait_for_pods(2):
+        prod.make_ready(pod)
+    policy = {"type": "ray", "target_ongoing_requests": 4, "look_back_period_s": 0}
+    spec = {"workload": workload, "max_replicas": 9, "policy": policy | {"upscale_delay_s": 0, "downscale_delay_s": 0}}
+
+    vllm.running = 10
+    apply(setpoint, **spec, mode="shadow")
+    for component, process in processes.items():
+        process.wait_until(lambda component=component: release.passes_its_probes(component))
+    wait_until(lambda: (seen := status(release)) and (seen["goal"]["target"], seen["fact"]["ready"]) == (5, 2), "5")
+    assert prod.replicas("vllm") == 2
+
+    prod.delete(hpa)
+    apply(setpoint, **spec)
+    wait_until(lambda: prod.replicas("vllm") == 5, "the Deployment to grow")
+
+    vllm.running = 0
+    wait_until(lambda: prod.replicas("vllm") == 1, "the Deployment to shrink")
+    wait_until(lambda: status(release)["fact"]["replicas"] == 1, "the actuator's report")
+    for process in processes.values():
+        assert "forbidden" not in process.output
+    assert [process.stop() for process in processes.values()] == [0, 0, 0]
+
+
+class Kubelet:
+    """Runs managed Pods one step a call. A Pod that is deleted lingers until the next, as a real one does."""
+
+    def __init__(self, kube):
+        self._kube = kube
+        self.most_live, self.least_ready = 0, 99
+
+    def step(self):
+        """The ordinal and image of each Pod that is ready, once no other is left."""
+        pods = self._kube.pods()
+        ordinals = [int(pod["metadata"]["labels"]["setpoint/ordinal"]) for pod in pods.values()]
+        assert len(set(ordinals)) == len(ordinals), "two Pods share an ordinal"
+        ready = []
+        for ordinal, (name, pod) in zip(ordinals, pods.items(), strict=True):
+            if "deletionTimestamp" in pod["metadata"]:
+                self._kube.delete(f"{self._kube.core}/pods/{name}")
+            elif pod["status"]["phase"] == "Pending":
+                self._kube.bind(name, "somewhere")
+                self._kube.make_ready(name)
+            else:
+                ready.append((ordinal, pod["spec"]["containers"][0]["image"]))
+        self.most_live, self.least_ready = max(self.most_live, len(pods)), min(self.least_ready, len(ready))
+        return sorted(ready) if len(ready) == len(pods) else []
+
+
+def test_a_rolling_update_ends_on_ordinals_0_to_4_with_the_actuator_killed_midway(release, install, setpoint, prod):
+    def roll_out(image):
+        template = {"containers": [{"name": "vllm", "image": image}]}
+        workload = {"namespace": prod.namespace, "config": {"name": "knobs"}}
+        managed = {"control": "replicas", "workload": workload, "template": template, "config": {"image": image}}
+        apply(setpoint, min_replicas=5, max_replicas=5, **managed)
+        return Kubelet(prod)
+
+    prod.create(f"{prod.core}/configmaps", {"metadata": {"name": "knobs"}})
+    install(rbac={"managedPods": True, "config": CONFIG_MAPS})
+    release.start("worker")
+    actuator = release.start("actuator")
+    kubelet = roll_out("v1")
+    actuator.wait_until(lambda: kubelet.step() == [(ordinal, "v1") for ordinal in range(5)])
+
+    def updated():
+        kubelet.step()
+        return sum(pod["spec"]["containers"][0]["image"] == "v2" for pod in prod.pods().values())
+
+    kubelet = roll_out("v2")
+    actuator.wait_until(lambda: updated() >= 3)
+    actuator.kill()
+    assert updated() < 5
+    successor = release.start("actuator")
+    successor.wait_until(lambda: kubelet.step() == [(ordinal, "v2") for ordinal in range(5)])
+    assert (kubelet.most_live, kubelet.least_ready) == (6, 5)
+    successor.wait_until(lambda: prod.get(f"{prod.core}/configmaps/knobs").get("data") == {"image": "v2"})
+    assert "forbidden" not in actuator.output + successor.output
+
+
+def test_an_instance_joins_the_cluster_hosts_a_replica_and_is_drained(release, install, setpoint, prod, ec2, prefix):
+    ec2.reset()
+    install(rbac={"managedPods": True}, actuator={"cloud": "ec2", "args": ["--endpoint-url", ec2.url]})
+    release.start("worker")
+    actuator = release.start("actuator")
+    node_type = {"resources": {"gpu": 1}, "price": 1, "template": {"ImageId": IMAGE, "InstanceType": "g5.xlarge"}}
+    pool = {"pool": "gpu", "max_instances": 1, "idle_timeout": "1s", "node_types": {"a10": node_type}}
+    managed = {"control": "replicas", "workload": {"namespace": prod.namespace}, "template": POD_SPEC}
+    app = {"app": "chat", "deployments": {"llm": managed | {"max_replicas": 1, "pool": "gpu", "resources": {"gpu": 1}}}}
+    setpoint.run("apply", "-f", "-", stdin=f"{json.dumps(pool)}\n---\n{json.dumps(app)}")
+
+    [cloud_id] = wait_until(lambda: ec2.instances(prefix), "an instance")
+    assert prod.pods() == {}
+    prod.node(prefix, cloud_id)
+    [pod] = prod.wait_for_pods(1).values()
+    assert prefix in json.dumps(pod["spec"]["affinity"])
+
+    setpoint.run("delete", "chat")
+    actuator.wait_until(lambda: ec2.states(prefix) == ["terminated"])
+    assert prod.get(f"/api/v1/nodes/{prefix}")["spec"]["unschedulable"]
+    assert "forbidden" not in actuator.output
+
+
+def test_each_account_may_do_only_what_it_needs(release, prod):
+    writes = {
+        "scale": ("patch", "deployments.apps/scale", prod.namespace),
+        "scale elsewhere": ("patch", "deployments.apps/scale", "default"),
+        "edit": ("patch", "deployments.apps", prod.namespace),
+        "run": ("create", "pods", prod.namespace),
+        "cordon": ("patch", "nodes", ""),
+        "evict": ("create", "pods/eviction", "default"),
+        "secrets": ("get", "secrets", prod.namespace),
+    }
+
+    def allowed(component):
+        return {name for name, asked in writes.items() if release.may(component, *asked)}
+
+    everything = {"namespaces": ["*"], "rbac": {"managedPods": True}}
+    for values, expected in [
+        ({"namespaces": [prod.namespace]}, {"scale"}),
+        (everything | {"actuator": {"cloud": "ec2"}}, {"scale", "scale elsewhere", "run", "cordon", "evict"}),
+        (everything | {"actuator": {"cloud": "ec2", "dryRun": True}}, set()),
+    ]:
+        release.install(settings=SERVERS, **values)
+        wait_until(lambda expected=expected: allowed("actuator") == expected, f"the actuator's rights: {expected}")
+        assert allowed("worker") == allowed("scraper") == set()
+
+
+def test_a_trial_brings_its_own_servers_and_all_its_pods_are_admitted(release):
+    release.install(bundled={"enabled": True}, monitoring={"grafanaDashboard": True})
+    kube = release.kube
+    components = [pod["metadata"]["labels"]["app.kubernetes.io/component"] for pod in kube.wait_for_pods(7).values()]
+    assert sorted(components) == ["actuator", "actuator", "kafka", "redis", "scraper", "worker", "worker"]
+    assert len(kube.get(f"/apis/policy/v1/namespaces/{kube.namespace}/poddisruptionbudgets")["items"]) == 2
+    dashboard = kube.get(f"{kube.core}/configmaps/setpoint-monitoring")["data"]["setpoint.json"]
+    assert json.loads(dashboard) == json.loads((CHART / "files/dashboard.json").read_text())
+
+
+def rendered(**values):
+    done = helm("template", "setpoint", CHART, values={"settings": SERVERS} | values)
+    assert done.returncode == 0, done.stderr
+    return {(each["kind"], each["metadata"]["name"]): each for each in YAML(typ="safe").load_all(done.stdout) if each}
+
+
+def container(objects, component):
+    return objects["Deployment", f"setpoint-{component}"]["spec"]["template"]["spec"]["containers"][0]
+
+
+def test_a_secret_reaches_only_the_pods_that_need_it():
+    names = ["kafka_ca_file", "redis_password", "signing_key"]
+    objects = rendered(secrets={name: {"name": "keys", "key": name} for name in names})
+    given = {
+        each: [v["name"] for v in container(objects, each)["env"][1:]] for each in ("worker", "actuator", "scraper")
+    }
+    assert given == {
+        "worker": ["SETPOINT_KAFKA_CA_FILE", "SETPOINT_REDIS_PASSWORD_FILE", "SETPOINT_SIGNING_KEY_FILE"],
+        "actuator": ["SETPOINT_KAFKA_CA_FILE", "SETPOINT_SIGNING_KEY_FILE"],
+        "scraper": ["SETPOINT_KAFKA_CA_FILE"],
+    }
+
+
+def test_values_reach_the_actuator_as_written():
+    actuator = container(rendered(actuator={"only": ["*"], "maxReplicas": 0, "maxInstances": 1_000_000}), "actuator")
+    assert "--only * --max-instances 1000000 --max-replicas 0" in " ".join(actuator["args"])
+    assert actuator["image"].endswith(f":{version('setpoint')}")
+
+
+def test_the_operators_objects_hold_the_alerts():
+    objects = rendered(monitoring={"prometheusOperator": True, "labels": {"release": "prometheus"}})
+    rule, monitor = (objects[kind, "setpoint-monitoring"] for kind in ("PrometheusRule", "PodMonitor"))
+    assert rule["spec"] == YAML(typ="safe").load(CHART / "files/alerts.yaml")
+    assert rule["metadata"]["labels"]["release"] == monitor["metadata"]["labels"]["release"] == "prometheus"
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"settings": {}}, "set settings.kafka and settings.redis, or bundled.enabled"),
+        ({"bundled": {"enabled": True}}, "either bundled.enabled, or your own"),
+        ({"image": {"repository": ""}}, "set image.repository"),
+        ({"settings": SERVERS | {"kafka_password": "hunter2"}}, "use secrets.kafka_password"),
+        ({"settings": SERVERS | {"redis": "redis://:hunter2@redis"}}, "use secrets.redis"),
+        ({"secrets": {"signingKey": {"name": "keys", "key": "signing"}}}, "signingKey"),
+        ({"actuator": {"dryrun": True}}, "dryrun"),
+    ],
+)
+def test_wrong_values_are_refused_with_the_cause(values, message):
+    done = helm("template", "setpoint", CHART, values={"settings": SERVERS} | values)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert "hunter2" not in done.stderr
