@@ -22,6 +22,10 @@ class Proposal(Struct, frozen=True):
 class Buyer:
     def __init__(self, pool: PoolState, now: float) -> None:
         self.pool, self.now, self.catalogue = pool, now, Catalogue(pool)
+        self.uncovered = set[Shape]()  # Said to be covered, but there is no room for the cover.
+
+    def can_wait(self, shape: Shape) -> bool:
+        return shape.covered and shape not in self.uncovered
 
     def allowance(self) -> Allowance:
         """An instance counts against the limits from when it is queued until it is gone."""
@@ -53,7 +57,7 @@ class Buyer:
         trusted = [offer for offer in offers if not self.pool.failures.shunned(offer.node_type, self.now)]
         purchases = self._spread(cheapest_mix(unmet, trusted, allowance), trusted, instances)
         if urgent and len(trusted) < len(offers):
-            exposed = {shape: count for shape, count in (unmet - held(purchases)).items() if not shape.covered}
+            exposed = {shape: count for shape, count in (unmet - held(purchases)).items() if not self.can_wait(shape)}
             purchases += cheapest_mix(exposed, offers, allowance.after(purchases))
         return Proposal(seats, purchases, unmet - held(purchases))
 

@@ -17,6 +17,8 @@ def launch(pool: PoolState, turn: Turn) -> None:
     spec, chosen = pool.spec, _next_in_line(pool)
     if not chosen:
         return
+    if pool.observed_at is None and pool.unanswered_since is None:
+        pool.unanswered_since = turn.now
     pool.instances.announce(turn)
     request_id = f"{spec.pool}-{turn.next_seq():x}"
     shape = dict(sorted(Counter(instance.node_type for instance in chosen).items()))

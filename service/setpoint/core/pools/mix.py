@@ -3,7 +3,8 @@
 This is vector bin packing with prices, which is NP-hard. Each shape is given a worth, and the instance whose load is
 worth the most for its price is bought, as often as that load recurs. The worths are then corrected to what each shape
 turned out to cost, and it is all done again. Last, instances are taken back in pairs to see if their load fits on
-something cheaper. The work depends on the number of shapes and types, not on the counts, and it is capped.
+something cheaper. A single shape, which is the usual case, is then solved exactly.
+The work depends on the number of shapes and types, not on the counts, and it is capped.
 """
 
 from collections import Counter
@@ -15,6 +16,7 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
+from setpoint.core.pools.knapsack import Item, cheapest_counts
 from setpoint.core.pools.shapes import Amounts, Shape
 
 ROUNDS = 8
@@ -97,7 +99,21 @@ class _Search:
         self.surcharge, self.worth = EPSILON, self.first_worth
         while (better := self._repack_a_pair(best)) is not None:
             best = better
-        return best
+        return self._exact(best) if len(self.wanted) == 1 else best
+
+    def _exact(self, best: list[Purchase]) -> list[Purchase]:
+        ((shape, left),) = self.wanted.items()
+        offers, allowance = [offer for offer in self.offers if shape in offer.hosts], self.allowance
+        items = [Item(shape.times_in(offer.capacity, left), offer.price, allowance.most(offer)) for offer in offers]
+        below = allowance.hourly_cost + EPSILON if self._unmet(best) else cost(best) - EPSILON
+        if (counts := cheapest_counts(items, left, allowance.instances, below)) is None:
+            return best
+        mix = []
+        for offer, item, count in zip(offers, items, counts, strict=True):
+            full, part = divmod(taken := min(left, item.size * count), item.size)
+            mix += [Purchase(offer, n, {shape: each}) for n, each in ((full, item.size), (1, part)) if n and each]
+            left -= taken
+        return mix
 
     def _least_costs(self) -> dict[Shape, float]:
         worth = dict.fromkeys(self.wanted, inf)

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 
+from msgspec.structs import replace
+
 from setpoint.core.pools.buyer import Buyer, Proposal
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.lifecycle import STAYING
@@ -41,6 +43,7 @@ class Planner:
                 queue.setdefault(pool.tenants.kind(key), []).append(key)
         if bundles or queue:
             self._place(bundles, queue)
+            self._place_uncovered(queue)
         pool.tenants.grant(pool.instances)
         explain_shortages(self.buyer, bundles, queue)
 
@@ -108,6 +111,12 @@ class Planner:
             proposal = self._propose(bundles, feasible)
         self._accept(proposal, bundles, feasible)
 
+    def _place_uncovered(self, queue: Queue) -> None:
+        """Spot replicas whose cover found no room are better off on a type that was just reclaimed than on none."""
+        if exposed := {kind: keys for kind, keys in queue.items() if keys and queue.get(_cover_of(kind))}:
+            self.buyer.uncovered.update(shape for kind in exposed for shape, _ in kind)
+            self._place({}, exposed)
+
     def _place_whole_groups(self, kind: Kind, keys: list[str]) -> None:
         """As many as there is room for. Nothing is bought for a part of one."""
         counts = range(1, len(keys) + 1)
@@ -139,6 +148,10 @@ class Planner:
                 if any(found):
                     self.pool.tenants.seat(key, _with_riders(kind, found), self.now)
             keys[:] = [key for key in keys if not self.pool.tenants.all[key].seats]
+
+
+def _cover_of(kind: Kind) -> Kind:
+    return tuple((replace(shape, market="on_demand", covered=False), n) for shape, n in kind if shape.covered)
 
 
 def _with_riders(kind: Kind, seats: Sequence[Instance | None]) -> list[Instance | None]:

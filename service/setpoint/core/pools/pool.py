@@ -6,7 +6,6 @@ from setpoint.core.pools.consolidation import abandon, consolidate
 from setpoint.core.pools.planner import Planner
 from setpoint.core.pools.state import PoolState
 from setpoint.core.pools.status import describe
-from setpoint.core.roll_call import ACTUATOR_SILENT_S
 from setpoint.core.turn import Turn
 from setpoint_schemas import events
 from setpoint_schemas.messages import ClaimPage
@@ -42,6 +41,8 @@ class Pool(PoolState, tag="pool"):
 
     def fold(self, event: events.Event, now: float) -> bool:
         """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
+        if not isinstance(event, events.Demand | ClaimPage):
+            self.unanswered_since = None
         news = self._take(event, now)
         if news:
             self.plan_at = now
@@ -61,8 +62,8 @@ class Pool(PoolState, tag="pool"):
         self.tenants.settle(self.instances, turn.now)
         self.tenants.answer(self.spec.pool, turn)
         self.instances.announce(turn)
-        if self.roll_call.heard_at is not None and not self.roll_call.silent(turn.now):
-            turn.wake_at(self.roll_call.heard_at + ACTUATOR_SILENT_S)  # So that the stored status comes to say so.
+        if turn.now < self.silent_from:
+            turn.wake_at(self.silent_from)  # So that the stored status comes to say so.
         if self.deleting and not self.instances.unsent:
             self.gone = self.spec.mode == "shadow" or not (self._blind or shrink.own(self))
 
@@ -94,9 +95,12 @@ class Pool(PoolState, tag="pool"):
 
     def _run(self, turn: Turn) -> None:
         may_shrink = not (turn.cautious or turn.recovering)
+        backlog = len(self.instances.unsent)
         launches.time_out(self, turn)
         if may_shrink:
             shrink.enforce_limits(self, turn.now)
+        if len(self.instances.unsent) > backlog:
+            self.plan_at = turn.now
         self._plan(turn)
         if may_shrink and not self.roll_call.silent(turn.now):
             shrink.drain_unused(self, turn)
@@ -112,6 +116,7 @@ class Pool(PoolState, tag="pool"):
         for instance in shrink.over_limits(self, strangers_too=True):
             if instance.state == "queued":
                 self.instances.move(instance, "unwanted", "limit", turn.now)
+                self.plan_at = turn.now
         self._plan(turn)
         self.instances.unsent = []
         turn.wake_at(self.plan_at)
@@ -123,7 +128,7 @@ class Pool(PoolState, tag="pool"):
         launches.watch_deadlines(self, turn)
 
     def _plan(self, turn: Turn) -> None:
-        if turn.now < self.plan_at and not self.instances.unsent:
+        if turn.now < self.plan_at:
             return
         self.plan_at = self.failures.next_change(turn.now)
         reclaimed_at = self.created_at + RECLAIM_S

@@ -72,7 +72,8 @@ class _Causes:
         return "AtMax", "every node type that fits is at its max"
 
     def _resting(self, name: str, shape: Shape) -> bool:
-        return name not in self.offers or (shape.covered and self.buyer.pool.failures.shunned(name, self.buyer.now))
+        buyer = self.buyer
+        return name not in self.offers or (buyer.can_wait(shape) and buyer.pool.failures.shunned(name, buyer.now))
 
     def _open(self, shape: Shape) -> list[str]:
         ready = (name for name in self.buyer.catalogue.hosts(shape) if not self._resting(name, shape))

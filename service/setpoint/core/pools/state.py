@@ -8,7 +8,7 @@ from setpoint.core.pools.demands import Demands
 from setpoint.core.pools.failures import Failures
 from setpoint.core.pools.instances import Instance, Instances
 from setpoint.core.pools.tenants import Tenants
-from setpoint.core.roll_call import RollCall
+from setpoint.core.roll_call import ACTUATOR_SILENT_S, RollCall
 from setpoint_schemas.conditions import Condition
 from setpoint_schemas.specs import PoolSpec
 
@@ -35,6 +35,7 @@ class PoolState(Struct):
     roll_call: RollCall = field(default_factory=RollCall)
     ended: dict[str, float] = {}  # When each cloud id was last reported terminated, oldest first.
     observed_at: float | None = None
+    unanswered_since: float | None = None  # The first launch, while no actuator has said anything.
     inventoried: bool = False  # An inventory has come, and all that it listed was in the books.
     resumed_at: float = -inf  # When inventories came again after a silence.
     idle_from: float = -inf
@@ -45,6 +46,12 @@ class PoolState(Struct):
     shortages: list[Condition] = []
     consolidation: Consolidation | None = None
     consolidate_at: float = -inf
+
+    @property
+    def silent_from(self) -> float:
+        """When the actuator counts as silent, unless it is heard from."""
+        since = self.unanswered_since if self.roll_call.heard_at is None else self.roll_call.heard_at
+        return inf if since is None else since + ACTUATOR_SILENT_S
 
     def closed(self, instance: Instance) -> bool:
         """It may run work that is not in the books."""

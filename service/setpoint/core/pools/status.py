@@ -12,7 +12,6 @@ from setpoint.core.pools.launches import deadline
 from setpoint.core.pools.shapes import amounts, total, units
 from setpoint.core.pools.shrink import idle
 from setpoint.core.pools.state import PoolState
-from setpoint.core.roll_call import ACTUATOR_SILENT_S
 from setpoint_schemas.conditions import Condition, Wait
 from setpoint_schemas.pool_status import BackoffStatus, InstanceSummary, NodeTypeStatus, PoolFact, PoolGoal, PoolStatus
 
@@ -128,9 +127,10 @@ def _backoffs(pool: PoolState, now: float) -> Iterator[BackoffStatus]:
 
 def _conditions(pool: PoolState, now: float) -> list[Condition]:
     conditions = [] if pool.deleting else list(pool.shortages)
-    if pool.roll_call.heard_at is not None and pool.roll_call.silent(now):
-        message = "Inventories have stopped, so nothing is timed out or drained. Is the actuator running?"
-        conditions.append(Condition("ActuatorSilent", pool.roll_call.heard_at + ACTUATOR_SILENT_S, message))
+    if now >= pool.silent_from:
+        stopped = "Inventories have stopped, so nothing is timed out or drained."
+        cause = "No actuator has answered a launch." if pool.roll_call.heard_at is None else stopped
+        conditions.append(Condition("ActuatorSilent", pool.silent_from, f"{cause} Is the actuator running?"))
     if stuck := [it for it in pool.instances if it.terminations > 1 or it.state == "termination_failed"]:
         message = f"{len(stuck):,} could not be terminated, such as {stuck[0].cloud_id} ({stuck[0].code})."
         conditions.append(Condition("CommandFailed", min(it.used_at for it in stuck), message))
