@@ -44,7 +44,7 @@ def explain_deployment(
     causes = _causes(name, [*of_the_app, *status.conditions])
     waiting = [Wait(f"for {wait.what}", wait.until) for wait in status.waiting]
     if status.pool is not None and _lacks_room(status):
-        causes += _of_its_pool(status.pool, pool, status.decisions[-1].ts if status.decisions else app.as_of)
+        causes += _of_its_pool(status.pool, pool, status, app.as_of)
         waiting += [Wait(f"pool {status.pool}: {wait.what}", wait.until) for wait in (pool.waiting if pool else ())]
     return Explanation(
         name=name,
@@ -61,20 +61,19 @@ def explain_deployment(
 
 
 def explain_pool(pool: PoolStatus, now: float, warning: str | None) -> Explanation:
-    goal, fact = pool.goal, pool.fact
-    wants = "is in shadow mode, and would have" if pool.mode == "shadow" else "wants"
-    wanted = "is being deleted" if pool.deleting else f"{wants} {counted(goal.instances, 'instance')}"
-    seen = "no actuator has reported what runs"
+    fact, name = pool.fact, pool.pool
+    seen = "has had no report of what runs"
     if fact.running is not None:
-        seen = f"{_run(fact.running)}, and it costs {fact.hourly_cost or 0:,.2f} an hour"
+        seen = f"runs {counted(fact.running, 'instance')}, and costs {fact.hourly_cost or 0:,.2f} an hour"
+    standing = ", being deleted," if pool.deleting else ", in shadow mode," if pool.mode == "shadow" else ""
     return Explanation(
-        name=pool.pool,
+        name=name,
         now=now,
         as_of=pool.as_of,
         warning=warning,
-        headline=f"{pool.pool} {wanted}; {seen}.",
+        headline=f"Pool {name}{standing} {seen}.",
         why=" ".join(_pool_reasons(pool)),
-        causes=_causes(pool.pool, pool.conditions),
+        causes=_causes(name, pool.conditions),
         waiting=pool.waiting,
         pool=pool,
     )
@@ -97,10 +96,12 @@ def _lacks_room(status: DeploymentStatus) -> bool:
     return (status.fact.ready or 0) < (status.goal.target or 0)
 
 
-def _of_its_pool(name: str, pool: PoolStatus | None, since: float) -> list[Cause]:
+def _of_its_pool(name: str, pool: PoolStatus | None, status: DeploymentStatus, as_of: float) -> list[Cause]:
+    since = status.decisions[-1].ts if status.decisions else as_of
     if pool is None:
         return [Cause("WaitingForCapacity", name, since, f"There is no pool {name}.", "Apply it, or name another.")]
-    causes = _causes(name, pool.conditions)
+    repeated = {each.type for each in status.conditions} & {"WaitingForCapacity"}
+    causes = _causes(name, (each for each in pool.conditions if each.type not in repeated))
     if pool.mode == "shadow":
         message = "The pool is in shadow mode, so it launches nothing."
         causes.append(Cause("WaitingForCapacity", name, since, message, "Apply it with mode: active."))
@@ -112,7 +113,8 @@ def _goal(status: DeploymentStatus) -> str:
         return "is being removed"
     if (target := status.goal.target) is None:
         return "has no target yet"
-    return f"{'is in shadow mode, and recommends' if status.mode == 'shadow' else 'wants'} {counted(target, 'replica')}"
+    verb = "is in shadow mode, and recommends" if status.mode == "shadow" else "has a target of"
+    return f"{verb} {counted(target, 'replica')}"
 
 
 def _fact(status: DeploymentStatus) -> str:
@@ -121,11 +123,7 @@ def _fact(status: DeploymentStatus) -> str:
         return "no actuator has reported what runs"
     if any(condition.type == "ActuatorSilent" for condition in status.conditions):
         return f"{replicas} ran when the actuator last reported"
-    return f"{_run(replicas)}, and {ready} {'is' if ready == 1 else 'are'} ready"
-
-
-def _run(count: int) -> str:
-    return f"{count} run{'s' if count == 1 else ''}"
+    return f"{ready} {'is' if ready == 1 else 'are'} ready, of {replicas} running"
 
 
 def _reasons(status: DeploymentStatus) -> Iterable[str]:
@@ -173,7 +171,7 @@ def _pool_reasons(pool: PoolStatus) -> Iterable[str]:
     if pool.deleting:
         yield "Its instances are drained and terminated, and then it is forgotten."
     elif goal.demand:
-        yield f"It is asked for {amounts(goal.demand)}."
+        yield f"It is asked for {amounts(goal.demand)}, and plans on {counted(goal.instances, 'instance')}."
         if goal.unmet:
             yield f"It has found no room for {amounts(goal.unmet)}."
     else:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Generic, Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -39,13 +39,10 @@ class PoolRow(Row, frozen=True, kw_only=True, gc=False):
     launch_errors: int
 
 
-R = TypeVar("R", bound=Row)
-
-
-class Page(Struct, Generic[R], frozen=True):
+class Page(Struct, frozen=True):
     matched: int
     offset: int
-    rows: Sequence[R]
+    rows: Sequence[Row]
 
 
 class Totals(Struct, frozen=True, kw_only=True):
@@ -108,7 +105,7 @@ def overview(rows: list[Row], now: float, warning: str | None) -> Overview:
     return Overview(now=now, warning=warning, totals=totals, deployments=deployments, pools=pools)
 
 
-def search(rows: Sequence[R], text: str, state: State | None, offset: int, limit: int) -> Page[R]:
+def search(rows: Sequence[Row], text: str, state: State | None, offset: int, limit: int) -> Page:
     """Every word must be part of a row's name, or of one of its conditions, in any case."""
     if state is not None:
         rows = [row for row in rows if row.state == state]

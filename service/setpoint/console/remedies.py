@@ -2,7 +2,7 @@
 
 from setpoint_schemas.conditions import ConditionType
 
-_OF_ANY: dict[ConditionType, str] = {
+_REMEDIES: dict[ConditionType, str] = {
     "MetricsStale": (
         "Check the gateway or `setpoint scrape`, and that its events name this app and deployment."
         " Meanwhile, `setpoint pin {name} N` sets the count by hand."
@@ -10,7 +10,7 @@ _OF_ANY: dict[ConditionType, str] = {
     "ActuatorSilent": "Check that `setpoint actuate` runs with the same --kafka and --prefix, and read its log.",
     "AtMax": "Raise the limit and apply the spec, or pass it for a while with `setpoint pin {name} N --for 1h`.",
     "Pinned": "`setpoint unpin {name}` hands it back to its policy.",
-    "WaitingForCapacity": "If it lasts, look at the pool's limits and launch errors.",
+    "WaitingForCapacity": "If it lasts, give the pool more node types that fit, or raise its limits or quota.",
     "RolledBack": "Find why the replicas failed before `setpoint rollout retry {name}`.",
     "PolicyFailed": "Mend the function, or register it with `setpoint serve --policy`. The target holds meanwhile.",
     "ConfigNotConverging": "Check that the backend takes these values. List a path that it rewrites in input_only.",
@@ -20,12 +20,9 @@ _OF_ANY: dict[ConditionType, str] = {
     "CommandFailed": "Check the actuator's permissions, and that what it acts on exists. It is tried again.",
     "DecisionFailed": "Report it with the worker's log. It is tried again, and no other app or pool is affected.",
 }
-_OF_A_POOL: dict[ConditionType, str] = {
-    "AtMax": "Raise max_instances or the node type's max, and apply the pool.",
-    "WaitingForCapacity": "Add node types that fit, or raise the provider's quota. Each type is tried again by itself.",
-}
+_POOL_AT_MAX = "Raise max_instances or the node type's max, and apply the pool."
 
 
 def remedy(condition: ConditionType, name: str) -> str:
     is_pool = "/" not in name
-    return ((is_pool and _OF_A_POOL.get(condition)) or _OF_ANY[condition]).format(name=name)
+    return _POOL_AT_MAX if is_pool and condition == "AtMax" else _REMEDIES[condition].format(name=name)

@@ -1,6 +1,6 @@
 """The JSON routes."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated
 
 from aiohttp import web
@@ -8,10 +8,11 @@ from aiohttp.typedefs import Handler
 from msgspec import Meta, Struct
 
 from setpoint.console.desk import Desk, NotFound
-from setpoint.console.overview import Page, R, State, search
+from setpoint.console.overview import Row, State, search
 from setpoint_schemas import Refused, encode
 from setpoint_schemas.convert import convert
 from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.status import TrendPoint
 
 MAX_PAGE = 1000
 
@@ -40,40 +41,41 @@ class Api:
             "/explain/{name:.+}": self._explain,
             "/trend/{app}/{deployment}": self._trend,
         }
-        app.add_routes(web.get(path, _as_json(answer)) for path, answer in routes.items())
+        app.add_routes(web.get(path, _failing_as_json(answer)) for path, answer in routes.items())
 
-    async def _fleet(self, request: web.Request) -> object:
+    async def _fleet(self, request: web.Request) -> web.Response:
         fleet = await self._desk.overview()
-        return {"now": fleet.now, "warning": fleet.warning, "totals": fleet.totals}
+        return _response({"now": fleet.now, "warning": fleet.warning, "totals": fleet.totals})
 
-    async def _deployments(self, request: web.Request) -> object:
+    async def _deployments(self, request: web.Request) -> web.Response:
         return _page(_query(request), (await self._desk.overview()).deployments)
 
-    async def _pools(self, request: web.Request) -> object:
+    async def _pools(self, request: web.Request) -> web.Response:
         return _page(_query(request), (await self._desk.overview()).pools)
 
-    async def _status(self, request: web.Request) -> object:
-        document, _ = await self._desk.status(request.match_info["name"])
-        return document
+    async def _status(self, request: web.Request) -> web.Response:
+        document, warning = await self._desk.status(request.match_info["name"])
+        response = _response(document)
+        if warning:  # Not in the body, which is the same document wherever it is read.
+            response.headers["Setpoint-Warning"] = warning
+        return response
 
-    async def _explain(self, request: web.Request) -> object:
-        return await self._desk.explain(request.match_info["name"])
+    async def _explain(self, request: web.Request) -> web.Response:
+        return _response(await self._desk.explain(request.match_info["name"]))
 
-    async def _trend(self, request: web.Request) -> object:
+    async def _trend(self, request: web.Request) -> web.Response:
         points = await self._desk.trend(request.match_info["app"], request.match_info["deployment"])
-        return {
-            field: [getattr(point, field) for point in points] for field in ("ts", "load", "rate", "target", "ready")
-        }
+        return _response({field: [getattr(point, field) for point in points] for field in TrendPoint.__struct_fields__})
 
 
 def failure(status: int, error: str) -> web.Response:
     return _response({"error": error}, status)
 
 
-def _as_json(answer: Callable[[web.Request], Awaitable[object]]) -> Handler:
-    async def handle(request: web.Request) -> web.Response:
+def _failing_as_json(answer: Handler) -> Handler:
+    async def handle(request: web.Request) -> web.StreamResponse:
         try:
-            return _response(await answer(request))
+            return await answer(request)
         except BadQuery as error:
             return failure(400, str(error))
         except NotFound as error:
@@ -96,5 +98,5 @@ def _query(request: web.Request) -> Query:
         raise BadQuery(str(error)) from None
 
 
-def _page(query: Query, rows: Sequence[R]) -> Page[R]:
-    return search(rows, query.q, query.state, query.offset, query.limit)
+def _page(query: Query, rows: Sequence[Row]) -> web.Response:
+    return _response(search(rows, query.q, query.state, query.offset, query.limit))

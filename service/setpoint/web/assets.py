@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import hashlib
+import re
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
@@ -25,7 +26,7 @@ class Assets:
     def __init__(self) -> None:
         own = {file.name: file.read_bytes for file in files(__package__).joinpath("static").iterdir()}
         self._readers = {name: read for name, read in own.items() if PurePath(name).suffix in CONTENT_TYPES}
-        self._readers["plotly.js"] = plotly_js
+        self._readers["plotly.js"] = _plotly_without_map_styles
 
     def add_to(self, app: web.Application) -> None:
         app.add_routes([web.get("/", self._serve), web.get("/static/{name}", self._serve)])
@@ -44,6 +45,11 @@ class Assets:
             body = await asyncio.to_thread(self._readers[name])
         content_type = CONTENT_TYPES[PurePath(name).suffix]
         return web.Response(body=body, headers=headers, content_type=content_type, charset="utf-8")
+
+
+def _plotly_without_map_styles() -> bytes:
+    """It would inline a style sheet for maps, which the page neither draws nor allows."""
+    return re.sub(rb'if\(!document\.getElementById\("[0-9a-f]{64}"\)\)', b"if(false)", plotly_js(), count=1)
 
 
 @cache

@@ -26,5 +26,5 @@ def screen(told: Explanation) -> Iterator[str]:
         yield from deployment.evidence(told.deployment, told.now)
     elif told.pool:
         yield from pool.evidence(told.pool, told.now)
-    if told.deployment and told.pool and any(cause.of != told.name for cause in told.causes):
+    if told.deployment and told.pool and any(cause.type == "WaitingForCapacity" for cause in told.causes):
         yield from pool.launch_errors(told.pool, told.now)

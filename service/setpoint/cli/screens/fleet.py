@@ -20,7 +20,7 @@ def of_the_fleet(fleet: Overview) -> Iterator[str]:
     )
     spending = f" {totals.instances:,} instances run, at {money(totals.hourly_cost)} an hour." if totals.pools else ""
     yield f"{totals.ready:,} replicas are ready, of {totals.target:,} wanted.{spending}"
-    yield from _tables([*fleet.deployments, *fleet.pools])
+    yield from _tables([*fleet.deployments, *fleet.pools], conditions=())
 
 
 def of_an_owner(status: Status, warning: str | None, now: float) -> Iterator[str]:
@@ -28,21 +28,21 @@ def of_an_owner(status: Status, warning: str | None, now: float) -> Iterator[str
     yield from warned(warning)
     deleting = ", being deleted" if status.deleting else ""
     yield title(f"{summary.kind.capitalize()} {summary.owner}{deleting}, as of {age(status.as_of, now)} ago.")
-    yield from _tables(list(rows_of(summary)))
-    yield from table(
+    conditions = table(
         ["CONDITION", "OF", "FOR", "MESSAGE"],
         [
             (each.type, each.deployment or summary.owner, age(each.since, now), each.message)
             for each in status.conditions
         ],
     )
+    yield from _tables(list(rows_of(summary)), conditions)
 
 
 def warned(warning: str | None) -> Iterable[str]:
     return [*labelled("Warning", warning, "red"), ""] if warning else []
 
 
-def _tables(rows: list[Row]) -> Iterator[str]:
+def _tables(rows: list[Row], conditions: Iterable[str]) -> Iterator[str]:
     yield from table(
         ["DEPLOYMENT", "STATE", "TARGET", "RUN", "READY", "MAX", "LOAD", "RATE", "POLICY", "CONDITIONS"],
         [
@@ -70,6 +70,7 @@ def _tables(rows: list[Row]) -> Iterator[str]:
             if isinstance(it, PoolRow)
         ],
     )
+    yield from conditions
     if troubled := next((row for row in rows if row.state == "attention"), None):
         yield from ("", f"For causes and remedies: setpoint explain {troubled.name}")
 

@@ -63,7 +63,7 @@ function show(name, body) {
   }
   shown = name;
   document.title = name ? `${name} · Setpoint` : "Setpoint";
-  patch(crumb, [name]);
+  crumb.textContent = name;
   patch(main, body);
 }
 

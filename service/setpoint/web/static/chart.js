@@ -26,11 +26,12 @@ export async function drawChart(trend, { as_of, deployment: { goal, fact, inputs
   const x = series("ts").map((ts) => new Date(ts * 1000));
   const line = (name, label, style) => ({ x, y: series(name), name: label, mode: "lines", line: { color: colour(name), ...style } });
   const traces = [
-    { ...line(signal, SIGNALS[signal], { color: colour("load"), width: 1.5 }), yhoverformat: ",.1f", fill: "tozeroy", fillcolor: colour("load-fill") },
+    { ...area(x, series(signal)), mode: "none", hoverinfo: "skip", fill: "tozeroy", fillcolor: colour("load-fill") },
+    { ...line(signal, SIGNALS[signal], { color: colour("load"), width: 1.5 }), yhoverformat: ",.1f" },
     { ...line("ready", "Ready", { shape: "hv", width: 2.5 }), yaxis: "y2" },
     { ...line("target", "Target", { shape: "hv", width: 2, dash: "4px,3px" }), yaxis: "y2" },
   ];
-  const axis = { fixedrange: true, zeroline: false, gridcolor: colour("line"), automargin: true };
+  const axis = { fixedrange: true, zeroline: false, gridcolor: colour("line"), ticklabelstandoff: 6, automargin: true };
   const [replicas, work] = [[...series("target"), ...series("ready")], series(signal)].map(scale);
   const layout = {
     margin: { l: 44, r: 44, t: 8, b: 28 },
@@ -40,7 +41,7 @@ export async function drawChart(trend, { as_of, deployment: { goal, fact, inputs
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: styles.fontFamily, size: 12, color: colour("muted") },
-    xaxis: { ...axis, type: "date", showgrid: false, nticks: 7, tickformat: "%H:%M:%S", range: [new Date(1000 * start(trend, as_of)), x.at(-1)] },
+    xaxis: { ...axis, type: "date", showgrid: false, tickangle: 0, nticks: Math.ceil(element.clientWidth / 120), tickformat: "%H:%M:%S", range: [new Date(1000 * start(trend, as_of)), x.at(-1)] },
     yaxis: { ...axis, ...work, side: "right", title: { text: SIGNALS[signal], standoff: 8 } },
     yaxis2: { ...axis, ...replicas, showgrid: false, overlaying: "y", title: { text: "Replicas", standoff: 8 } },
   };
@@ -50,6 +51,12 @@ export async function drawChart(trend, { as_of, deployment: { goal, fact, inputs
 export const dropChart = () => document.getElementById("chart") && window.Plotly?.purge("chart");
 
 const start = (trend, end) => Math.max(end - WINDOW_S, Math.min(trend.ts[0] ?? end, end - 60));
+
+// Drops to zero around each gap, which Plotly would otherwise fill as if it had been measured.
+function area(x, y) {
+  const corners = (value, at) => (value == null ? [] : [y[at - 1] == null ? 0 : value, value, y[at + 1] == null ? 0 : value]);
+  return { x: x.flatMap((moment, at) => corners(y[at], at).fill(moment)), y: y.flatMap(corners) };
+}
 
 // Both axes get four whole steps from zero, so that they share their grid lines.
 function scale(values) {

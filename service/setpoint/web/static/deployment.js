@@ -6,6 +6,8 @@ import { ago, counted, duration, figure, words } from "./format.js";
 import { answer, badge, card, legend, note, table, tiles } from "./parts.js";
 import { launchErrors, poolCard } from "./pool.js";
 
+const ERRORS_SHOWN = 4;
+
 export function deploymentPage(told) {
   const { deployment: status, pool, now } = told;
   const { goal, fact, inputs, fleet } = status;
@@ -21,7 +23,7 @@ export function deploymentPage(told) {
     h(
       "div.columns",
       { id: "columns" },
-      h("div", chartCard(), decisions(status, now), fleet?.failures.length > 0 && failures(fleet, now), pool && launchErrors(pool, now)),
+      h("div", chartCard(), decisions(status, now), fleet?.failures.length > 0 && failures(fleet, now), pool && launchErrors(pool, now, ERRORS_SHOWN)),
       h("div", fleet && replicas(fleet, now), pool && poolCard(pool), details(status, now)),
     ),
   ];
@@ -62,7 +64,7 @@ function decisions(status, now) {
   const columns = [
     ["When", (it) => ago(it.ts, now), "short"],
     ["Target", (it) => `${figure(it.previous)} → ${figure(it.replicas)}`, "short"],
-    ["Reason", (it) => h("span.tag", it.reason), "wide"],
+    ["Reason", (it) => h("span.tag", it.reason), "short"],
     ["Detail", (it) => it.detail, "text"],
   ];
   const rows = status.decisions.toReversed();

@@ -11,7 +11,7 @@ export function poolPage(told) {
   return [
     answer(told),
     tiles(
-      ["Instances running", figure(fact.running), `of ${figure(goal.instances)} wanted, at most ${figure(goal.max_instances)}`],
+      ["Instances running", figure(fact.running), `of ${figure(goal.instances)} planned, at most ${figure(goal.max_instances)}`],
       ["Cost an hour", money(fact.hourly_cost), goal.max_hourly_cost == null ? "no cap" : `capped at ${money(goal.max_hourly_cost)}`],
       ["Replicas placed", figure(goal.replicas - goal.waiting_replicas), `${figure(goal.waiting_replicas)} without a place`],
       ["Failed launches", figure(failed), `${figure(pool.backoffs.length)} of its types held back`, pool.backoffs.length > 0 && "attention"],
@@ -33,16 +33,16 @@ export function poolCard(pool) {
   return card("pool", ["Pool ", link(pool.pool)], cost, stack(pool.states), legend(pool.states), h("dl.facts", types.map(type)));
 }
 
-export function launchErrors(pool, now) {
+export function launchErrors(pool, now, most = Infinity) {
   const columns = [
     ["When", (it) => ago(it.at, now), "short"],
     ["Request", (it) => it.request_id, "wide.name"],
-    ["Node type", (it) => it.node_type, "name"],
-    ["Count", (it) => figure(it.count), "number"],
+    ["Node type", (it) => `${figure(it.count)} × ${it.node_type}`, "name"],
     ["Error", (it) => [it.codes.map((code) => h("span.tag", code)), it.message && note(it.message)], "text"],
   ];
-  const rows = pool.launch_errors.toSorted((a, b) => b.at - a.at);
-  return rows.length > 0 && card("errors", "Launch errors", "by request and node type", table("Launch errors", columns, rows));
+  const rows = pool.launch_errors.toSorted((a, b) => b.at - a.at).slice(0, most);
+  const aside = rows.length < pool.launch_errors.length ? `the last ${rows.length} of ${pool.launch_errors.length}` : "by request and node type";
+  return rows.length > 0 && card("errors", "Launch errors", aside, table("Launch errors", columns, rows));
 }
 
 function nodeTypes(pool, now) {
