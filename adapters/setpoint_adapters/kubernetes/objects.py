@@ -72,17 +72,31 @@ class Waiting(_Fields, frozen=True):
     reason: str = ""
 
 
+class Terminated(_Fields, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+
+
 class ContainerState(_Fields, frozen=True):
     waiting: Waiting = Waiting()
+    terminated: Terminated | None = None
 
 
 class ContainerStatus(_Fields, frozen=True):
+    name: str = ""
     restart_count: int = 0
     state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+    def __str__(self) -> str:
+        ended = self.state.terminated or self.last_state.terminated
+        facts = [self.state.waiting.reason, ended and f"{ended.reason} with exit code {ended.exit_code}"]
+        return f"{self.name}: {' after '.join(filter(None, facts)) or 'running'}"
 
 
 class PodStatus(_Fields, frozen=True):
     phase: str = "Pending"
+    reason: str = ""
     ip: str | None = field(default=None, name="podIP")
     conditions: list[Condition] = []
     container_statuses: list[ContainerStatus] = []

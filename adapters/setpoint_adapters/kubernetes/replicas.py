@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Literal
 
+import structlog
 from msgspec import Struct
 
 from setpoint_adapters.kubernetes import manifests
@@ -15,6 +16,8 @@ from setpoint_schemas import Refused
 from setpoint_schemas.commands import DeploymentCommand, Place, ReplicaStart, ReplicaStop
 from setpoint_schemas.events import ReplicaStatus
 from setpoint_schemas.platform import Observation, WatchedDeployment
+
+logger = structlog.get_logger()
 
 State = Literal["starting", "ready", "unready", "failed", "stopped"]
 
@@ -74,6 +77,8 @@ class Replicas:
         for replica, pods in replicas.items():
             was_ready = replica in seen and seen[replica].was_ready
             state = _state(pods, was_ready, now)
+            if state == "failed":  # Its Pods are about to be deleted, and the evidence with them.
+                logger.warning("a replica has failed", replica=replica, cause=_cause(pods, now))
             seen[replica] = _Sighting(now, was_ready or state == "ready")
             reports.append(_report(watched, replica, pods, state, now))
         if recent := {replica: last for replica, last in seen.items() if now - last.at < _REPEAT_STOPPED_S}:
@@ -121,6 +126,13 @@ def _has_failed(pod: Pod, now: float) -> bool:
             case "ImagePullBackOff" | "CreateContainerConfigError" if pod.age_s(now) > _PULL_PATIENCE_S:
                 return True
     return pod.finished
+
+
+def _cause(pods: list[Pod], now: float) -> str:
+    if (pod := next((each for each in pods if _has_failed(each, now)), None)) is None:
+        return "a member of its group is gone"
+    containers = pod.status.init_container_statuses + pod.status.container_statuses
+    return "; ".join([f"Pod {pod.name} is {pod.status.reason or pod.status.phase}", *map(str, containers)])
 
 
 def _report(watched: WatchedDeployment, replica: str, pods: list[Pod], state: State, now: float) -> ReplicaStatus:

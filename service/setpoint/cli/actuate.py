@@ -15,6 +15,7 @@ from setpoint_adapters.extras import needs_extra
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.simulated import Cloud, Simulated, Weather
 from setpoint_adapters.simulated.weather import FAULTS, around
+from setpoint_schemas import Refused
 
 if TYPE_CHECKING:
     from setpoint_schemas.platform import Platform
@@ -65,6 +66,8 @@ async def kubernetes(
     Example:
       setpoint actuate kubernetes --namespace prod --max-replicas 50
     """
+    if not cloud and (region or endpoint_url):
+        raise Refused("--region and --endpoint-url need --cloud ec2")
     with needs_extra("kubernetes"):
         from setpoint_adapters.kubernetes import Kubernetes, open_cluster
 

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 from msgspec.structs import replace
+from structlog.testing import capture_logs
 
 from setpoint_adapters.kubernetes import Kubernetes, find_pods, open_cluster
 from setpoint_adapters.kubernetes.cluster import NotNow
@@ -302,6 +303,17 @@ async def test_a_container_that_will_not_run_fails_its_replica(kube, managed, re
     container = {"name": "server", "restartCount": restarts, "state": {"waiting": {"reason": reason}}}
     kube.set_status(*kube.pods(), containerStatuses=[container])
     assert await managed.states(later_s) == {"r1": state}
+
+
+async def test_the_log_keeps_the_cause_of_a_failure(kube, managed):
+    await managed.start("r1")
+    [pod] = kube.pods()
+    crashing = {"name": "server", "restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+    crashing["lastState"] = {"terminated": {"reason": "OOMKilled", "exitCode": 137}}
+    kube.set_status(pod, phase="Running", containerStatuses=[crashing])
+    with capture_logs() as logged:
+        await managed.states()
+    assert logged[0]["cause"] == f"Pod {pod} is Running; server: CrashLoopBackOff after OOMKilled with exit code 137"
 
 
 async def test_a_group_is_placed_and_lives_and_fails_as_one(kube, managed, cluster, prefix):
