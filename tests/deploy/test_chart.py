@@ -8,6 +8,7 @@ from importlib.metadata import version
 import pytest
 from ruamel.yaml import YAML
 
+from setpoint_adapters.settings_loader import load_settings
 from support.ec2 import IMAGE
 from support.installation import Installation
 from support.kube import POD_SPEC, Kube
@@ -225,6 +226,15 @@ def test_a_trial_brings_its_own_servers_and_all_its_pods_are_admitted(release):
     assert len(kube.get(f"/apis/policy/v1/namespaces/{kube.namespace}/poddisruptionbudgets")["items"]) == 2
     dashboard = kube.get(f"{kube.core}/configmaps/setpoint-monitoring")["data"]["setpoint.json"]
     assert json.loads(dashboard) == json.loads((CHART / "files/dashboard.json").read_text())
+
+
+def test_the_examples_are_accepted(release, prod):
+    examples = CHART.parent / "examples"
+    values = YAML(typ="safe").load(examples / "values.yaml")
+    release.install(**values | {"namespaces": [prod.namespace], "monitoring": {}})
+    prod.create(f"{prod.apps}/deployments", YAML(typ="safe").load(examples / "vllm.yaml"))
+    assert len(release.kube.wait_for_pods(5)) == 5
+    assert load_settings(None, {"SETPOINT_KAFKA_PASSWORD": "from a Secret"}, **values["settings"]).kafka_tls
 
 
 def rendered(**values):
