@@ -11,7 +11,8 @@ from setpoint.backtest.traces.trace import Floats
 
 _PERCENTILES = (50, 95, 99, 99.9)
 _SAMPLED_REQUESTS = 200_000
-_CHART_POINTS = 1500
+_CHART_POINTS = 2500
+_CHART_STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800)
 
 
 class Level(Struct, frozen=True, gc=False):
@@ -76,7 +77,7 @@ def measure(scenario: Scenario, queue: Queue, levels: list[Level], failure: str 
 
 
 def chart_starts(seconds: int) -> range:
-    return range(0, seconds, -(-seconds // _CHART_POINTS))
+    return range(0, seconds, next(step for step in _CHART_STEPS_S if seconds <= step * _CHART_POINTS))
 
 
 def chart_means(each_second: Floats) -> list[float]:

@@ -24,7 +24,8 @@ def run_jobs(jobs: list[Job], scenario: Scenario, processes: int | None, progres
     """`progress` is told of each further share of the whole."""
     runs = sum(job.runs for job in jobs)
     if processes is None:
-        processes = os.cpu_count() or 1 if runs * scenario.trace.seconds > _WORTH_PROCESSES * scenario.model.step else 1
+        steps = runs * scenario.trace.seconds / scenario.model.step
+        processes = (os.cpu_count() or 1) if steps > _WORTH_PROCESSES else 1
     if processes == 1:
         return [job(scenario, lambda share: progress(share / runs)) for job in jobs]
     context = multiprocessing.get_context("spawn")

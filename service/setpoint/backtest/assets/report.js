@@ -21,7 +21,7 @@ function area(name, yaxis, y, width, more = {}) {
 
 function series() {
   const needed = data.rate.map((rate) => rate / data.capacity);
-  const all = [area("traffic", "y", data.rate, 1, { showlegend: false }), area("if always full", "y2", needed, 0)];
+  const all = [area("traffic", "y", data.rate, 1, { showlegend: false }), area("needed, if always full", "y2", needed, 0)];
   data.runs.forEach((run, index) => {
     if (!boxes[index].checked) return;
     const color = colour("--colour", boxes[index]);

@@ -19,7 +19,7 @@ class Column:
         """`plain` is a quick way with the cells on which all conventions agree."""
         self._conventions = {name: (read, array("d")) for name, read in conventions.items()}
         self._option, self._plain = option, plain
-        self._doubt: str | None = None
+        self._doubt: tuple[str, object] | None = None  # The first cell that they read differently.
         self._settled = ""
 
     def add(self, place: str, cell: object) -> None:
@@ -39,10 +39,18 @@ class Column:
             del self._conventions[name]
             self._settled = f" (going by {shown(cell)} at {place}, the file is not {self._option} {name})"
         if self._doubt is None and len({values[-1] for _, values in self._conventions.values()}) > 1:
-            self._doubt = f"{place}: {shown(cell)}"
+            self._doubt = place, cell
+
+    @property
+    def doubtful_cell(self) -> object:
+        return self._doubt[1] if self._doubt and len(self._conventions) > 1 else None
+
+    def choose(self, convention: str) -> None:
+        self._conventions = {convention: self._conventions[convention]}
 
     def values(self) -> Floats:
         if self._doubt and len(self._conventions) > 1:
+            place, cell = self._doubt
             choices = " or ".join(f"{self._option} {name}" for name in self._conventions)
-            raise Refused(f"{self._doubt} can be read in two ways, and no other row settles it; give {choices}")
+            raise Refused(f"{place}: {shown(cell)} can be read in two ways, and no row settles it; give {choices}")
         return np.frombuffer(next(iter(self._conventions.values()))[1])

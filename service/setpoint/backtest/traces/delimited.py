@@ -19,7 +19,8 @@ _BARE_TIME = re.compile(r"\d[\d\s:./+TZ-]*")
 def read_delimited(lines: Iterator[str], hints: Hints) -> Traffic:
     head = list(islice(lines, _HEADER_WITHIN))
     separator, skipped, names = _layout(head, hints)
-    return read_rows(names, _rows(chain(head[skipped:], lines), separator, skipped, names), hints)
+    rows = _rows(chain(head[skipped:], lines), separator, skipped, names)
+    return read_rows(names, rows, hints, usually_point=separator == ",")  # Decimal commas bring another separator.
 
 
 def _layout(head: list[str], hints: Hints) -> tuple[str, int, list[str]]:
@@ -31,8 +32,8 @@ def _layout(head: list[str], hints: Hints) -> tuple[str, int, list[str]]:
         for index, (number, names) in enumerate(table)
         if _heads(names, [cells for _, cells in table[index + 1 : index + 3]], hints)
     ]
-    if headers:  # An export's details may have a line such as "Date,2026-01-31", so the last candidate wins.
-        return max(headers, key=lambda header: (header[1], len(header[2]), header[0] == ","))
+    if headers:
+        return min(headers, key=_doubts)
     separator, table = max(tables.items(), key=lambda each: sum(len(cells) > 1 for _, cells in each[1]))
     if not table:
         raise Refused("it is empty")
@@ -41,6 +42,12 @@ def _layout(head: list[str], hints: Hints) -> tuple[str, int, list[str]]:
         unnamed = [str(column) for column in range(2, len(widest) + 1)]
         return separator, number - 1, ["time", *(["value"] if len(widest) == 2 else unnamed)]
     return separator, number, widest
+
+
+def _doubts(header: tuple[str, int, list[str]]) -> tuple[bool, int, int, bool]:
+    """The first and widest wins, but not a line such as "Date,2026-01-31" among an export's details."""
+    separator, number, names = header
+    return any(name[:1].isdigit() for name in names), number, -len(names), separator != ","
 
 
 def _heads(names: list[str], below: list[list[str]], hints: Hints) -> bool:

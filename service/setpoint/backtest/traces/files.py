@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,6 +19,8 @@ MAX_DOCUMENT_CHARS = 128 * 1024**2  # Of one line, or of JSON that is not in lin
 
 _TOO_LONG = f"is over the limit of {MAX_DOCUMENT_CHARS // 1024**2} MB"
 _JSON = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
+_REMARK = re.compile(r"\s*(#|//|$)")
+_OPENING_LINES = 50
 _OTHER_FORMATS = {"PK\x03\x04": "a workbook or a zip archive", "PAR1": "Parquet", "%PDF": "a PDF"}
 
 
@@ -39,31 +41,32 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 
 def _traffic(lines: Iterator[str], hints: Hints) -> Traffic:
-    blank, first = next(((number, line) for number, line in enumerate(lines) if line.strip()), (0, ""))
+    head = list(islice(lines, _OPENING_LINES))
+    skipped, first = next(((index, line) for index, line in enumerate(head) if not _REMARK.match(line)), (0, ""))
     for mark, name in _OTHER_FORMATS.items():
         if first.startswith(mark):
             raise Refused(f"it is {name}; save the trace as CSV or JSON Lines")
     if not _JSON.match(first):
-        return read_delimited(chain(("\n" for _ in range(blank)), [first], lines), hints)
-    documents = _documents(first, blank + 1, lines)
-    if (head := next(documents, None)) is None:
+        return read_delimited(chain(head, lines), hints)
+    documents = _documents(first, skipped + 1, chain(head[skipped + 1 :], lines))
+    if (opening := next(documents, None)) is None:
         raise Refused("it is an empty list")
-    place, document = head
+    place, document = opening
     if prometheus.is_reply(document):
         if next(documents, None):
             raise Refused("it holds more than one reply from Prometheus; ask for the whole range in one query")
         return prometheus.read_reply(document, hints)
     if recording.is_event(document):
-        return recording.read_recording(chain([head], documents), hints)
+        return recording.read_recording(chain([opening], documents), hints)
     names = list(_object(place, document))
-    return read_rows(names, _rows(chain([head], documents), names), hints)
+    return read_rows(names, _rows(chain([opening], documents), names), hints, usually_point=True)
 
 
 def _documents(first: str, number: int, lines: Iterator[str]) -> Iterator[tuple[str, Any]]:
     """Those of JSON Lines, the items of a list, or one that is spread over many lines."""
     if first.lstrip().startswith("{") and first.rstrip().endswith("}"):
         for line_number, line in enumerate(chain([first], lines), start=number):
-            if line.strip():
+            if not _REMARK.match(line):
                 yield f"line {line_number}", _parse(line.rstrip(), line_number)
         return
     parts, size = [first], len(first)

@@ -21,4 +21,4 @@ def generate(days: float = 2) -> Trace:
         height, rise_s, fall_s = random.uniform((0.3, 120, 600), (1.0, 900, 2400))
         surges += np.interp(seconds, (start, start + rise_s, start + rise_s + fall_s), (0, height, 0))
     arrivals = random.poisson(_MEAN_RPS * cycle * wander * surges).astype(float)
-    return Trace("a generated trace", _MONDAY, arrivals, ["The traffic is made up: a daily cycle, with surges."])
+    return Trace("generated traffic", _MONDAY, arrivals, ["The traffic is made up: a daily cycle, with surges."])

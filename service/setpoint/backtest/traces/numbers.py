@@ -3,13 +3,14 @@
 import re
 from functools import partial
 from math import isnan, nan
+from unicodedata import normalize
 
 from setpoint.backtest.traces.column import Column
 from setpoint.backtest.traces.trace import MAX_REQUESTS
 from setpoint_schemas import Refused
 
 _MISSING = {"", "nan", "null", "none"}
-_SPACES = " '\u00a0\u202f\u2019"
+_SPACES = " '\u2019"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # Before the fraction, and between thousands.
 _SPELLINGS = {
     name: re.compile(rf"\+?(\d*|[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+)(?:[{point}](\d*))?(e[-+]?\d{{1,3}})?")
@@ -26,13 +27,13 @@ def number_column(decimal: str | None) -> Column:
 def _plain(cell: object) -> float | None:
     if cell is None or (isinstance(cell, str) and cell.strip().lower() in _MISSING):
         return nan
-    if type(cell) in (int, float) and isinstance(cell, int | float):
+    if isinstance(cell, int | float) and not isinstance(cell, bool):
         return float(cell) if 0 <= cell <= MAX_REQUESTS or (isinstance(cell, float) and isnan(cell)) else None
     return None
 
 
 def _read(decimal: str, cell: object) -> float:
-    match = _SPELLINGS[decimal].fullmatch(cell.strip().lower()) if isinstance(cell, str) else None
+    match = _SPELLINGS[decimal].fullmatch(normalize("NFKC", cell).strip().lower()) if isinstance(cell, str) else None
     if match is None or not (match[1] or match[2]):
         raise Refused(_NOT_A_NUMBER)
     whole = re.sub(r"\D", "", match[1])

@@ -15,7 +15,10 @@ from setpoint_schemas.events import Metric, ReplicaStatus
 
 
 def is_event(document: object) -> bool:
-    return isinstance(document, dict) and "ts" in document and str(document.get("type")) in EVENT_TYPES
+    """Even one with a wrong type, so that it is refused for that."""
+    if not isinstance(document, dict) or "ts" not in document:
+        return False
+    return str(document.get("type")) in EVENT_TYPES or {"app", "deployment", "source"} <= document.keys()
 
 
 def read_recording(documents: Iterable[tuple[str, object]], hints: Hints) -> Traffic:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from setpoint.backtest.traces import series
 from setpoint.backtest.traces.dates import time_column
@@ -41,7 +42,8 @@ def time_columns(names: Sequence[str], hints: Hints) -> list[int]:
     return [] if best is None else [keys.index(best)]
 
 
-def read_rows(names: Sequence[str], rows: Iterable[Row], hints: Hints) -> Traffic:
+def read_rows(names: Sequence[str], rows: Iterable[Row], hints: Hints, *, usually_point: bool) -> Traffic:
+    """`usually_point` says that the kind of file makes 1.234 a fraction."""
     if not (when := time_columns(names, hints)):
         wanted = "such as timestamp or time" if hints.time_column is None else f"named {shown(hints.time_column)}"
         raise Refused(f"it has no column {wanted} among {shown(list(names))}; name one with --time-column")
@@ -51,6 +53,8 @@ def read_rows(names: Sequence[str], rows: Iterable[Row], hints: Hints) -> Traffi
     for number, (place, cells) in enumerate(rows, start=1):
         if number > MAX_ROWS:
             raise Refused(f"it has over {MAX_ROWS:,} rows; count the requests of each second, and give the counts")
+        if cells[when[0]] in ("", None):
+            raise Refused(f"{place}: it has no time under {shown(names[when[0]])}; remove it if it is not traffic")
         times.add(place, cells[when[0]] if len(when) == 1 else f"{cells[when[0]]} {cells[when[1]]}")
         if what is not None:
             values.add(place, cells[what])
@@ -58,7 +62,12 @@ def read_rows(names: Sequence[str], rows: Iterable[Row], hints: Hints) -> Traffi
         raise Refused("it has column names, but no rows")
     if what is None:
         return _requests(times.values(), names, hints)
-    return _measured(times.values(), values.values(), names[what], hints)
+    notes = []
+    if usually_point and "." in str(cell := values.doubtful_cell):
+        values.choose("point")
+        notes.append(f"The point in {cell} is read as a decimal point; --decimal comma makes it mark thousands.")
+    traffic = _measured(times.values(), values.values(), names[what], hints)
+    return replace(traffic, notes=traffic.notes + notes)
 
 
 def _value_column(names: Sequence[str], hints: Hints) -> int | None:

@@ -1,0 +1,73 @@
+"""How long a backtest takes: the CPU time of each policy on a week of traffic, and of reading a large trace.
+
+Exits 1 if a policy needs 10 s or more.
+"""
+
+import argparse
+import csv
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from setpoint.backtest.contenders import PEER_METRICS, USUAL_UTILISATION, peer, predictive
+from setpoint.backtest.jobs import Fix, Run
+from setpoint.backtest.scenario import set_scene
+from setpoint.backtest.traces.files import read_trace
+from setpoint.backtest.traces.generated import generate
+from setpoint.backtest.traces.trace import Hints
+
+LIMIT_S = 10
+ROWS = 500_000
+
+
+def cpu_s(work: Callable[..., object], *arguments: object) -> float:
+    began = time.process_time()
+    work(*arguments)
+    return round(time.process_time() - began, 2)
+
+
+def time_policies(trace_file: Path | None) -> dict[str, float]:
+    scenario = set_scene(read_trace(trace_file, Hints()) if trace_file else generate(days=7), {})
+    weeks, model = scenario.trace.seconds / (7 * 86_400), scenario.model
+    jobs = {"predictive": Run(predictive(model))}
+    jobs |= {name: Run(peer(name, metrics[0], USUAL_UTILISATION, model)) for name, metrics in PEER_METRICS.items()}
+    times = {}
+    for name, job in (jobs | {"fixed": Fix()}).items():
+        times[name] = round(cpu_s(job, scenario, lambda share: None) / weeks, 2)
+        print(f"{name:12}{times[name]:6.2f} s of CPU for a week", flush=True)
+    return times
+
+
+def time_reading() -> dict[str, float]:
+    """Beside the least that a script could do with the same file: split each row and parse its time."""
+
+    def bare(path: Path) -> list[float]:
+        with path.open(newline="") as file:
+            return [datetime.fromisoformat(row["timestamp"]).timestamp() for row in csv.DictReader(file)]
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "requests.csv")
+        times = 1.8e9 + np.random.default_rng(0).exponential(0.1, ROWS).cumsum()
+        moments = (datetime.fromtimestamp(each, UTC) for each in times)
+        path.write_text("timestamp,tokens\n" + "".join(f"{moment:%F %T.%f},120\n" for moment in moments))
+        ours, least = cpu_s(read_trace, path, Hints()), cpu_s(bare, path)
+    print(f"reading {ROWS:,} rows takes {ours} s, which is {ours / least:.1f} times a bare loop over csv.DictReader")
+    return {"rows_per_s": round(ROWS / ours), "times_bare_loop": round(ours / least, 2)}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trace", nargs="?", type=Path, help="instead of a generated week")
+    policies = time_policies(parser.parse_args().trace)
+    print(json.dumps({"cpu_s_a_week": policies, "reading": time_reading()}))
+    return int(max(policies.values()) >= LIMIT_S)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
