@@ -3,6 +3,8 @@
 import select
 import signal
 import time
+from collections.abc import Iterable
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,9 +49,11 @@ async def publish(
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's own could not end a read that blocks.
     pace = None if speed is None else _Pace(argument("--speed", speed, Positive))
+    lines = read_lines(log)
+    first = list(islice(lines, 1))  # A file that cannot be read is named before any topic is made.
     async with open_bus(settings) as bus:
         sender = _Sender(bus, pace)
-        await sender.send(log)
+        await sender.send(log, chain(first, lines))
     left_out = f"; left out {sender.left_out} that only workers write" if sender.left_out else ""
     print(f"published {counted(sender.sent, 'event')} to {bus.topics.events}{left_out}")
     if sender.bad:
@@ -74,9 +78,9 @@ class _Sender:
         self._batch: list[Event] = []
         self._batch_bytes = 0
 
-    async def send(self, log: Path) -> None:
+    async def send(self, log: Path, lines: Iterable[tuple[int, bytes]]) -> None:
         try:
-            for number, line in read_lines(log):
+            for number, line in lines:
                 if event := self._decoded(line, f"{name_of(log)}: line {number}"):
                     await self._add(event, len(line))
                 if self._batch_bytes > MAX_BATCH_BYTES or _idle(log):
