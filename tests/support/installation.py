@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from itertools import count
 from pathlib import Path
 
@@ -44,3 +45,13 @@ class Installation(ExitStack):
 
     def serve(self, **changed: object) -> Process:
         return self.start("serve", "--http", f"127.0.0.1:{free_port()}", **changed)
+
+
+def fetch(process: Process, path: str) -> tuple[int, str]:
+    """The status and the text of a page of a process that was started with `--http`."""
+    process.wait_for_output('"listening"')
+    url = next(json.loads(line)["url"] for line in process.output.splitlines() if '"listening"' in line)
+    with closing(HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
