@@ -5,6 +5,7 @@ discovery and no strict validation, and would silently drop the fields of a user
 """
 
 import os
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -145,13 +146,15 @@ class Cluster:
 
 @asynccontextmanager
 async def open_cluster(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Cluster]:
-    """Without a `kubeconfig`: the Pod's service account, else `KUBECONFIG`, else `~/.kube/config`."""
+    """Without a `kubeconfig`: `KUBECONFIG`, else the Pod's service account, else `~/.kube/config`."""
     try:
         config = _configuration(kubeconfig, context)
         connection = ConnectionParams(timeout=httpx2.Timeout(_TIMEOUT_S)).httpx_params(config)
     except Exception as error:  # lightkube lets out whatever its YAML parser, its models and `ssl` raise.
         cause = str(error).partition("\n")[0] or type(error).__name__  # Later lines may quote a token.
         raise Refused(f"cannot load the Kubernetes configuration: {cause}; name a file with --kubeconfig") from None
+    # Verify as kubectl does. Python 3.13 also demands key identifiers, which some EKS authorities lack.
+    connection["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32)  # Each watch holds a connection.
     async with httpx2.AsyncClient(**connection, limits=limits) as http:
         yield Cluster(http, config.namespace)
@@ -161,7 +164,8 @@ def _configuration(kubeconfig: Path | None, context: str | None) -> SingleConfig
     listed = [name for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     if kubeconfig is None and len(listed) > 1:
         raise ValueError("KUBECONFIG lists several files")
-    config = (KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()).get(context)
+    file = kubeconfig or next(iter(listed), None)
+    config = (KubeConfig.from_file(file) if file else KubeConfig.from_env()).get(context)
     assert config is not None
     return config
 

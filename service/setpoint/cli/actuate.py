@@ -43,7 +43,7 @@ class Provider(StrEnum):
 async def kubernetes(
     settings: Settings,
     kubeconfig: Annotated[
-        Path | None, Option(metavar="FILE", help="[default: the Pod's service account, KUBECONFIG, ~/.kube/config]")
+        Path | None, Option(metavar="FILE", help="[default: KUBECONFIG, the Pod's service account, ~/.kube/config]")
     ] = None,
     context: Annotated[str | None, Option(metavar="NAME", help="A context in that file.")] = None,
     namespace: Annotated[

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 import time
 from contextlib import asynccontextmanager
 
@@ -20,6 +21,7 @@ from setpoint_schemas.specs import Role
 from support import commands
 from support.kube import POD_SPEC, READY, Kube
 from support.servers import free_port, wait_until
+from support.servers.tls import issue_certificates
 
 PAUSE = {"metadata": {"annotations": {"setpoint/paused": "true"}}}
 GROUP = {"prefill": Role(count=2), "decode": Role(template={"spec": POD_SPEC | {"subdomain": "llm"}})}
@@ -216,6 +218,24 @@ async def test_a_server_that_is_away_is_worth_another_try(kubernetes, tmp_path):
     (tmp_path / "config").write_text(json.dumps(config))
     async with open_cluster(tmp_path / "config") as cluster:
         with pytest.raises(NotNow, match=r"cannot reach https://127\.0\.0\.1"):
+            await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
+
+
+async def test_certificates_are_verified_as_kubectl_does_and_no_more_strictly(kubernetes, monkeypatch, tmp_path):
+    made, default_context = [], ssl.create_default_context
+
+    def as_python_3_13(**options):
+        made.append(default_context(**options))
+        made[-1].verify_flags |= ssl.VERIFY_X509_STRICT
+        return made[-1]
+
+    monkeypatch.setattr(ssl, "create_default_context", as_python_3_13)
+    config = json.loads(kubernetes.kubeconfig.read_text())
+    config["clusters"][0]["cluster"]["certificate-authority"] = str(issue_certificates(tmp_path)[0])
+    (tmp_path / "config").write_text(json.dumps(config))
+    async with open_cluster(tmp_path / "config") as cluster:
+        assert not made[0].verify_flags & ssl.VERIFY_X509_STRICT
+        with pytest.raises(NotNow, match="certificate verify failed"):
             await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
 
 
