@@ -1,6 +1,7 @@
 """Answers an operator's questions from the store alone, so that it works with no worker and no Kafka."""
 
 import asyncio
+from itertools import chain
 
 from setpoint.console.cache import Cache
 from setpoint.console.explanation import Explanation, explain_deployment, explain_pool
@@ -15,7 +16,7 @@ from setpoint_schemas.ports import Clock, Store
 from setpoint_schemas.status import AppStatus, Status, TrendPoint
 from setpoint_schemas.values import Name
 
-OWNERS_PER_BREATH = 500
+ROWS_PER_BREATH = 1000
 MAX_SUGGESTED_FROM = 500  # Finding the nearest name takes too long among more.
 
 
@@ -78,9 +79,9 @@ class Desk:
     async def _read_overview(self, _: None) -> Overview:
         now, pulses = self._clock.now(), await self._fleet.pulses()
         rows: list[Row] = []
-        for index, summary in enumerate(await self._fleet.summaries(), 1):
-            rows += rows_of(summary)
-            if index % OWNERS_PER_BREATH == 0:
+        for row in chain.from_iterable(map(rows_of, await self._fleet.summaries())):
+            rows.append(row)
+            if len(rows) % ROWS_PER_BREATH == 0:
                 await asyncio.sleep(0)
         return overview(rows, now, warning(pulses, now))
 

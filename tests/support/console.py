@@ -1,0 +1,111 @@
+"""A fleet with one of each kind of trouble, stored as a worker would store it, and Chromium to look at it."""
+
+import shutil
+from contextlib import asynccontextmanager
+from itertools import count
+
+from playwright.async_api import async_playwright
+
+from setpoint.console.desk import Desk
+from setpoint.web import mount_console
+from setpoint.worker.formats import Pulse
+from setpoint.worker.routing import Mark
+from setpoint.worker.saver import Saver
+from setpoint_adapters.memory import MemoryStore
+from setpoint_adapters.simulated import Cloud, Weather
+from setpoint_adapters.telemetry.health import health_app, listening
+from setpoint_schemas.ports import Lease
+from setpoint_schemas.topics import partition_of
+from support.fleet import following
+from support.lockstep import Lockstep
+from support.servers import Unavailable
+
+OFFLINE = ["--disable-quic", "--no-pings", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+class Site(Lockstep):
+    """To its desk, each look at the monotonic clock is a minute later, so that nothing stays cached."""
+
+    def __init__(self):
+        super().__init__(Cloud(1, Weather(boot_s=(5, 10), start_s=(2, 4))))
+        self.store = MemoryStore()
+        self.loads = {}
+        self.clock = _Clock(self)
+        self.desk = Desk(self.store, self.clock)
+
+    def deploy(self, name, load=None, watched=True, **spec):
+        app, deployment = name.split("/")
+        spec = {"app": app, "deployments": {deployment: {"max_replicas": 20, "policy": following(), **spec}}}
+        self.apply(spec) if watched else self.send("apply", spec=spec)
+        if load is not None:
+            self.loads[name] = load
+
+    def live(self, seconds):
+        self.run(seconds, self._report_loads, step=5)
+        self._keep(self.replay.advance(self.now))
+
+    async def save(self, owners=True):
+        engine = self.replay._engine
+        await save(self.store, engine, engine.names() if owners else (), self.now)
+
+    @asynccontextmanager
+    async def served(self, token=None):
+        app = health_app()
+        mount_console(app, self.store, self.clock, token)
+        async with listening(app, "127.0.0.1:0") as url:
+            yield url
+
+    def _report_loads(self):
+        for name, load in self.loads.items():
+            app, deployment = name.split("/")
+            self.send("metric", app=app, deployment=deployment, source="edge", ongoing=load)
+
+
+class _Clock:
+    def __init__(self, site):
+        self.now = lambda: site.now
+        self.monotonic = count(0, 60).__next__
+
+
+async def save(store, engine, owners, now, partitions=1):
+    for partition in range(partitions):
+        stored = await store.claim(lease := Lease(partition, "token"))
+        saver = Saver(engine, stored.number, set(stored.snapshots))
+        saver.save_next({owner for owner in owners if partition_of(owner, partitions) == partition})
+        await store.commit(lease, saver.commit(Mark(0, engine.clock), [], Pulse(partitions, now, engine.next_due())))
+
+
+async def troubled_site():
+    site = Site()
+    site.cloud.weather.capacity = {"h100": 0, "h200": 0}
+    site.cloud.weather.bad_versions = {"v2"}
+    types = {name: {"resources": {"gpu": 1}, "price": price} for name, price in {"h100": 4, "h200": 5}.items()}
+    site.apply({"pool": "big", "max_instances": 9, "node_types": types})
+    site.apply({"pool": "gpu", "max_instances": 9, "node_types": {"a10": {"resources": {"gpu": 1}, "price": 1.25}}})
+    managed = {"control": "replicas", "version": "v1", "resources": {"gpu": 1}}
+    site.deploy("calm/api", load=3, pool="gpu", **managed)
+    site.deploy("stale/api", load=4)
+    site.deploy("full/api", load=30, max_replicas=8)
+    site.deploy("homeless/api", load=2, pool="big", **managed)
+    site.deploy("unheard/api", load=5, watched=False)
+    site.deploy("broken/api", load=3, **managed)
+    site.deploy("shadow/api", load=7, mode="shadow", watched=False)
+    site.live(60)
+    del site.loads["stale/api"]
+    site.deploy("broken/api", **managed | {"version": "v2"})
+    site.live(240)
+    site.send("scale.observed", app="shadow", deployment="api", replicas=12, ready=12)
+    site.live(5)
+    await site.save()
+    return site
+
+
+@asynccontextmanager
+async def chromium():
+    if (path := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
+        raise Unavailable("chromium is not on PATH")
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=path, args=OFFLINE) as browser,
+    ):
+        yield browser
