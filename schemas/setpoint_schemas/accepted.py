@@ -28,6 +28,7 @@ class LastGood(Struct, frozen=True, kw_only=True):
 
     revision: Revision
     rolled_back: bool
+    untidy: Annotated[bool, doc("A rolling update has yet to bring the ordinals back to 0 to N-1.")] = False
 
 
 class AcceptedSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -66,7 +66,7 @@ class Books(Struct):
             replica = self._adopt(report, spec, now)
         if replica.state == "placing":
             return
-        replica.seen = True
+        replica.seen_ts = min(replica.seen_ts, report.ts)
         if report.deletion_cost is not None:
             replica.deletion_cost = report.deletion_cost
         if replica.reason is None and report.version is not None and report.version != replica.version:

@@ -91,7 +91,8 @@ class Census:
         return heapq.nsmallest(count, candidates, key=order) if count > 0 else []
 
     def _split(self, kind: Kind, entries: list[tuple[int, str]]) -> Iterator[Batch]:
-        if kind.leaving in ("renumber", "pool_changed"):
+        off_spot = kind.market == "spot" and self.spec.spot is None
+        if kind.leaving in ("renumber", "pool_changed") or (off_spot and kind.leaving is None):
             yield Batch(kind, "outdated", entries, 0, len(entries))
         elif kind.leaving is not None:
             yield Batch(kind, "moving", entries, 0, len(entries))

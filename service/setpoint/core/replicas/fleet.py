@@ -9,7 +9,7 @@ from setpoint.core.config.tree import same
 from setpoint.core.replicas import summary
 from setpoint.core.replicas.books import Books
 from setpoint.core.replicas.census import KEPT, Census, size
-from setpoint.core.replicas.lifecycle import LIVE
+from setpoint.core.replicas.lifecycle import LIVE, Replica
 from setpoint.core.replicas.names import started_by_us
 from setpoint.core.replicas.orders import Orders
 from setpoint.core.roll_call import ACTUATOR_SILENT_S, RollCall
@@ -40,6 +40,7 @@ class Fleet(Struct, tag="replicas"):
     steered: int = -1  # The roster's edition when nothing was left to do.
     untidy: bool = False  # A rolling update may have left ordinals above the target.
     observed_at: float | None = None
+    unanswered_since: float = inf  # The first start, for as long as no actuator has said anything at all.
     catching_up_until: float = -inf
     recovering: bool = False
     strangers: dict[str, None] | None = None  # While recovering: in the last inventory, but not yet described.
@@ -70,28 +71,32 @@ class Fleet(Struct, tag="replicas"):
 
     def last_good(self) -> LastGood | None:
         """To be kept with the spec, and handed to `recover`."""
-        return self.books.versions.last_good()
+        return self.books.versions.last_good(self.untidy)
 
     def recover(self, last_good: LastGood | None) -> None:
         """The state was lost: do nothing until all that runs has been reported, or the recovery ends."""
         self.recovering = True
         if last_good is not None:
             self.books.versions.recover(last_good)
+            self.untidy = last_good.untidy
 
     def check(self, spec: DeploymentSpec) -> None:
         """Raise `Refused` if this spec may not follow the earlier ones. The message starts with the field's name."""
         roster = self.books.roster
         self.books.versions.check(spec, roster.versions())
-        if not same(spec.workload, self.workload) and any(
-            r.seen and self._ours(r.id) for r in roster.replicas.values()
-        ):
+        if same(spec.workload, self.workload):
+            return
+        if self.blind:
+            raise refusal("workload", "it cannot change while what runs there is unknown; wait for the actuator")
+        if any(replica.seen and self._ours(replica.id) for replica in roster.replicas.values()):
             cause = "changing it would strand the running replicas; pin them to 0 first, or rename the deployment"
             raise refusal("workload", cause)
 
     def apply(self, spec: DeploymentSpec, now: float) -> None:
         """Called for every accepted spec, the first included."""
         roster = self.books.roster
-        self.books.versions.apply(spec, roster.versions(), now)
+        versions = self.books.versions
+        versions.apply(spec, set(versions.records) if self.blind else roster.versions(), now)
         if spec.pool != self.pool:
             for replica in list(roster.replicas.values()):
                 if replica.state == "placing":
@@ -104,6 +109,8 @@ class Fleet(Struct, tag="replicas"):
     def fold(self, event: Event, spec: DeploymentSpec, now: float) -> bool:
         """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
         books, was_blind, edition = self.books, self.blind, self.books.roster.edition
+        if isinstance(event, ReplicaStatus | Inventory | CommandResult):
+            self.unanswered_since = inf
         match event:
             case ReplicaStatus():
                 self.observed_at = now
@@ -133,6 +140,8 @@ class Fleet(Struct, tag="replicas"):
             if self.books.roster.edition != self.steered or target != self.target:
                 self._steer(orders, target, load_of)
                 self._time_out(orders)  # Sets the timers of what was just ordered.
+            if self.observed_at is None and self.books.roster.count("requested"):
+                self.unanswered_since = min(self.unanswered_since, turn.now)
         self.books.claims.send(turn)
 
     def retire(self, spec: DeploymentSpec, turn: Turn) -> None:
@@ -152,7 +161,7 @@ class Fleet(Struct, tag="replicas"):
         books.claims.send(turn)
 
     def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
-        return list(summary.conditions(self.books, self.roll_call, now))
+        return list(summary.conditions(self.books, self.roll_call, self.unanswered_since, now))
 
     def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
         if self.blind:
@@ -182,17 +191,12 @@ class Fleet(Struct, tag="replicas"):
         if self.roll_call.silent(now):
             self.catching_up_until = now + CATCH_UP_S
             books.roster.touch()
-        # A start that has expired will not be carried out any more, so its replica is either there or not coming.
-        expected = (
-            replica.id
-            for replica in replicas.values()
-            if replica.seen or (replica.state != "placing" and now > replica.since + COMMAND_LIFETIME_S)
-        )
+        expected = (replica.id for replica in replicas.values() if _expected(replica, inventory, now))
         if (roll := self.roll_call.take(inventory, expected, now)) is None:
             return
         self.observed_at = now
         for name in roll.listed & replicas.keys():
-            replicas[name].seen = True
+            replicas[name].seen_ts = min(replicas[name].seen_ts, inventory.ts)
         for replica in [replicas[name] for name in roll.gone]:
             if replica.state != "stopping" and not replica.doomed:
                 books.note_loss(replica, "vanished", now)
@@ -251,3 +255,10 @@ class Fleet(Struct, tag="replicas"):
         alone = all(batch.kind.version == versions.wanted for batch in census.active)
         if versions.fallback and alone and ready and ready + self.books.roster.count("placing") >= census.target:
             versions.promote()
+
+
+def _expected(replica: Replica, inventory: Inventory, now: float) -> bool:
+    if replica.seen:
+        return replica.seen_ts <= inventory.ts
+    # A start that has expired will not be carried out any more, so its replica is either there or not coming.
+    return replica.state != "placing" and now > replica.since + COMMAND_LIFETIME_S

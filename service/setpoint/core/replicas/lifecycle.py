@@ -1,5 +1,6 @@
 """A replica's life, as a table."""
 
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
@@ -48,9 +49,13 @@ class Replica(Struct, array_like=True, gc=False):
     asked_at: float  # When it was last told to start or to stop.
     reason: str | None  # Why that was. None for one that was adopted and has been told nothing.
     command: str | None = None  # Until it is ready, or gone.
-    seen: bool = False
+    seen_ts: float = inf  # Of the first report or inventory that named it, by the actuator's clock.
     leaving: Leaving | None = None
     deletion_cost: float = 0.0
+
+    @property
+    def seen(self) -> bool:
+        return self.seen_ts < inf
 
     @property
     def doomed(self) -> bool:

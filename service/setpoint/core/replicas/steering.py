@@ -76,8 +76,11 @@ class Stopper:
     def _rolled(self) -> list[Stop]:
         census = self.census
         spare = census.count(*STAYING, ready=True) - (census.target - census.unavailable)
+        # With the markets out of balance, neither may have any to spare, and there is no room to even them out.
+        stuck = len(census.roster.replicas) == census.count(*STAYING, ready=True) >= census.ceiling
         for market in MARKETS:
             spare_here = census.count(*STAYING, ready=True, market=market) - census.wanted(market) + census.unavailable
+            spare_here = max(spare_here, 1) if stuck else spare_here
             batches, count = census.select("outdated", ready=True, market=market), min(spare, spare_here)
             if batches and count > 0:
                 if self.shrinking:
@@ -131,9 +134,12 @@ def next_starts(census: Census, growing: bool) -> Iterator[Start]:
 
 
 def _room(census: Census) -> int:
-    room = census.ceiling - census.count(*STAYING) - size(census.stopping)
+    room, stopping = census.ceiling - census.count(*STAYING), size(census.stopping)
+    if census.updating:
+        return room - stopping
     # Outside an update a slow drain delays nothing, but stops that never finish cannot pile up without end.
-    return room if census.updating else room + max(census.target, census.spec.max_replicas)
+    piled_up = max(stopping - max(census.target, census.spec.max_replicas), 0)
+    return room + (census.surge == 0) - piled_up  # A move between markets starts one before it stops one.
 
 
 def _lacking(census: Census, growing: bool) -> Iterator[Start]:

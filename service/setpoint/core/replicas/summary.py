@@ -45,8 +45,10 @@ def status(books: Books, census: Census) -> FleetStatus:
     )
 
 
-def conditions(books: Books, roll_call: RollCall, now: float) -> Iterator[Condition]:
+def conditions(books: Books, roll_call: RollCall, unanswered_since: float, now: float) -> Iterator[Condition]:
     versions = books.versions
+    if now >= (since := unanswered_since + ACTUATOR_SILENT_S):
+        yield Condition("ActuatorSilent", since, "The actuator has never reported; check that `setpoint actuate` runs.")
     if roll_call.heard_at is not None and roll_call.silent(now):
         sentence = f"No inventory for {format_duration(now - roll_call.heard_at)}; time-outs and rollbacks are paused."
         yield Condition("ActuatorSilent", roll_call.heard_at + ACTUATOR_SILENT_S, sentence)

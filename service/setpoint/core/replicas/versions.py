@@ -59,11 +59,11 @@ class Versions(Struct):
     def trial_failing(self) -> bool:
         return self.fallback is not None and self.records[self.wanted].failing_since is not None
 
-    def last_good(self) -> LastGood | None:
+    def last_good(self, untidy: bool) -> LastGood | None:
         """What the spec alone could not bring back."""
-        if self.good is None or self.good == self.wanted:
+        if self.good is None or (self.good == self.wanted and not untidy):
             return None
-        return LastGood(revision=self.records[self.good].revision, rolled_back=self.rolled_back)
+        return LastGood(revision=self.records[self.good].revision, rolled_back=self.rolled_back, untidy=untidy)
 
     def recover(self, last_good: LastGood) -> None:
         self.good, self.rolled_back = last_good.revision.version, last_good.rolled_back
