@@ -10,11 +10,13 @@ from typing import Annotated, Literal, get_args, get_origin
 
 import msgspec
 
+from setpoint_adapters import settings
+from setpoint_adapters.secret import Secret
 from setpoint_schemas import commands, events, policies, specs
 from setpoint_schemas.times import format_duration
 
 PAGES = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
-STRUCTS = vars(events) | vars(commands) | vars(specs) | vars(policies)
+STRUCTS = vars(events) | vars(commands) | vars(specs) | vars(policies) | vars(settings)
 MARKED = re.compile(r"(<!-- (fields|messages) ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -48,6 +50,7 @@ def default(field):
     if field.required:
         return "required"
     value = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+    value = value.reveal() if isinstance(value, Secret) else value
     if value is None or isinstance(value, msgspec.Struct) or value in ((), {}):
         return ""
     if any(isinstance(part, msgspec.Meta) and part.extra for part in parts(field.type)):

@@ -1,6 +1,7 @@
 """The signing key."""
 
 import asyncio
+import hmac
 
 import pytest
 from msgspec.structs import replace
@@ -102,3 +103,14 @@ async def test_keys_are_rotated_one_process_at_a_time_with_nothing_rejected(rig)
     assert (await rig.status("gpu")).goal.instances == 6
     assert (await rig.apply(app(), rig.keyed(OLD))).cause == "signature"
     assert sorted(await rig.replayed(), key=encode) == sorted(rig.commands(), key=encode)
+
+
+@virtually
+async def test_a_producer_can_sign_by_the_recipe_in_the_manual(rig):
+    await rig.serve(rig.keyed(OLD))
+    value, now = encode(Apply(ts=1, spec=app(initial_replicas=2))), b"%d" % rig.now()
+    text = b"".join(b"%d:%s," % (len(part), part) for part in (now, b"setpoint.events", value))
+    signature = b"t=%s,v1=%s" % (now, hmac.new(OLD.encode(), text, "sha256").hexdigest().encode())
+    await rig.log.send([Outgoing("setpoint.events", b"chat", value, [("setpoint-signature", signature)])])
+    await asyncio.sleep(1)
+    assert rig.targets() == [2]
