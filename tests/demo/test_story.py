@@ -26,7 +26,7 @@ def frame(stage, lines, width, height):
 
 
 @cache
-def told(seed=0, quota=None):
+def told(seed, quota=None):
     async def tell():
         lines = []
         async with open_stage(LoopClock(start=EPOCH), seed) as stage:
@@ -137,20 +137,20 @@ def test_idle_instances_are_given_back(run):
 
 
 def test_it_does_not_tell_what_did_not_happen():
-    lines = told(quota=0).lines
+    lines = told(0, quota=0).lines
     assert sum(line.voice == "surprise" for line in lines) >= 5
     assert "replicas are ready" not in "".join(line.text for line in lines)
 
 
 @pytest.mark.parametrize(("width", "height"), SIZES)
 def test_a_frame_fits_the_terminal(width, height):
-    rows = told().frames[width, height].splitlines()
+    rows = told(0).frames[width, height].splitlines()
     assert len(rows) == height
     assert max(map(len, rows)) <= width
 
 
 def test_a_frame_shows_the_fleet_and_the_latest_line():
-    run = told()
+    run = told(0)
     assert "0 of 0 ready" in run.blank
     for text in f"of {run.stage.target} ready", "v2 ●●●", run.lines[-1].text:
         assert text in run.frames[80, 24]

@@ -24,7 +24,7 @@ def static_endpoints(targets: Iterable[Target]) -> list[Endpoint]:
     for target in targets:
         for url in target.urls:
             address, _, path = url.partition("://")[2].partition("/")
-            source = address if path in ("", "metrics") else f"{address}/{path}"
+            source = address if path in ("", "metrics", "metrics/") else f"{address}/{path}"
             origin = Origin(target.app, target.deployment, source[:253])
             found[origin] = Endpoint(origin, url if path else f"{url.rstrip('/')}/metrics", target)
     return list(found.values())

@@ -4,7 +4,7 @@ import codecs
 import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -13,19 +13,34 @@ from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
 
 from setpoint_adapters.foreign.samples import MAX_LABELS, Sample
 from setpoint_schemas import Refused
-from setpoint_schemas.codec import decode_json
+from setpoint_schemas.codec import decode_json, encode
 from setpoint_schemas.plain import shown
 
+MAX_PARTS = 100_000
+
+_TOO_MANY_PARTS = f"the record is over the limit of {MAX_PARTS} parts; lower the collector's send_batch_max_size"
+_KINDS = "gauge", "sum", "histogram", "exponential_histogram"
+
+T = TypeVar("T")
 _Point = otlp.NumberDataPoint | otlp.HistogramDataPoint | otlp.ExponentialHistogramDataPoint
 
 
 def read_record(data: bytes, names: Collection[str]) -> Iterator[Sample]:
-    for resource in _decode(data, names).resource_metrics:
-        labels = _labels(resource.resource.attributes)
-        for scope in resource.scope_metrics:
-            for metric in scope.metrics:
-                if _is_wanted(metric.name, names):
-                    yield from (sample for sample in _samples(metric, labels) if sample.name in names)
+    room = MAX_PARTS
+
+    def within_limit(parts: Sequence[T]) -> Sequence[T]:
+        nonlocal room
+        if (room := room - len(parts)) < 0:
+            raise Refused(_TOO_MANY_PARTS)
+        return parts
+
+    for resource in within_limit(_decode(data, names).resource_metrics):
+        labels = _labels(within_limit(resource.resource.attributes))
+        for scope in within_limit(resource.scope_metrics):
+            for metric in within_limit(scope.metrics):
+                if _is_wanted(metric.name, names) and (kind := metric.WhichOneof("data")) in _KINDS:
+                    within_limit(getattr(metric, kind).data_points)
+                    yield from (sample for sample in _samples(metric, kind, labels) if sample.name in names)
 
 
 def _is_wanted(name: object, names: Collection[str]) -> bool:
@@ -43,10 +58,14 @@ def _decode(data: bytes, names: Collection[str]) -> otlp.MetricsData:
         return message
     if not may_be_json:
         raise Refused("not OTLP metrics, in protobuf or JSON")
+    if data.count(b"{") > 2 * MAX_PARTS:
+        raise Refused(_TOO_MANY_PARTS)
     written = decode_json(data)
     if not {"resourceMetrics", "resource_metrics"} & written.keys():
         raise Refused("not OTLP metrics: it has no resourceMetrics")
     _drop_unwanted(written, names)
+    if encode(written).count(b",") > MAX_PARTS:
+        raise Refused(_TOO_MANY_PARTS)
     try:
         return json_format.ParseDict(written, otlp.MetricsData(), ignore_unknown_fields=True)
     except (json_format.Error, TypeError, ValueError, OverflowError) as error:
@@ -74,10 +93,7 @@ def _parts(whole: Any, *spellings: str) -> list[Any]:
     return parts
 
 
-def _samples(metric: otlp.Metric, resource: dict[str, str]) -> Iterator[Sample]:
-    kind = metric.WhichOneof("data")
-    if kind not in ("gauge", "sum", "histogram", "exponential_histogram"):
-        return
+def _samples(metric: otlp.Metric, kind: str, resource: dict[str, str]) -> Iterator[Sample]:
     data = getattr(metric, kind)
     delta = kind != "gauge" and data.aggregation_temporality == otlp.AGGREGATION_TEMPORALITY_DELTA
     for point in data.data_points:

@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
+import structlog
+
 from setpoint.ingest.records import Tally, group_of, offsets_of, take_each
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.foreign.ec2_notices import Notice, read_notice
@@ -9,6 +11,8 @@ from setpoint_schemas.events import InstanceStatus
 from setpoint_schemas.ports import Consumer, Record
 
 Holders = Callable[[], Awaitable[Mapping[str, tuple[str, str]]]]  # The pool and node type, by cloud id.
+
+logger = structlog.get_logger()
 
 
 class NoticeTopic:
@@ -44,6 +48,7 @@ class NoticeTopic:
         offset = held.stop if committed is None else min(max(committed, held.start), held.stop)
         await consumer.commit({partition: offset})
         consumer.seek(partition, offset)
+        logger.info("reading a foreign topic", topic=self._topic, partition=partition, offset=offset)
 
     async def _translate(self, records: Sequence[Record]) -> None:
         notices: list[Notice] = []

@@ -1,0 +1,183 @@
+"""From a page of metrics to a `metric` event."""
+
+import pytest
+from prometheus_client.openmetrics.exposition import generate_latest as openmetrics
+
+from setpoint_adapters.foreign.endpoints import pod_url, static_endpoints
+from setpoint_adapters.foreign.mapping import VLLM, Mapping
+from setpoint_adapters.foreign.meter import Meter, Origin
+from setpoint_adapters.foreign.prometheus import read_page
+from setpoint_adapters.foreign.settings import Target
+from setpoint_schemas import Refused
+from support.foreign import Vllm
+from support.world import World
+
+ORIGIN = Origin("shop", "api", "pod")
+
+
+def reader(mapping=VLLM):
+    meter = Meter(ORIGIN, mapping)
+    return lambda page, max_wait=2: meter.read(read_page(page, mapping.names), 1, max_wait)
+
+
+def busy_server():
+    server = Vllm()
+    server.running.set(8)
+    server.waiting.set(3)
+    server.kv_cache.set(0.5)
+    server.finish(90)
+    server.finish(10, waited_s=4)
+    server.queue_time.observe(0, exemplar={"trace_id": "abc"})
+    return server
+
+
+SPELLINGS = {
+    "as served": Vllm.page,
+    "OpenMetrics, with an exemplar": lambda server: openmetrics(server.registry, escaping="allow-utf-8"),
+    "a BOM and CRLF": lambda server: b"\xef\xbb\xbf" + server.page().replace(b"\n", b"\r\n"),
+    "indented": lambda server: server.page().replace(b"\n", b"\n \t"),
+    "an older name for the cache": lambda server: server.page().replace(b"kv_cache", b"gpu_cache"),
+    "a fault in another metric": lambda server: server.page() + b'other{a="\xff 1 2 3\n',
+    "a label that looks like an exemplar": lambda server: server.page().replace(b'"m"', b'"a # {b} c"'),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS.values(), ids=SPELLINGS)
+def test_vllm(spelling):
+    metric = reader()(spelling(busy_server()))
+    assert (metric.kind, metric.ongoing, metric.queued, metric.requests, metric.late) == ("replica", 8, 3, 111, 10)
+    assert metric.gauges == {"kv_cache": 0.5}
+
+
+def test_engines_are_summed_and_their_caches_averaged():
+    page = busy_server().page()
+    metric = reader()(page + page.replace(b'engine="0"', b'engine="1"').replace(b" 0.5\n", b" 0.25\n"))
+    assert (metric.ongoing, metric.requests, metric.late, metric.gauges) == (16, 222, 20, {"kv_cache": 0.375})
+
+
+@pytest.mark.parametrize(("max_wait", "late"), [(0.1, 10), (2, 10), (3.5, 5), (5, 0), (60, 0), (None, None)])
+def test_late_is_read_off_the_histogram(max_wait, late):
+    assert reader()(busy_server().page(), max_wait).late == late
+
+
+def test_a_new_max_wait_makes_no_old_request_late():
+    read, server = reader(), busy_server()
+    assert [read(server.page(), max_wait).late for max_wait in (5, 2)] == [0, 0]
+    server.finish(1, waited_s=4)
+    assert read(server.page(), 2).late == 1
+
+
+def rates(server, *changes):
+    """What a worker makes of a scrape after each change, ten seconds apart."""
+    world, read, seen = World(), reader(), []
+    world.deploy(max_replicas=9, policy={"capacity_rps": 10})
+    for change in (lambda: None, *changes):
+        server = change() or server
+        metric = read(server.page())
+        world.metric(ongoing=metric.ongoing, queued=metric.queued, requests=metric.requests)
+        world.run(10, step=10)
+        world.replay.advance(world.epoch + world.t - 0.01)
+        seen.append(world.status()["inputs"]["rate"])
+    return seen[1:]
+
+
+def test_a_growing_queue_counts_as_arrivals():
+    server = busy_server()
+    assert rates(server, lambda: server.finish(20), lambda: server.waiting.inc(50)) == [2, 5]
+
+
+def test_aborted_requests_are_no_restart_and_hide_no_later_arrivals():
+    server = busy_server()
+    server.finish(2000)
+    server.waiting.set(50)
+    assert rates(server, lambda: server.finish(20), lambda: server.waiting.set(0), lambda: server.finish(30)) == [
+        2,
+        2,
+        3,
+    ]
+
+
+def test_aborts_on_a_young_server_are_no_restart_either():
+    server = busy_server()
+    server.waiting.set(500)
+    assert rates(server, lambda: server.finish(20), lambda: server.waiting.set(0)) == [2, 0]
+
+
+def test_a_restart_counts_from_zero():
+    server, restarted = busy_server(), Vllm()
+    restarted.finish(10)
+    assert rates(server, lambda: server.finish(20), lambda: restarted) == [2, 1]
+
+
+PART = b"vllm:num_requests_waiting 1\n"
+UNUSABLE = {
+    "empty": (b"", "found no vllm:num_requests_running"),
+    "a web page": (b"<html>Sign in</html>", "found no"),
+    "half of the load": (PART, "found no vllm:num_requests_running"),
+    "negative": (PART + b"vllm:num_requests_running -1", "from 0 up to"),
+    "NaN": (PART + b"vllm:num_requests_running NaN", "from 0 up to"),
+    "cut short": (PART + b'vllm:num_requests_running{engine="', "not in Prometheus's text format"),
+    "a long line": (b'vllm:num_requests_running{a="%b"} 1' % (b"x" * 5000), "the limit is 4096"),
+    "too many series": (PART * 2001, "limit of 2000 series"),
+    "too much text": (b'vllm:num_requests_running{a="%b"} 1\n' % (b"x" * 4000) * 200, "limit of 512 KB"),
+}
+
+
+@pytest.mark.parametrize(("page", "cause"), UNUSABLE.values(), ids=UNUSABLE)
+def test_an_unusable_page_is_refused_and_never_read_as_zero(page, cause):
+    with pytest.raises(Refused, match=cause):
+        reader()(page)
+
+
+def test_a_mapping_of_ones_own():
+    mapping = Mapping(
+        kind="gateway",
+        ongoing='conns{route="chat", state!="idle"}',
+        requests="renamed_total | hits_total",
+        gauges={"hottest": "max(heat)", "mean": "avg(latency)"},
+    )
+    page = b"""conns{route="chat",state="busy"} 2
+    conns{route="chat"} 3 1700000000000
+    conns{route="chat",state="idle"} 100
+    conns{route="other"} 100
+    hits_total 7
+    heat{gpu="0"} 60
+    heat{gpu="1"} 70
+    latency NaN"""
+    metric = reader(mapping)(page)
+    assert (metric.kind, metric.ongoing, metric.queued, metric.requests) == ("gateway", 5, None, 7)
+    assert metric.gauges == {"hottest": 70}
+
+
+@pytest.mark.parametrize("written", ["rate(hits[1m])", "a + b", 'a{b=~"c"}', "avg(a", "a{b=c}"])
+def test_promql_is_refused(written):
+    with pytest.raises(Refused, match="expected a metric such as"):
+        Mapping(ongoing=written)
+
+
+POD_URLS = {
+    "vLLM's own port": ({}, {}, {}, "http://10.0.0.1:8000/metrics"),
+    "the only port": ({}, {"web": 81}, {}, "http://10.0.0.1:81/metrics"),
+    "the one named metrics": ({}, {"http": 80, "metrics": 90}, {}, "http://10.0.0.1:90/metrics"),
+    "annotations": ({}, {"http": 80}, {"port": "9", "path": "m", "scheme": "https"}, "https://10.0.0.1:9/m"),
+    "the target first": ({"port": "side", "path": "/p"}, {"side": 7}, {"port": "9"}, "http://10.0.0.1:7/p"),
+    "a path cannot change the host": ({}, {}, {"path": "@other/"}, "http://10.0.0.1:8000/@other/"),
+}
+
+
+@pytest.mark.parametrize(("target", "ports", "notes", "url"), POD_URLS.values(), ids=POD_URLS)
+def test_where_a_pod_is_scraped(target, ports, notes, url):
+    annotations = {f"prometheus.io/{name}": text for name, text in notes.items()}
+    assert pod_url(Target(app="a", deployment="d", **target), "10.0.0.1", ports, annotations) == url
+
+
+@pytest.mark.parametrize("port", ["none", "0", "70000", "80@other", "²"])
+def test_a_port_that_is_not_one(port):
+    with pytest.raises(Refused, match="has no port"):
+        pod_url(Target(app="a", deployment="d"), "::1", {}, {"prometheus.io/port": port})
+
+
+def test_an_address_listed_twice_counts_once():
+    urls = "http://a:1", "http://a:1/", "http://a:1/metrics", "http://a:1/metrics/", "http://a:1/second"
+    found = static_endpoints([Target(app="a", deployment="d", urls=urls)])
+    assert [each.origin.source for each in found] == ["a:1", "a:1/second"]

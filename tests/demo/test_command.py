@@ -1,0 +1,55 @@
+import json
+import os
+import pty
+import re
+import signal
+import socket
+import subprocess
+import urllib.request
+from contextlib import suppress
+
+from setpoint.demo import show
+from support.installation import SETPOINT, Installation
+
+ANY_PORT = "--http", "127.0.0.1:0"
+
+
+def test_in_a_pipe_it_prints_lines_and_serves_the_dashboard(tmp_path):
+    with Installation(tmp_path) as setpoint:
+        demo = setpoint.start("demo", *ANY_PORT)
+        demo.wait_for_output("Launches the cheapest mix")
+        url = re.search(r"http://\S+", demo.output)[0]
+        assert b"<html" in urllib.request.urlopen(url).read()
+        assert json.load(urllib.request.urlopen(f"{url}/api/status/gpu"))
+        assert demo.stop() == 0
+        assert "\x1b" not in demo.output
+
+
+def test_on_a_terminal_ctrl_c_restores_the_screen_and_leaves_the_story():
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "30", "PYTHONUTF8": "1"}
+    shown = b""
+    with subprocess.Popen(
+        [*SETPOINT, "demo", "--duration", "2m", *ANY_PORT], stdin=theirs, stdout=theirs, stderr=theirs, env=environment
+    ) as demo:
+        os.close(theirs)
+        while b"Launches" not in shown:
+            shown += os.read(ours, 65_536)
+        demo.send_signal(signal.SIGINT)
+        with suppress(OSError):  # The terminal closes with the program.
+            while more := os.read(ours, 65_536):
+                shown += more
+    os.close(ours)
+    during, after = shown.decode().split("\x1b[?1049l")
+    assert demo.returncode == 0
+    assert "What happens" in during
+    assert "1/7 A cold start" in after
+    assert "Traceback" not in after
+
+
+async def test_it_takes_a_free_port_when_its_own_is_taken_and_ends_on_time(monkeypatch, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        monkeypatch.setattr(show, "DEFAULT_ADDRESS", address)
+        await show.show(duration_s=0.1, speed=8, seed=0, address=None)
+    assert re.search(r"Dashboard: http://(\S+)", capsys.readouterr().out)[1] != address

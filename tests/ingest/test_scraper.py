@@ -1,0 +1,120 @@
+import asyncio
+import gzip
+import json
+import threading
+from contextlib import asynccontextmanager
+
+import pytest
+from structlog.testing import capture_logs
+
+from setpoint.ingest.scraper import Scraper
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.clock import SystemClock
+from setpoint_adapters.foreign.pages import MAX_PAGE_BYTES, open_pages
+from setpoint_adapters.foreign.settings import ScrapeSettings, Target
+from setpoint_adapters.memory import MemoryLog
+from setpoint_adapters.secret import Secret
+from setpoint_schemas import Refused
+from setpoint_schemas.signing import Keyring
+from setpoint_schemas.topics import Topics
+from support.foreign import Site, Vllm
+from support.installation import Installation
+from support.servers import free_port
+
+
+async def fetched(answer, timeout_s=30, token=None):
+    with Site(answer) as site:
+        async with open_pages(timeout_s) as pages:
+            return await pages.fetch(f"{site.url}/metrics", token)
+
+
+async def test_a_redirect_to_a_slash_is_followed_with_the_token():
+    def answer(request):
+        moved = 307, {"Location": "/metrics/"}, b""
+        return request.headers["Authorization"].encode() if request.path == "/metrics/" else moved
+
+    assert await fetched(answer, token=Secret("t")) == b"Bearer t"
+
+
+async def test_a_redirect_to_another_address_is_not():
+    visits = []
+    with Site(lambda request: visits.append(request) or b"") as other, pytest.raises(Refused, match="another address"):
+        await fetched(lambda _: (302, {"Location": other.url}, b""))
+    assert visits == []
+
+
+FAILURES = {
+    "an error": ((503, {}, b""), "status 503"),
+    "cut short": ((200, {"Content-Length": 100}, b"a 1\n"), "ClientPayloadError"),
+    "a loop": ((302, {"Location": "/metrics"}, b""), "TooManyRedirects"),
+    "too large once unpacked": ((200, {"Content-Encoding": "gzip"}, gzip.compress(bytes(MAX_PAGE_BYTES + 1))), "8 MB"),
+}
+
+
+@pytest.mark.parametrize(("answer", "cause"), FAILURES.values(), ids=FAILURES)
+async def test_a_failed_fetch_names_its_cause(answer, cause):
+    with pytest.raises(Refused, match=cause):
+        await fetched(lambda _: answer)
+
+
+async def test_a_server_that_hangs_is_given_up():
+    over = threading.Event()
+    with pytest.raises(Refused, match=r"no whole answer within 0\.1s"):
+        await fetched(lambda _: over.wait(60) and b"", timeout_s=0.1)
+    over.set()
+
+
+@asynccontextmanager
+async def scraping(*urls):
+    """Yields a wait for so many more events."""
+    clock = SystemClock()
+    bus = await Bus.open(MemoryLog(clock), Topics(), Keyring([]), clock, 1)
+    settings = ScrapeSettings(interval=0.02, targets=(Target(app="chat", deployment="llm", urls=urls),))
+
+    async def more(count):
+        events = []
+        while len(events) < count:
+            events += [json.loads(record.value) for record in (await reader.poll(1)).get(0, ())]
+        return events
+
+    async with asyncio.timeout(60), open_pages(60) as pages, bus.log.read(bus.topics.events, {0: 0}) as reader:
+        scraper = asyncio.create_task(Scraper(bus, pages, settings, {}).run())
+        yield more
+        assert not scraper.done()
+        scraper.cancel()
+        await asyncio.wait([scraper])
+
+
+async def test_a_failed_scrape_is_silence_is_logged_once_and_holds_up_no_other():
+    server, over = Vllm(), threading.Event()
+    server.running.set(4)
+    with (
+        Site(lambda _: server.page()) as good,
+        Site(lambda _: server.page() if over.is_set() else b"<html>") as broken,
+        Site(lambda _: over.wait(60) and server.page()) as slow,
+        capture_logs() as logs,
+    ):
+        async with scraping(good.url, broken.url, slow.url) as more:
+            events = await more(10)
+            assert {(each["source"], each["ongoing"]) for each in events} == {(good.address, 4)}
+            over.set()
+            while len({each["source"] for each in events}) < 3:
+                events += await more(1)
+    assert [each["event"] for each in logs if each.get("source") == broken.address] == ["a scrape failed", "recovered"]
+
+
+MISTAKES = {
+    "no target": ([], "there is nothing to scrape"),
+    "no deployment": (["chat=http://127.0.0.1:1"], "expected APP/DEPLOYMENT=URL"),
+    "a password": (["chat/llm=http://me:hunter2@127.0.0.1:1"], "may hold no password"),
+    "an unknown mapping": (["chat/llm=127.0.0.1:1", "--mapping", "vlm"], "did you mean vllm?"),
+}
+
+
+@pytest.mark.parametrize(("arguments", "cause"), MISTAKES.values(), ids=MISTAKES)
+def test_a_mistake_on_the_command_line_gets_one_line(arguments, cause, tmp_path):
+    done = Installation(tmp_path, kafka=f"127.0.0.1:{free_port()}").attempt("scrape", *arguments)
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert cause in line
+    assert "hunter2" not in line
