@@ -90,6 +90,7 @@ class World:
         stack.enter_context(patch.object(shard, "BEAT_S", self.random.choice([2, 4])))
         stack.enter_context(patch.object(shard, "MAX_OUTBOX_BYTES", self.random.choice([300, 1_000_000])))
         stack.enter_context(patch.object(worker, "POLL_S", 5))
+        stack.enter_context(patch.object(worker, "MEND_SPECS_S", CALM_S - 1))
         return stack
 
     async def _storm(self):

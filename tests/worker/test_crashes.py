@@ -143,6 +143,17 @@ async def test_two_workers_that_both_claim_a_partition_never_disagree(rig):
 
 
 @virtually
+async def test_an_old_spec_that_arrives_late_is_not_left_for_compaction_to_keep(rig):
+    await rig.serve()
+    old = await rig.apply(app(max_replicas=5))
+    await asyncio.sleep(1)
+    new = await rig.apply(app(max_replicas=9))
+    await rig.log.send([rig.bus.announcement(old)])
+    await asyncio.sleep(600)
+    assert rig.records("specs")[-1].value == rig.bus.announcement(new).value
+
+
+@virtually
 async def test_commits_lost_in_a_fail_over_are_made_again_to_the_byte(rig):
     await rig.serve()
     await rig.apply(app())

@@ -133,7 +133,8 @@ def _required(topic: Topic) -> dict[str, str]:
 
 def _configs(topic: Topic, replication: int) -> dict[str, str]:
     configs = _required(topic) | {"min.insync.replicas": "2" if replication > 2 else "1"}
-    return configs | {"segment.ms": str(COMPACT_AFTER_MS)} if topic.compacted else configs
+    compaction = dict.fromkeys(("segment.ms", "min.compaction.lag.ms"), str(COMPACT_AFTER_MS))
+    return configs | compaction if topic.compacted else configs
 
 
 def _check(code: int, subject: str, *harmless: type) -> bool:

@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Any
 
 import structlog
 
@@ -25,6 +24,7 @@ POLL_S = 1.0
 CLOSE_S = 8.0
 UPKEEP_S = 2.0
 STALLED_S = 120.0
+MEND_SPECS_S = 600.0  # Well within the hour for which compaction spares a record.
 
 logger = structlog.get_logger()
 
@@ -37,7 +37,7 @@ class Worker:
         self._policies = PolicyCalls(bus, PolicyRunner(policies or {}))
         self._alarm = Alarm(bus.clock)
         self._running: dict[Shard, asyncio.Task[None]] = {}
-        self._mending_specs: asyncio.Task[Any] | None = None
+        self._mending_specs: asyncio.Task[None] | None = None
         self._consumer: Consumer | None = None
         self._given: Collection[int] | None = None
         self._must_rejoin = False
@@ -120,12 +120,18 @@ class Worker:
 
     def _start(self, partitions: Collection[int], consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
         logger.info("joined the group", partitions=sorted(partitions))
-        mend = persist(self._bus.mend_specs, self._bus.clock, self._report, (Unreachable, Refused))
-        self._mending_specs = tasks.create_task(mend)
+        if 0 in partitions:  # One worker is enough.
+            self._mending_specs = tasks.create_task(self._mend_specs())
         services = Services(self._bus, self._store, consumer, SpecsReader(self._bus), self._policies.ask)
         # A random token, because a counted one is issued twice when Redis loses its last writes.
         self.shards = {number: Shard(services, Lease(number, secrets.token_hex(16))) for number in sorted(partitions)}
         self._running = {shard: tasks.create_task(self._run(shard)) for shard in self.shards.values()}
+
+    async def _mend_specs(self) -> None:
+        """A write that timed out, or a zombie's, may arrive at any time."""
+        while True:
+            await persist(self._bus.mend_specs, self._bus.clock, self._report, (Unreachable, Refused))
+            await self._bus.clock.sleep(MEND_SPECS_S)
 
     async def _run(self, shard: Shard) -> None:
         try:
