@@ -54,7 +54,7 @@ def test_a_trace_is_all_that_it_needs_and_it_says_what_it_assumed():
     result = setpoint("backtest", "-", stdin=TRAFFIC)
     assert result.exit_code == 0
     assert "13,800 requests in 16m from 2026-01-05T00:00:00Z" in result.stdout
-    assert "1 requests a second a replica  (default; --capacity)" in result.stdout
+    assert "1 a second, for each replica  (default; --capacity)" in result.stdout
     table = result.stdout.split("─\n")[1].split("\n\n")[0].splitlines()
     assert [row.split()[0] for row in table] == ["predictive", "hpa", "kpa", "ray", "skypilot", "fixed", "lower"]
     assert result.stderr == ""

@@ -38,7 +38,7 @@ def assumptions(scenario: Scenario) -> list[tuple[str, str, str]]:
     model = scenario.model
     top = "any number" if model.max_replicas == MAX_COUNT else model.max_replicas
     rows = [
-        ("capacity_rps", "Capacity", f"{_figure(model.capacity_rps)} requests a second a replica", "--capacity"),
+        ("capacity_rps", "Capacity", f"{_figure(model.capacity_rps)} a second, for each replica", "--capacity"),
         ("service_time", "Service time", f"{format_duration(model.service_time)} a request", "--service-time"),
         ("startup", "Start-up", format_duration(model.startup), "--startup"),
         ("price", "Price", f"{model.price:g} a replica-hour", "--price"),
