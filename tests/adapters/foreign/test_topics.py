@@ -303,6 +303,7 @@ def damaged(data, random):
 
 
 @pytest.mark.parametrize(("format_", "mapping", "data"), SEEDS.values(), ids=SEEDS)
+@pytest.mark.filterwarnings("ignore:Bool value:FutureWarning")
 @given(seed=st.integers())
 def test_damaged_input_is_refused_or_gives_valid_events(format_, mapping, data, seed):
     random = Random(seed)
