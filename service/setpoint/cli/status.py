@@ -22,7 +22,7 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 @connects
 async def status(
     settings: Settings,
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="An app or a pool. Left out: all of them.")] = None,
+    name: Annotated[str | None, Argument(metavar="NAME", help="An app or a pool. Left out: all of them.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what is wanted beside what runs, with what needs attention first.

@@ -29,7 +29,7 @@ async function pageOf({ name, query }) {
   const told = await get(["explain", ...name.split("/")]);
   if (!told.deployment) return { warning: told.warning, body: poolPage(told) };
   const trend = await get(["trend", ...told.name.split("/")]);
-  return { warning: told.warning, body: deploymentPage(told), draw: () => drawChart(trend, told) };
+  return { warning: told.warning, body: deploymentPage(told, trend), draw: () => drawChart(trend, told) };
 }
 
 async function refresh() {
@@ -77,7 +77,9 @@ function report(state, warning) {
 function fail(name, { status, message }) {
   const sentence = `${message[0].toUpperCase()}${message.slice(1)}.`.replace("?.", "?");
   if (status === 400 || status === 404) {
-    show(name, [card("missing", "Not found", null, h("p", sentence), note(h("a", { href: "#/" }, "Back to the fleet")))]);
+    show(name, [
+      card("missing", "Not found", null, h("p", sentence), note(h("a", { href: "#/" }, "Back to the fleet"))),
+    ]);
     report("live");
   } else {
     if (name !== shown) show(name, []);
@@ -95,7 +97,15 @@ function askForToken() {
   });
   shown = undefined;
   dropChart();
-  main.replaceChildren(card("login", "This dashboard needs a token", null, form, note("It is the worker's ", h("code", "http_token"), " setting. It is kept until this tab is closed.")));
+  main.replaceChildren(
+    card(
+      "login",
+      "This dashboard needs a token",
+      null,
+      form,
+      note("It is the worker's ", h("code", "http_token"), " setting. It is kept until this tab is closed."),
+    ),
+  );
   report("locked", hasToken() && "That token was not accepted.");
   field.focus();
 }
@@ -112,7 +122,11 @@ pause.addEventListener("click", () => {
 
 main.addEventListener("input", ({ target }) => {
   if (target.id !== "search") return;
-  history.replaceState(null, "", `#/?${new URLSearchParams({ q: target.value, state: address().query.get("state") ?? "" })}`);
+  history.replaceState(
+    null,
+    "",
+    `#/?${new URLSearchParams({ q: target.value, state: address().query.get("state") ?? "" })}`,
+  );
   refreshIn(TYPING_MS);
 });
 

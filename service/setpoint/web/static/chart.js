@@ -8,10 +8,22 @@ const SIGNALS = { load: "Load", rate: "Requests/s" };
 
 let loading;
 
-export function chartCard() {
-  const key = h("ul.legend", ["load", "ready", "target"].map((name) => h("li", { "data-series": name }, name)));
+const measured = (values) => values.some((value) => value != null);
+const signalOf = (trend) => (measured(trend.rate) && !measured(trend.load) ? "rate" : "load");
+
+export function chartCard(trend) {
+  const names = { load: SIGNALS[signalOf(trend)], ready: "Ready", target: "Target" };
+  const key = h(
+    "ul.legend",
+    Object.entries(names).map(([series, name]) => h("li", { "data-series": series }, name)),
+  );
   const label = "Load against ready and target replicas, over the last twenty minutes";
-  return card("trend", "Load and replicas", key, h("div", { id: "chart", role: "img", "aria-label": label, "data-foreign": "" }));
+  return card(
+    "trend",
+    "Load and replicas",
+    key,
+    h("div", { id: "chart", role: "img", "aria-label": label, "data-foreign": "" }),
+  );
 }
 
 export async function drawChart(trend, { as_of, deployment: { goal, fact, inputs } }) {
@@ -20,11 +32,17 @@ export async function drawChart(trend, { as_of, deployment: { goal, fact, inputs
   if (!element) return;
   const latest = { ts: as_of, load: inputs.load, rate: inputs.rate, target: goal.target, ready: fact.ready };
   const series = (name) => [...trend[name], latest[name]];
-  const signal = series("load").every((value) => value == null) && series("rate").some((value) => value != null) ? "rate" : "load";
+  const signal = signalOf(trend);
   const styles = getComputedStyle(element);
   const colour = (name) => styles.getPropertyValue(`--${name}`).trim();
   const x = series("ts").map((ts) => new Date(ts * 1000));
-  const line = (name, label, style) => ({ x, y: series(name), name: label, mode: "lines", line: { color: colour(name), ...style } });
+  const line = (name, label, style) => ({
+    x,
+    y: series(name),
+    name: label,
+    mode: "lines",
+    line: { color: colour(name), ...style },
+  });
   const traces = [
     { ...area(x, series(signal)), mode: "none", hoverinfo: "skip", fill: "tozeroy", fillcolor: colour("load-fill") },
     { ...line(signal, SIGNALS[signal], { color: colour("load"), width: 1.5 }), yhoverformat: ",.1f" },
@@ -41,7 +59,15 @@ export async function drawChart(trend, { as_of, deployment: { goal, fact, inputs
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: styles.fontFamily, size: 12, color: colour("muted") },
-    xaxis: { ...axis, type: "date", showgrid: false, tickangle: 0, nticks: Math.ceil(element.clientWidth / 120), tickformat: "%H:%M:%S", range: [new Date(1000 * start(trend, as_of)), x.at(-1)] },
+    xaxis: {
+      ...axis,
+      type: "date",
+      showgrid: false,
+      tickangle: 0,
+      nticks: Math.ceil(element.clientWidth / 120),
+      tickformat: "%H:%M:%S",
+      range: [new Date(1000 * start(trend, as_of)), x.at(-1)],
+    },
     yaxis: { ...axis, ...work, side: "right", title: { text: SIGNALS[signal], standoff: 8 } },
     yaxis2: { ...axis, ...replicas, showgrid: false, overlaying: "y", title: { text: "Replicas", standoff: 8 } },
   };
@@ -54,7 +80,8 @@ const start = (trend, end) => Math.max(end - WINDOW_S, Math.min(trend.ts[0] ?? e
 
 // Drops to zero around each gap, which Plotly would otherwise fill as if it had been measured.
 function area(x, y) {
-  const corners = (value, at) => (value == null ? [] : [y[at - 1] == null ? 0 : value, value, y[at + 1] == null ? 0 : value]);
+  const corners = (value, at) =>
+    value == null ? [] : [y[at - 1] == null ? 0 : value, value, y[at + 1] == null ? 0 : value];
   return { x: x.flatMap((moment, at) => corners(y[at], at).fill(moment)), y: y.flatMap(corners) };
 }
 
@@ -62,7 +89,9 @@ function area(x, y) {
 function scale(values) {
   const least = Math.max(1, (1.05 * Math.max(0, ...values)) / 4);
   const power = 10 ** Math.floor(Math.log10(least));
-  const dtick = [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10].map((each) => each * power).find((each) => each >= least && Number.isInteger(each));
+  const dtick = [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10]
+    .map((each) => each * power)
+    .find((each) => each >= least && Number.isInteger(each));
   return { dtick, range: [-0.04 * dtick, 4.08 * dtick] };
 }
 

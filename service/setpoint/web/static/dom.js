@@ -29,7 +29,8 @@ function morph(old, fresh) {
     for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
     for (const { name, value } of fresh.attributes) {
       if (old.getAttribute(name) === value) continue;
-      if (name === "style") old.style.cssText = value; // The content security policy forbids the attribute itself.
+      if (name === "style")
+        old.style.cssText = value; // The content security policy forbids the attribute itself.
       else old.setAttribute(name, value);
     }
     if (old.nodeName === "INPUT" && old !== document.activeElement) old.value = fresh.value;

@@ -11,7 +11,11 @@ const conditions = (row) => row.conditions.map((type) => h("span.tag", type));
 const state = (row) => [badge(row.state), row.mode === "shadow" && row.state !== "shadow" && badge("shadow")];
 const replicas = (row) => {
   const scale = Math.max(row.max_replicas, row.target, row.ready);
-  return h("span.gauge", h("span", `${figure(row.ready)} / ${figure(row.target)}`), meter(row.ready, scale, row.target));
+  return h(
+    "span.gauge",
+    h("span", `${figure(row.ready)} / ${figure(row.target)}`),
+    meter(row.ready, scale, row.target),
+  );
 };
 
 const COLUMNS = {
@@ -38,7 +42,11 @@ const COLUMNS = {
 export async function fleetPage(query) {
   const filter = { q: query.get("q") ?? "", state: query.get("state") ?? "" };
   const page = (kind) => get([kind], { ...filter, offset: query.get(kind) ?? 0, limit: PAGE_ROWS[kind] });
-  const [{ totals, warning }, deployments, pools] = await Promise.all([get(["fleet"]), page("deployments"), page("pools")]);
+  const [{ totals, warning }, deployments, pools] = await Promise.all([
+    get(["fleet"]),
+    page("deployments"),
+    page("pools"),
+  ]);
   const empty = totals.deployments + totals.pools === 0;
   const body = [
     h("h1.unseen", "Fleet"),
@@ -46,8 +54,11 @@ export async function fleetPage(query) {
     filters(totals, filter),
     deployments.matched > 0 && listing("deployments", "Deployments", deployments, query),
     pools.matched > 0 && listing("pools", "Pools", pools, query),
-    empty && card("empty", "No apps or pools yet", null, note("Create one with ", h("code", "setpoint apply -f FILE"), ".")),
-    !empty && deployments.matched + pools.matched === 0 && card("empty", "Nothing matches", null, note(h("a", { href: "#/" }, "Show everything"))),
+    empty &&
+      card("empty", "No apps or pools yet", null, note("Create one with ", h("code", "setpoint apply -f FILE"), ".")),
+    !empty &&
+      deployments.matched + pools.matched === 0 &&
+      card("empty", "Nothing matches", null, note(h("a", { href: "#/" }, "Show everything"))),
   ];
   return { warning, body };
 }
@@ -55,7 +66,12 @@ export async function fleetPage(query) {
 function summary(totals) {
   const troubled = totals.states.attention ?? 0;
   return tiles(
-    ["Need attention", figure(troubled), `of ${counted(totals.deployments, "deployment")} and ${counted(totals.pools, "pool")}`, troubled && "attention"],
+    [
+      "Need attention",
+      figure(troubled),
+      `of ${counted(totals.deployments, "deployment")} and ${counted(totals.pools, "pool")}`,
+      troubled && "attention",
+    ],
     ["Replicas ready", figure(totals.ready), `of ${figure(totals.target)} wanted`],
     ["Instances running", figure(totals.instances), `in ${counted(totals.pools, "pool")}`],
     ["Cost an hour", money(totals.hourly_cost), `${money(totals.hourly_cost * 24)} a day at this rate`],
@@ -71,7 +87,15 @@ function filters(totals, { q, state: chosen }) {
   return h(
     "div.filters",
     { id: "filters", role: "search" },
-    h("input", { id: "search", type: "search", value: q, maxlength: 200, autocomplete: "off", "aria-label": "Search", placeholder: "Search names and conditions   /" }),
+    h("input", {
+      id: "search",
+      type: "search",
+      value: q,
+      maxlength: 200,
+      autocomplete: "off",
+      "aria-label": "Search",
+      placeholder: "Search names and conditions   /",
+    }),
     chip("", "all", totals.deployments + totals.pools),
     Object.entries(counts).map(([state, count]) => chip(state, state, count)),
   );

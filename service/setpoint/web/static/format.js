@@ -1,6 +1,15 @@
 const UNKNOWN = "–";
-const UNITS = [["d", 86_400], ["h", 3600], ["m", 60], ["s", 1]];
-const figures = new Intl.NumberFormat("en", { maximumFractionDigits: 1, maximumSignificantDigits: 2, roundingPriority: "morePrecision" });
+const UNITS = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
+const figures = new Intl.NumberFormat("en", {
+  maximumFractionDigits: 1,
+  maximumSignificantDigits: 2,
+  roundingPriority: "morePrecision",
+});
 const prices = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 
 export const figure = (value) => (value == null ? UNKNOWN : figures.format(value));

@@ -21,7 +21,12 @@ export function tiles(...each) {
 export function table(label, columns, rows) {
   const classed = (tag, classes) => (classes ? `${tag}.${classes}` : tag);
   const head = columns.map(([heading, , classes]) => h(classed("th", classes), { scope: "col" }, heading));
-  const body = rows.map((row) => h("tr", columns.map(([, cell, classes]) => h(classed("td", classes), [cell(row)]))));
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      columns.map(([, cell, classes]) => h(classed("td", classes), [cell(row)])),
+    ),
+  );
   return h("div.scroll", h("table", { "aria-label": label }, h("thead", h("tr", head)), h("tbody", body)));
 }
 
@@ -47,11 +52,21 @@ export function answer({ name, now, headline, why, causes, waiting }) {
     h(
       "li.cause",
       { "data-state": it.type === "Pinned" ? "pinned" : "attention" },
-      h("p", h("strong", it.type), h("span.aside", it.of !== name && [" in pool ", link(it.of), ","], ` for ${duration(now - it.since)}`)),
+      h(
+        "p",
+        h("strong", it.type),
+        h("span.aside", it.of !== name && [" in pool ", link(it.of), ","], ` for ${duration(now - it.since)}`),
+      ),
       h("p", it.message),
       note(withCode(it.remedy)),
     );
-  const wait = (it) => h("li", h("strong", "Waiting "), it.what, it.until > now && h("span.aside", ` · ${duration(it.until - now)} left`));
+  const wait = (it) =>
+    h(
+      "li",
+      h("strong", "Waiting "),
+      it.what,
+      it.until > now && h("span.aside", ` · up to ${duration(it.until - now)} more`),
+    );
   return h(
     "section.answer",
     { id: "answer" },

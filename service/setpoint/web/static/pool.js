@@ -11,10 +11,27 @@ export function poolPage(told) {
   return [
     answer(told),
     tiles(
-      ["Instances running", figure(fact.running), `of ${figure(goal.instances)} planned, at most ${figure(goal.max_instances)}`],
-      ["Cost an hour", money(fact.hourly_cost), goal.max_hourly_cost == null ? "no cap" : `capped at ${money(goal.max_hourly_cost)}`],
-      ["Replicas placed", figure(goal.replicas - goal.waiting_replicas), `${figure(goal.waiting_replicas)} without a place`],
-      ["Failed launches", figure(failed), `${figure(pool.backoffs.length)} of its types held back`, pool.backoffs.length > 0 && "attention"],
+      [
+        "Instances running",
+        figure(fact.running),
+        `of ${figure(goal.instances)} planned, at most ${figure(goal.max_instances)}`,
+      ],
+      [
+        "Cost an hour",
+        money(fact.hourly_cost),
+        goal.max_hourly_cost == null ? "no cap" : `capped at ${money(goal.max_hourly_cost)}`,
+      ],
+      [
+        "Replicas placed",
+        figure(goal.replicas - goal.waiting_replicas),
+        `${figure(goal.waiting_replicas)} without a place`,
+      ],
+      [
+        "Failed launches",
+        figure(failed),
+        `${figure(pool.backoffs.length)} of its types held back`,
+        pool.backoffs.length > 0 && "attention",
+      ],
     ),
     h(
       "div.columns",
@@ -28,9 +45,19 @@ export function poolPage(told) {
 // A pool in brief, beside a deployment that draws on it.
 export function poolCard(pool) {
   const types = Object.entries(pool.node_types).filter(([, it]) => Object.keys(it.states).length);
-  const type = ([name, it]) => [h("dt", name), h("dd", `${figure(it.states.running ?? 0)} running · ${money(it.hourly_cost)}/h`)];
+  const type = ([name, it]) => [
+    h("dt", name),
+    h("dd", `${figure(it.states.running ?? 0)} running · ${money(it.hourly_cost)}/h`),
+  ];
   const cost = `${money(pool.fact.hourly_cost)} an hour`;
-  return card("pool", ["Pool ", link(pool.pool)], cost, stack(pool.states), legend(pool.states), h("dl.facts", types.map(type)));
+  return card(
+    "pool",
+    ["Pool ", link(pool.pool)],
+    cost,
+    stack(pool.states),
+    legend(pool.states),
+    h("dl.facts", types.map(type)),
+  );
 }
 
 export function launchErrors(pool, now, most = Infinity) {
@@ -41,7 +68,10 @@ export function launchErrors(pool, now, most = Infinity) {
     ["Error", (it) => [it.codes.map((code) => h("span.tag", code)), it.message && note(it.message)], "text"],
   ];
   const rows = pool.launch_errors.toSorted((a, b) => b.at - a.at).slice(0, most);
-  const aside = rows.length < pool.launch_errors.length ? `the last ${rows.length} of ${pool.launch_errors.length}` : "by request and node type";
+  const aside =
+    rows.length < pool.launch_errors.length
+      ? `the last ${rows.length} of ${pool.launch_errors.length}`
+      : "by request and node type";
   return rows.length > 0 && card("errors", "Launch errors", aside, table("Launch errors", columns, rows));
 }
 
@@ -49,7 +79,16 @@ function nodeTypes(pool, now) {
   const rows = Object.entries(pool.node_types).map(([name, it]) => ({ name, ...it }));
   const backoff = ({ name }) => {
     const it = pool.backoffs.find((each) => each.node_type === name);
-    return it && [h("span.tag", it.code), note(it.until ? `next try in ${duration(it.until - now)}` : `a last resort for ${duration(it.shunned_until - now)}`)];
+    return (
+      it && [
+        h("span.tag", it.code),
+        note(
+          it.until
+            ? `next try in ${duration(it.until - now)}`
+            : `a last resort for ${duration(it.shunned_until - now)}`,
+        ),
+      ]
+    );
   };
   const columns = [
     ["Node type", (it) => it.name, "name"],
@@ -70,13 +109,16 @@ function instances(pool, now) {
     ["For", (it) => duration(now - it.since), "wide.short"],
     ["Replicas", (it) => figure(it.replicas), "number.wide"],
   ];
-  const shown = total > pool.instances.length && `${figure(pool.instances.length)} of ${figure(total)}, those in motion first`;
+  const shown =
+    total > pool.instances.length && `${figure(pool.instances.length)} of ${figure(total)}, those in motion first`;
   return total > 0 && card("instances", "Instances", shown, table("Instances", columns, pool.instances));
 }
 
 function usage({ fact, goal }) {
   const resource = (name) => {
-    const [used, capacity, unmet] = [fact.used, fact.capacity, goal.unmet].map((all) => (Object.hasOwn(all, name) ? all[name] : 0));
+    const [used, capacity, unmet] = [fact.used, fact.capacity, goal.unmet].map((all) =>
+      Object.hasOwn(all, name) ? all[name] : 0,
+    );
     const text = `${figure(used)} of ${figure(capacity)}${unmet ? `, ${figure(unmet)} short` : ""}`;
     return [h("dt", name), h("dd", h("span.gauge", h("span", text), meter(used, capacity)))];
   };
