@@ -23,8 +23,9 @@ POOL_SPEC: Opaque = {
 def app_spec(version: str) -> Opaque:
     deployment = {
         "min_replicas": 3,
+        "overprovision": 1,
         "max_replicas": 16,
-        "initial_replicas": 3,
+        "initial_replicas": 4,
         "policy": {"type": "predictive", "capacity_rps": CAPACITY_RPS, "max_wait": MAX_WAIT_S, "startup": "40s"},
         "control": "replicas",
         "version": version,

@@ -18,6 +18,7 @@ from setpoint_schemas.commands import (
     Scale,
 )
 from setpoint_schemas.events import Apply, Bundle, Demand
+from setpoint_schemas.plain import counted
 from setpoint_schemas.values import Opaque
 
 C = TypeVar("C", bound=Command)
@@ -69,7 +70,7 @@ class Story:
             await stage.clock.sleep(15)
 
     async def linger(self) -> None:
-        self._say("title", "The end. Traffic now comes and goes; Ctrl-C stops it")
+        self._say("title", "The end. Traffic comes and goes until you press Ctrl-C")
         for rps in cycle((BUSY_RPS, CALM_RPS)):
             self._stage.gateway.ramp(rps, over_s=240)
             await self._stage.clock.sleep(420)
@@ -87,7 +88,7 @@ class Story:
 
     async def _surge(self) -> None:
         stage, before = self._stage, self._stage.target
-        stage.gateway.ramp(BUSY_RPS, over_s=150)
+        stage.gateway.ramp(BUSY_RPS, over_s=210)
         self._say("world", f"Traffic climbs from {CALM_RPS} to {BUSY_RPS} requests a second.")
         rises = await self._until("a scale-up", lambda: [each for each in self._sent(Scale) if each.replicas > before])
         self._say("setpoint", _decision(rises[0]))
@@ -106,7 +107,8 @@ class Story:
             if errors := [each for each in self._moved("allocation_failed") if each.request_id == launch.request_id]:
                 self._say("setpoint", f"One request fails for {_mix(_by_type(errors))}: {errors[0].code}.")
             elif launch.ts >= failed[0].ts:
-                self._say("setpoint", f"Falls over to {_mix(launch.shape)}, {launch.ts - failed[0].ts:.0f} s later.")
+                delay = f"{launch.ts - failed[0].ts:.0f} s later" if launch.ts - failed[0].ts >= 1 else "at once"
+                self._say("setpoint", f"Falls over to {_mix(launch.shape)} {delay}.")
 
         def on_demand() -> list[InstanceTransition]:
             running = [each for each in self._moved("running") if not each.node_type.endswith("-spot")]
@@ -143,7 +145,7 @@ class Story:
         await self._apply(app_spec("v2"))
         stop = (await self._until("the first old replica to stop", lambda: self._sent(ReplicaStop, "rollout")))[0]
         first = sum(each.version == "v2" and each.ts < stop.ts for each in self._sent(ReplicaStart))
-        self._say("setpoint", f"Starts {first} new replicas first, then stops old ones, from ordinal {stop.ordinal}.")
+        self._say("setpoint", f"Starts {counted(first, 'new replica')}, and only then stops an old one.")
 
         def done() -> list[int]:
             live = stage.deployment.live(now())

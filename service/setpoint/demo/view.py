@@ -30,6 +30,7 @@ MARKS = {
     "interrupted": ("●", "red"),
 }
 LEAVING = ("◌", "dim")
+LEGEND = ("█ traffic  ", "cyan"), ("█ overload  ", "red"), ("░ ready capacity", "green")
 BARS = " ▁▂▃▄▅▆▇█"
 SECONDS_A_COLUMN = 6
 AXIS_WIDTH = 4
@@ -47,8 +48,11 @@ class View:
         width, height = console.size
         options = options.update(width=width, height=None)
         chart = _chart(list(self._stage.gateway.history), width - 4 - AXIS_WIDTH, rows=max(3, min(10, height // 5)))
-        legend = Text.assemble("Requests a second: ", ("█", "cyan"), " traffic  ", ("░", "green"), " ready capacity")
-        parts = self._heading(), _panel(Text("\n").join(chart), legend), _panel(self._fleet(), "Fleet")
+        parts = (
+            self._heading(),
+            _panel(Text("\n").join(chart), "Requests a second  ", *LEGEND),
+            _panel(self._fleet(), "Fleet"),
+        )
         above = [row for part in parts for row in console.render_lines(part, options)]
         room = max(1, height - len(above) - 2)
         told = console.render_lines(self._story(room), options.update(width=max(1, width - 4)))[-room:]
@@ -97,8 +101,9 @@ def elapsed(seconds: float) -> str:
     return f"{seconds // 60:.0f}:{int(seconds % 60):02}"
 
 
-def _panel(content: RenderableType, title: Text | str) -> Panel:
-    return Panel(content, box.ROUNDED, title=title, title_align="left", border_style="bright_black")
+def _panel(content: RenderableType, *title: str | tuple[str, str]) -> Panel:
+    heading = Text.assemble(*title, style="bold default")
+    return Panel(content, box.ROUNDED, title=heading, title_align="left", border_style="bright_black")
 
 
 def _grouped(members: Sequence[tuple[str, str]]) -> Text:
