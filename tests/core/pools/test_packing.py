@@ -121,6 +121,18 @@ def test_a_demand_replaces_only_that_requesters_last():
     assert w.shapes() == [{"small": 2}, {"small": 3}]
 
 
+def test_a_deployments_demand_lapses_after_a_day_of_silence_and_a_requesters_stands():
+    w = Scripted({"small": SMALL})
+    w.demand((GPU, 1))
+    w.fill()
+    for seq in (1, 2):
+        w.step("demand", requester="shop/api", seq=seq, bundles=[{"resources": {"tpu": 1}, "count": 1}])
+        w.run(23 * 3600, step=3600)
+        assert w.state()["goal"]["demand"] == {"gpu": 1, "tpu": 1}
+    w.run(3 * 3600, step=3600)
+    assert (w.state()["goal"]["demand"], w.pool_conditions()) == (GPU, {})
+
+
 def test_demand_that_fits_nothing_is_named_and_is_met_once_a_type_fits():
     w = Scripted({"small": SMALL})
     w.demand(({"gpu": 2}, 3), (GPU, 1))

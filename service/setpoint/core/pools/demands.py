@@ -1,6 +1,7 @@
 """Room that is asked for by count. Whoever asks places the work, so the pool only keeps enough room aside."""
 
 from collections import Counter
+from math import inf
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +15,7 @@ from setpoint_schemas.events import Demand
 MAX_REQUESTERS = 10_000
 MAX_SHAPES = 500
 WITHDRAWN_S = 3600.0  # How long a withdrawn demand is kept, so that a message which it overtook cannot undo it.
+ABANDONED_S = 86_400.0  # A deployment repeats its demand every minute. After this long, its withdrawal was lost.
 
 
 def key_of(shape: Shape) -> str:
@@ -49,12 +51,19 @@ class Demands(Struct):
         for shape, count in _wanted(demand).items():
             self.shapes[key := key_of(shape)], counts[key] = shape, count
         self.requests[demand.requester] = _Request(before.seq if demand.seq is None else demand.seq, now, counts)
-        for key in {**before.counts, **counts}:
-            self.totals[key] = self.totals.get(key, 0) + counts.get(key, 0) - before.counts.get(key, 0)
-        self.fell |= any(counts.get(key, 0) < count for key, count in before.counts.items())
+        self._recount(before.counts, counts)
         if self.requests[demand.requester].seq < 0 and not counts:
             del self.requests[demand.requester]
         return counts != before.counts
+
+    def expire(self, now: float) -> float:
+        """Withdraw for deployments that are no more. Returns when to look again."""
+        standing = [request for request in self.requests.values() if request.counts and request.seq >= 0]
+        for request in standing:
+            if now >= request.heard_at + ABANDONED_S:
+                self._recount(request.counts, {})
+                request.counts = {}
+        return min((request.heard_at + ABANDONED_S for request in standing if request.counts), default=inf)
 
     def settle(self, instances: Instances, now: float) -> dict[Shape, int]:
         """Give back the room that is no longer asked for, or no longer there. Returns what has none."""
@@ -78,6 +87,12 @@ class Demands(Struct):
     def vacate(self, instance: Instance, now: float) -> None:
         for key, count in list(instance.bundles.items()):
             self.hold(instance, self.shapes[key], -count, now)
+
+    def _recount(self, before: dict[str, int], after: dict[str, int]) -> None:
+        for key in before | after:
+            change = after.get(key, 0) - before.get(key, 0)
+            self.totals[key] = self.totals.get(key, 0) + change
+            self.fell |= change < 0
 
 
 def _wanted(demand: Demand) -> Counter[Shape]:

@@ -130,7 +130,7 @@ class Pool(PoolState, tag="pool"):
     def _plan(self, turn: Turn) -> None:
         if turn.now < self.plan_at:
             return
-        self.plan_at = self.failures.next_change(turn.now)
+        self.plan_at = min(self.failures.next_change(turn.now), self.demands.expire(turn.now))
         reclaimed_at = self.created_at + RECLAIM_S
         early = turn.recovering and turn.now < reclaimed_at
         if early:
