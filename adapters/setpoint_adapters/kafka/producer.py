@@ -66,6 +66,8 @@ class _Client(AIOKafkaProducer):  # type: ignore[misc]
     async def abort(self) -> None:
         """`stop` first waits until all that is queued has been acknowledged, which may be never."""
         self._closed = True
-        self._message_accumulator.fail_all(ProducerClosed())
-        await stopped(self._sender.close())
+        try:
+            await stopped(self._sender.close())  # First: it dies of a KeyError if it retries a batch that has failed.
+        finally:
+            self._message_accumulator.fail_all(ProducerClosed())
         await stopped(self.client.close())
