@@ -132,3 +132,27 @@ async def test_no_call_hangs_on_a_frozen_broker_and_all_work_afterwards(kafka, l
         await log.send([Outgoing(topic, None, b"after", partition=0)])
         assert [record.value for record in await take(reader, 1)] == [b"after"]
     assert (await log.offsets(topic))[0] == range(2)
+
+
+async def test_a_dead_broker_is_reported_at_every_poll_and_a_reader_still_stops(kafka, log, topic, monkeypatch):
+    """It comes last, since it leaves the broker dead."""
+    await log.send([Outgoing(topic, None, b"before", partition=0)])
+    async with log.read(topic, {0: 0}) as reader:
+        await take(reader, 1)
+        kafka.kill()
+        monkeypatch.setattr(consumer, "CALL_TIMEOUT_S", 0.5)
+        with pytest.raises(Unreachable):
+            await take(reader, 1)
+        with pytest.raises(Unreachable):
+            await reader.poll(0.1)
+
+
+async def test_a_client_that_stops_with_its_tasks_cancellation_does_not_cancel_its_caller():
+    async def stop():
+        task = asyncio.create_task(asyncio.sleep(1))
+        task.cancel()
+        await task
+
+    caller = asyncio.create_task(brokers.stopped(stop()))
+    await asyncio.wait([caller])
+    assert not caller.cancelled()

@@ -94,10 +94,12 @@ class Brokers:
 
 
 async def stopped(stopping: Awaitable[None]) -> None:
-    """Stopping a client can hang, or raise the error that its background task died of."""
+    """Stopping a client can hang, or raise what ended one of its background tasks, even a `CancelledError`."""
     with suppress(errors.KafkaError, OSError):
         async with asyncio.timeout(STOP_TIMEOUT_S):
-            await stopping
+            [outcome] = await asyncio.gather(stopping, return_exceptions=True)
+        if isinstance(outcome, Exception):
+            raise outcome
 
 
 def _security(settings: Settings) -> dict[str, Any]:
@@ -119,6 +121,8 @@ def _cause(error: Exception) -> str:
     match error:
         case TimeoutError():
             return "no answer in time"
+        case errors.UnknownTopicOrPartitionError(args=()):  # How aiokafka gives up waiting for metadata.
+            return "no answer in time, or a topic is missing"
         case ssl.SSLCertVerificationError():
             return f"its certificate is not trusted ({error.verify_message})"
         case ConnectionError(errno=int(code)):

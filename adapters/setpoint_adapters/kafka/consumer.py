@@ -85,10 +85,10 @@ class KafkaReader:
         now = time.time()
         since = self._quiet_since = self._quiet_since or now
         if now - since > CALL_TIMEOUT_S:
-            self._quiet_since = now
             fetching = set(map(self._named, self._next)) - self._client.paused()
             if fetching and all((self._client.last_poll_timestamp(each) or 0) / 1000 < since for each in fetching):
                 raise self._brokers.failure(TimeoutError())
+            self._quiet_since = now
 
     def _rewind(self) -> None:
         for partition, offset in self._next.items():
