@@ -147,12 +147,9 @@ async def test_a_dead_broker_is_reported_at_every_poll_and_a_reader_still_stops(
             await reader.poll(0.1)
 
 
-async def test_a_client_that_stops_with_its_tasks_cancellation_does_not_cancel_its_caller():
+@pytest.mark.parametrize("error", [asyncio.CancelledError, KeyError])
+async def test_what_ended_a_discarded_client_does_not_end_its_caller(error):
     async def stop():
-        task = asyncio.create_task(asyncio.sleep(1))
-        task.cancel()
-        await task
+        raise error
 
-    caller = asyncio.create_task(brokers.stopped(stop()))
-    await asyncio.wait([caller])
-    assert not caller.cancelled()
+    assert await asyncio.gather(brokers.stopped(stop()), return_exceptions=True) == [None]

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+import structlog
 from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
 
@@ -19,6 +20,8 @@ REQUEST_TIMEOUT_S = 10
 CALL_TIMEOUT_S = 15
 PROBE_TIMEOUT_S = 3
 STOP_TIMEOUT_S = 3
+
+logger = structlog.get_logger()
 
 _LOGIN = "check kafka_username, kafka_password and kafka_sasl_mechanism"
 _ACLS = "check the user's ACLs"
@@ -95,11 +98,11 @@ class Brokers:
 
 async def stopped(stopping: Awaitable[None]) -> None:
     """Stopping a client can hang, or raise what ended one of its background tasks, even a `CancelledError`."""
-    with suppress(errors.KafkaError, OSError):
+    with suppress(TimeoutError):
         async with asyncio.timeout(STOP_TIMEOUT_S):
             [outcome] = await asyncio.gather(stopping, return_exceptions=True)
-        if isinstance(outcome, Exception):
-            raise outcome
+        if isinstance(outcome, Exception) and not isinstance(outcome, errors.KafkaError | OSError):
+            logger.warning("a Kafka client failed as it was discarded", error=repr(outcome))
 
 
 def _security(settings: Settings) -> dict[str, Any]:
