@@ -1,26 +1,31 @@
 """The error budget, and the caution that spends it at the right pace."""
 
-from math import exp
+from math import exp, sqrt
 
 from msgspec import Struct
 
 from setpoint.core.policies.predictive.learning import DAY_S, HOUR_S, blend
 
 _AIM = 0.85  # Of the budget. Lateness comes in lumps, so aiming at all of it would miss half the time.
-_FIRST_CAUTION = 5.0  # An hour of traffic says little about the next, so start wide.
-_MOST_CAUTION = 30.0
+_FIRST_CAUTION = 3.0  # Enough for one miss in a hundred, if errors were normal.
+_MOST_CAUTION = 30.0  # So that a bad week is unlearned in about as long.
 _SLOWEST_S = 4 * DAY_S  # A margin that follows each incident costs more than a steady one.
-_MOST_ALARM = 1.0  # One incident multiplies the margin by about e at most, however bad it is.
+_MOST_ALARM = 0.5  # One incident widens the margin by about two thirds at most, however bad it is.
+_PLAIN_RISK = 100 / 0.01  # A horizon of 100 s and a budget of 1%, at which the margin is `caution` errors.
 
 
 class Budget(Struct, array_like=True):
-    """`caution` is the margin, counted in forecast errors. Late requests raise it and punctual ones wear it down."""
+    """`caution` sets the margin. Late requests raise it and punctual ones wear it down."""
 
     caution: float = _FIRST_CAUTION
     alarm: float = 0.0
     age_s: float = 0.0
     rate: float = 0.0
     late_rate: float = 0.0
+
+    def margin(self, error: float, horizon_s: float, allowed: float) -> float:
+        """A miss lasts until new replicas come, so a slow start-up calls for more, as does a strict objective."""
+        return self.caution * error * sqrt(horizon_s / allowed / _PLAIN_RISK)
 
     def record(self, rate: float, late_rate: float, elapsed_s: float) -> None:
         memory_s = min(DAY_S, self.age_s)

@@ -3,26 +3,34 @@
 from msgspec import Struct
 
 from setpoint.core.policies.base import Situation
-from setpoint.core.policies.predictive.learning import DAY_S, HOUR_S, blend
-from setpoint.core.reading import Reading
+from setpoint.core.policies.predictive.learning import HOUR_S, WEEK_S, blend
 from setpoint_schemas.policies import PredictiveSpec
 
-_MOST_WRONG = 4.0  # Further off than this is a stall or a flood of errors, and says nothing of capacity.
-_SETTLE_S = 30.0  # New replicas finish nothing at first, and draining ones still do.
-_EVIDENCE_S = 60.0
-_EVIDENCE_REQUESTS = 100.0  # Fewer are too noisy to go by.
+_LEAST_FACTOR = 0.1  # Any lower is a stall, which no number of replicas would cure.
+_CLOSE = 0.9  # A tenth is within the noise of these measures.
+_EVIDENCE_REQUESTS = 100.0  # A count of this many is good to about a tenth.
+_SPELL_S = 600.0  # Long enough to tell that requests have become quicker again.
+_RELAPSE = 60.0  # When the queue comes back, the correction is kept this many times as long as it stayed away.
 
 
 class Capacity(Struct, array_like=True):
-    """`factor` corrects `capacity_rps`. `service_s` turns requests in service into a rate, where none is counted."""
+    """`factor` corrects `capacity_rps`, and only downwards: requests that give up would pass for requests served.
+
+    With enough replicas nothing shows whether it still holds. So it fades, the more slowly the more often it is needed,
+    but fast when requests take less time than they did.
+    """
 
     stated_rps: float = 0.0
     factor: float = 1.0
-    service_s: float | None = None
+    memory_s: float = HOUR_S
+    queued_at: float = 0.0
+    slots: float = 0.0  # The requests that a full replica had in service.
+    mean_rate: float = 0.0
+    mean_ongoing: float = 0.0
     load: float | None = None
     queued: float = 0.0
-    ready: int = 0
-    full_s: float = 0.0
+    settled: float = 0.0  # `ongoing`, averaged over the time that a request takes.
+    behind: bool = False
 
     def rps(self, spec: PredictiveSpec) -> float:
         return spec.capacity_rps * (self.factor if spec.capacity_rps == self.stated_rps else 1.0)
@@ -31,42 +39,49 @@ class Capacity(Struct, array_like=True):
         """The queued requests that the ready replicas cannot start in time."""
         return max(0.0, situation.reading.queued - situation.ready * self.rps(spec) * spec.max_wait)
 
-    def infer_rate(self, spec: PredictiveSpec, situation: Situation, elapsed_s: float) -> float | None:
-        """Arrivals are what is served, by Little's law, plus the growth of the queue."""
+    def observe(self, spec: PredictiveSpec, situation: Situation, rate: float, elapsed_s: float) -> None:
         reading = situation.reading
-        if reading.load is None:
-            return None
-        # Until it is known, take a request to last `max_wait`: a load that clears in that time cannot be late.
-        service_s = self.service_s or max(1.0, spec.max_wait)
-        unheard = reading.load.against(situation.target * self.rps(spec) * service_s) - reading.load.seen
-        served = (reading.ongoing + unheard) / service_s
-        if self.backlog(spec, situation):
-            served = max(served, situation.ready * self.rps(spec))
-        growth = 0.0 if self.load is None else (reading.queued - self.queued) / elapsed_s
-        return max(0.0, served + growth)
-
-    def observe(self, spec: PredictiveSpec, situation: Situation, elapsed_s: float) -> None:
         if spec.capacity_rps != self.stated_rps:
             self.stated_rps, self.factor = spec.capacity_rps, 1.0
-        reading, ready = situation.reading, situation.ready
-        full = ready == self.ready and ready and not reading.silent_replicas and self.backlog(spec, situation)
-        self.full_s = self.full_s + elapsed_s if full else 0.0
-        # A bad hour must not be paid for for ever.
-        self.factor = blend(self.factor, 1.0, elapsed_s, DAY_S)
-        if reading.rate is not None and self.full_s >= _SETTLE_S:
-            self._measure(reading, reading.rate.seen, elapsed_s)
-        elif reading.rate is None and full and reading.ongoing:
-            self.service_s = min(HOUR_S, reading.ongoing / (ready * self.rps(spec)))
-        self.load = None if reading.load is None else reading.load.seen
-        self.queued, self.ready = reading.queued, ready
+        self._fade(situation, rate, elapsed_s)
+        was_behind, self.behind = self.behind, self._is_behind(spec, situation, rate)
+        ready_rps = max(1, situation.ready) * self.rps(spec)
+        self.settled = blend(self.settled, reading.ongoing, elapsed_s, reading.ongoing / ready_rps)
+        if self.behind and was_behind:
+            self.memory_s = min(WEEK_S, max(self.memory_s, _RELAPSE * (situation.now - self.queued_at)))
+            self.queued_at = situation.now
+            if self.settled >= _CLOSE * reading.ongoing:  # Replicas that have just filled up have finished nothing yet.
+                self._measure(situation, elapsed_s)
+        self.load, self.queued = None if reading.load is None else reading.load.seen, reading.queued
 
     def interrupt(self) -> None:
-        self.load, self.full_s = None, 0.0
+        self.load, self.behind = None, False
 
-    def _measure(self, reading: Reading, rate: float, elapsed_s: float) -> None:
-        if reading.load is None or self.load is None:
+    def _fade(self, situation: Situation, rate: float, elapsed_s: float) -> None:
+        if not self.behind:
+            self.mean_rate = blend(self.mean_rate, rate, elapsed_s, _SPELL_S)
+            self.mean_ongoing = blend(self.mean_ongoing, situation.reading.ongoing, elapsed_s, _SPELL_S)
+        # By Little's law, a replica serves its slots in the time that a request takes.
+        quicker = _CLOSE * self.slots * self.mean_rate > self.factor * self.stated_rps * self.mean_ongoing
+        memory_s = _SPELL_S if quicker else self.memory_s
+        self.factor **= memory_s / (memory_s + elapsed_s)
+        if self.factor > _CLOSE:
+            self.memory_s, self.queued_at = HOUR_S, situation.now
+
+    def _is_behind(self, spec: PredictiveSpec, situation: Situation, rate: float) -> bool:
+        """Requests are waiting too long, by any sign: the backlog alone trusts the very figure that is in doubt."""
+        reading = situation.reading
+        if not (reading.queued and situation.ready) or reading.silent_replicas:
+            return False
+        mostly_late = 2 * (reading.late_rate or 0.0) > rate
+        return mostly_late or reading.queued > rate * spec.max_wait or self.backlog(spec, situation) > 0
+
+    def _measure(self, situation: Situation, elapsed_s: float) -> None:
+        reading, stated_rps = situation.reading, situation.ready * self.stated_rps
+        if reading.rate is None or reading.load is None or self.load is None:
             return
-        stated_rps = self.ready * self.stated_rps
-        factor = (rate - (reading.load.seen - self.load) / elapsed_s) / stated_rps
-        if 1 / _MOST_WRONG <= factor <= _MOST_WRONG:
-            self.factor = blend(self.factor, factor, elapsed_s, max(_EVIDENCE_S, _EVIDENCE_REQUESTS / stated_rps))
+        served_rps = reading.rate.seen - (reading.load.seen - self.load) / elapsed_s
+        evidence_s = max(elapsed_s, _EVIDENCE_REQUESTS / (stated_rps * self.factor))
+        self.factor = min(1.0, max(_LEAST_FACTOR, blend(self.factor, served_rps / stated_rps, elapsed_s, evidence_s)))
+        self.slots = reading.ongoing / situation.ready
+        self.mean_rate, self.mean_ongoing = stated_rps * self.factor, reading.ongoing

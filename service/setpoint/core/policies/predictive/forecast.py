@@ -4,7 +4,7 @@ from operator import sub
 
 from msgspec import Struct, field
 
-from setpoint.core.policies.predictive.learning import DAY_S, Regression, blend
+from setpoint.core.policies.predictive.learning import DAY_S, WEEK_S, Regression, blend
 
 # Each is four to six times the last, so their differences show trends from seconds to hours.
 _MEMORIES_S = (5.0, 30.0, 150.0, 600.0, 2400.0, 9600.0)
@@ -12,10 +12,11 @@ _RECENT_ERROR_S = 900.0
 _FIRST_ERROR = 0.05  # As a share of the rate, until a forecast has been checked.
 _CHECKS_PER_HORIZON = 8  # Forecasts closer together than this would teach the same thing twice.
 _OUTLIER = 20  # An error of this many usual errors counts half, so that one freak cannot fix the weights.
+_MOST_OVER_PEAK = 2.0  # Neither the forecast nor its margin may claim more than this many times the peak.
 _NEGLIGIBLE_RPS = 1e-6
 
 
-class _Guess(Struct, frozen=True, array_like=True):
+class _Guess(Struct, frozen=True, gc=False, array_like=True):
     """A forecast that waits for its outcome."""
 
     made_s: float
@@ -26,7 +27,11 @@ class _Guess(Struct, frozen=True, array_like=True):
 
 
 class Forecast(Struct, array_like=True):
-    """Rates and errors are in requests a second. Time is the age: the seconds of traffic seen."""
+    """Rates and errors are in requests a second. Time is the age: the seconds of traffic seen.
+
+    `rise` learns how the rate goes on from its trends, and `spread` how the error differs from the usual one. They
+    start from the belief that the rate stays where it is, and that the next error is like the recent ones.
+    """
 
     age_s: float = 0.0
     averages: list[float] = field(default_factory=lambda: [0.0] * len(_MEMORIES_S))
@@ -36,9 +41,10 @@ class Forecast(Struct, array_like=True):
     error: float = 0.0
     recent_error: float = 0.0
     usual_error: float = 0.0
+    usual_swing: float = 0.0
     checked: bool = False
-    rise: Regression = field(default_factory=lambda: Regression.of(len(_MEMORIES_S) - 1))
-    spread: Regression = field(default_factory=lambda: Regression.of(2))
+    rise: Regression = field(default_factory=lambda: Regression.starting_from(0.0, 0.0, 0.0, 0.0, 0.0))
+    spread: Regression = field(default_factory=lambda: Regression.starting_from(1.0, 0.0, 0.0, 0.0, 0.0))
     guesses: list[_Guess] = []
 
     @property
@@ -51,31 +57,42 @@ class Forecast(Struct, array_like=True):
         shares = [elapsed_s / (elapsed_s + min(memory_s, self.age_s)) for memory_s in _MEMORIES_S]
         self.averages = [mean + (rate - mean) * share for mean, share in zip(self.averages, shares, strict=True)]
         self.daily = blend(self.daily, rate, elapsed_s, min(DAY_S, self.age_s))
-        self.peak = max(self.averages[0], blend(self.peak, 0.0, elapsed_s, DAY_S))
+        self.peak = max(self.averages[0], blend(self.peak, 0.0, elapsed_s, WEEK_S))
         self.age_s += elapsed_s
         # The weights may have learned that a jump is followed by a dip. That must not turn more load into less.
         slope = shares[1] + self.rise.predict(_steps(shares))
         expected = self.current + self.rise.predict(_steps(self.averages)) - min(0.0, slope) * (rate - before)
-        self.expected = max(0.0, expected)
+        self.expected = min(max(0.0, expected), _MOST_OVER_PEAK * self.peak)
         if not self.checked:
             self.error = self.recent_error = self.usual_error = _FIRST_ERROR * self.current
 
-    def learn(self, horizon_s: float) -> None:
+    def cover(self, margin: float) -> float:
+        """The rate to provide for. A margin buys less the further it reaches past any traffic yet seen."""
+        limit = _MOST_OVER_PEAK * self.peak + _NEGLIGIBLE_RPS
+        return max(self.current, self.expected + margin / (1 + margin / limit))
+
+    def learn(self, horizon_s: float, elapsed_s: float) -> None:
         """Checks the forecasts that have come due, and sets `error` for the next one."""
         spacing_s = horizon_s / _CHECKS_PER_HORIZON
         while self.guesses and self.guesses[0].made_s + horizon_s <= self.age_s:
             guess = self.guesses.pop(0)
             self._check(guess, self.guesses[0].made_s - guess.made_s if self.guesses else spacing_s)
-        # Errors are larger when they have just been large, and may be when the rate is high.
-        level = self.expected / (self.daily + _NEGLIGIBLE_RPS)
-        omens = [self.recent_error - self.usual_error, (min(level, _OUTLIER) - 1) * self.usual_error]
+        trends = _steps(self.averages)
+        self.usual_swing = blend(self.usual_swing, abs(trends[1]), elapsed_s, min(DAY_S, self.age_s))
+        omens = self._omens(trends)
         least = min(self.recent_error, self.usual_error) / 2
         self.error = max(least, self.usual_error + self.spread.predict(omens))
         if not self.guesses or self.guesses[-1].made_s + spacing_s <= self.age_s:
-            self.guesses.append(_Guess(self.age_s, self.current, _steps(self.averages), self.expected, omens))
+            self.guesses.append(_Guess(self.age_s, self.current, trends, self.expected, omens))
 
     def interrupt(self) -> None:
         self.guesses.clear()
+
+    def _omens(self, trends: list[float]) -> list[float]:
+        """What may foretell a large error: large ones of late, a high rate, a fast one either way, a rising one."""
+        level = min(self.expected / (self.daily + _NEGLIGIBLE_RPS), _OUTLIER)
+        swing = abs(trends[1]) - self.usual_swing
+        return [self.recent_error - self.usual_error, (level - 1) * self.usual_error, swing, *trends[:2]]
 
     def _check(self, guess: _Guess, elapsed_s: float) -> None:
         miss = abs(self.current - guess.expected)

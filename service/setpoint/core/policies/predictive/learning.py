@@ -7,9 +7,10 @@ from msgspec import Struct
 
 HOUR_S = 3600.0
 DAY_S = 86_400.0
+WEEK_S = 7 * DAY_S
 
-# The variance of a weight about which nothing is known: a few dozen samples must agree before it moves far from zero.
-_FIRST_DOUBT = 0.04
+# The variance of a weight about which nothing is known: ten samples must agree before it moves halfway.
+_FIRST_DOUBT = 0.1
 
 
 def blend(mean: float, sample: float, elapsed_s: float, memory_s: float) -> float:
@@ -24,8 +25,9 @@ class Regression(Struct, array_like=True):
     covariance: list[list[float]]
 
     @classmethod
-    def of(cls, size: int) -> Self:
-        return cls([0.0] * size, [[_FIRST_DOUBT * (row == column) for column in range(size)] for row in range(size)])
+    def starting_from(cls, *weights: float) -> Self:
+        places = range(len(weights))
+        return cls(list(weights), [[_FIRST_DOUBT * (row == column) for column in places] for row in places])
 
     def predict(self, inputs: list[float]) -> float:
         return _dot(self.weights, inputs)

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from setpoint.core.policies.base import Advice, Policy, Situation, round_up
+from setpoint.core.policies.predictive.arrivals import Arrivals
 from setpoint.core.policies.predictive.budget import Budget
 from setpoint.core.policies.predictive.capacity import Capacity
 from setpoint.core.policies.predictive.forecast import Forecast
@@ -14,8 +15,8 @@ from setpoint_schemas.times import format_duration
 _INTERVAL_S = 10.0
 _LAG_S = 40.0  # The forecast aims at a 30 s average, and a decision stands for 10 s.
 _WARM_UP_S = 120.0  # Nothing is released on less evidence than this.
-_RELEASE = 0.3  # Of the start-up time: the slower a replica is to get back, the longer it is kept.
-_MOST_OVER_PEAK = 2.0
+_RELEASE = 0.2  # Of the start-up time: the slower a replica is to get back, the longer it is kept.
+_MOST_JUMP = 10.0  # Times the peak. A real flood is believed a few readings later; one false reading never is.
 
 
 class PredictivePolicy(Policy, tag="predictive"):
@@ -23,6 +24,7 @@ class PredictivePolicy(Policy, tag="predictive"):
     budget: Budget = field(default_factory=Budget)
     startup: Startup = field(default_factory=Startup)
     capacity: Capacity = field(default_factory=Capacity)
+    arrivals: Arrivals = field(default_factory=Arrivals)
     held_rps: float = 0.0
     decided_at: float | None = None
     watched_s: float = 0.0
@@ -40,6 +42,8 @@ class PredictivePolicy(Policy, tag="predictive"):
         self.decided_at = situation.now
         self.watched_s += elapsed_s
         self.idle_s = self.idle_s + elapsed_s if situation.reading.idle else 0.0
+        if self.forecast.age_s:
+            rate = min(rate, _MOST_JUMP * max(self.forecast.peak, max(1, situation.target) * spec.capacity_rps))
         self.forecast.observe(rate, elapsed_s)
         advice = self._size(spec, situation, elapsed_s)
         if situation.obeyed:
@@ -47,8 +51,9 @@ class PredictivePolicy(Policy, tag="predictive"):
         else:
             self.startup.interrupt()
         self._spend(spec, situation, rate, elapsed_s)
-        self.capacity.observe(spec, situation, elapsed_s)
-        self.forecast.learn(self.startup.seconds(spec.startup) + _LAG_S)
+        self.capacity.observe(spec, situation, self.forecast.current, elapsed_s)
+        self.arrivals.observe(spec, situation, self.capacity)
+        self.forecast.learn(self.startup.seconds(spec.startup) + _LAG_S, elapsed_s)
         return advice
 
     def interrupt(self) -> None:
@@ -61,30 +66,32 @@ class PredictivePolicy(Policy, tag="predictive"):
         reading = situation.reading
         if reading.rate is not None:
             return reading.rate.against(situation.target * self.capacity.rps(spec))
-        return None if reading.rate_pending else self.capacity.infer_rate(spec, situation, elapsed_s)
+        return None if reading.rate_pending else self.arrivals.infer(spec, situation, self.capacity, elapsed_s)
 
     def _size(self, spec: PredictiveSpec, situation: Situation, elapsed_s: float) -> Advice:
         forecast, replica_rps = self.forecast, self.capacity.rps(spec)
         startup_s = self.startup.seconds(spec.startup)
-        wanted_rps = max(forecast.current, forecast.expected + self.budget.caution * forecast.error)
-        wanted_rps = min(wanted_rps, _MOST_OVER_PEAK * forecast.peak)
+        horizon_s = startup_s + _LAG_S
+        wanted_rps = forecast.cover(self.budget.margin(forecast.error, horizon_s, 1 - spec.objective))
         self.held_rps = max(wanted_rps, blend(self.held_rps, wanted_rps, elapsed_s, _RELEASE * startup_s))
         # Waking makes requests late, so caution also sets how long the last replica is kept.
         patience_s = (1 + self.budget.caution) * max(_WARM_UP_S, startup_s)
         if self.idle_s and (self.idle_s >= patience_s or not situation.target):
             return Advice(0, f"No requests for {format_duration(self.idle_s)}")
-        # Clear a backlog at once, but new replicas come too late for a long one: no more than triple the count.
+        # Triple the count to clear a backlog at once. Only one that would outlast a start-up is worth more.
         backlog = self.capacity.backlog(spec, situation)
-        drain_rps = min(backlog / _INTERVAL_S, 2 * max(forecast.current, situation.ready * replica_rps, replica_rps))
-        replicas = self._settle((self.held_rps + drain_rps) / replica_rps, forecast.error / replica_rps, situation)
-        return Advice(replicas, self._explain(spec, backlog))
+        drain_rps = min(backlog / _INTERVAL_S, max(2 * forecast.current, replica_rps, backlog / horizon_s))
+        need = (self.held_rps + drain_rps) / replica_rps
+        kept = self._kept(need + forecast.error / replica_rps, backlog, situation)
+        return Advice(max(1, round_up(need), kept), self._explain(spec, situation, backlog))
 
-    def _settle(self, need: float, slack: float, situation: Situation) -> int:
-        """Rises at once, but falls only by more than the forecast's error, so that noise moves nothing."""
-        kept = situation.target
-        if self.watched_s > _WARM_UP_S and not situation.cold:
-            kept = min(kept, round_up(need + slack))
-        return max(1, round_up(need), 0 if situation.cold else kept)
+    def _kept(self, enough: float, backlog: float, situation: Situation) -> int:
+        """The count falls only by more than the forecast's error, so that noise moves nothing."""
+        if situation.cold:
+            return 0
+        if self.watched_s <= _WARM_UP_S:
+            return situation.target
+        return min(situation.target, max(round_up(enough), situation.ready if backlog else 0))
 
     def _spend(self, spec: PredictiveSpec, situation: Situation, rate: float, elapsed_s: float) -> None:
         late_rate = situation.reading.late_rate
@@ -96,11 +103,12 @@ class PredictivePolicy(Policy, tag="predictive"):
         if situation.obeyed and not helpless:
             self.budget.steer(rate, late_rate, elapsed_s, 1 - spec.objective)
 
-    def _explain(self, spec: PredictiveSpec, backlog: float) -> str:
+    def _explain(self, spec: PredictiveSpec, situation: Situation, backlog: float) -> str:
         expected = min(self.forecast.expected, self.held_rps)
         queue = f" and a backlog of {backlog:.0f}" if backlog >= 1 else ""
+        guess = "; no source counts requests, so the rate is a guess" if situation.reading.rate is None else ""
         return (
             f"The forecast is {expected:.2f} requests a second in {format_duration(self.startup.seconds(spec.startup))}"
             f", plus a margin of {self.held_rps - expected:.2f}{queue}, at {self.capacity.rps(spec):.4g} a replica"
-            f", with {self.budget.left(1 - spec.objective):.0%} of the error budget left"
+            f", with {self.budget.left(1 - spec.objective):.0%} of the error budget left{guess}"
         )

@@ -15,6 +15,7 @@ class Startup(Struct, array_like=True):
     learned_s: float = 0.0
     orders: int = 0
     target: int | None = None
+    ready: int = 0
     ordered_at: float | None = None
     above: int = 0
     up_to: int = 0
@@ -25,13 +26,13 @@ class Startup(Struct, array_like=True):
 
     def observe(self, target: int, ready: int, before: float, now: float) -> None:
         """A target that has risen since the last call was ordered at the time of that call, `before`."""
-        if self.target is None or ready >= target or target != self.target:
+        if self.target is None or ready >= target or ready > self.ready:
             self.supplied_at = now
         if self.ordered_at is not None:
             self._follow(target, ready, now - self.ordered_at)
         elif self.target is not None and max(self.target, ready) < target:
             self.ordered_at, self.above, self.up_to = before, max(self.target, ready), target
-        self.target = target
+        self.target, self.ready = target, ready
 
     def overdue(self, guess_s: float | None, now: float) -> bool:
         """The platform is not delivering what was ordered."""
