@@ -1,6 +1,6 @@
 """How long a backtest takes: the CPU time of each policy on a week of traffic, and of reading a large trace.
 
-Exits 1 if a policy needs 10 s or more.
+Exits 1 if a built-in policy needs 10 s or more.
 """
 
 import argparse
@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from setpoint.backtest.contenders import PEER_METRICS, USUAL_UTILISATION, peer, predictive
+from setpoint.backtest.contenders import PEER_METRICS, USUAL_UTILISATION, custom, peer, predictive
 from setpoint.backtest.jobs import Fix, Run
+from setpoint.backtest.loop import run
 from setpoint.backtest.scenario import set_scene
 from setpoint.backtest.traces.files import read_trace
 from setpoint.backtest.traces.generated import generate
@@ -44,6 +45,15 @@ def time_policies(trace_file: Path | None) -> dict[str, float]:
     return times
 
 
+def time_custom() -> float:
+    """A function that does next to nothing, so this is the cost of calling it. One day is run, and multiplied."""
+    scenario = set_scene(generate(days=1), {})
+    policies = {"simple": lambda ctx: (ctx.rate / 3, {})}
+    week_s = round(7 * cpu_s(run, scenario, custom("simple").spec(scenario), policies, lambda share: None), 2)
+    print(f"{'custom':12}{week_s:6.2f} s of CPU for a week", flush=True)
+    return week_s
+
+
 def time_reading() -> dict[str, float]:
     """Beside the least that a script could do with the same file: split each row and parse its time."""
 
@@ -65,7 +75,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", nargs="?", type=Path, help="instead of a generated week")
     policies = time_policies(parser.parse_args().trace)
-    print(json.dumps({"cpu_s_a_week": policies, "reading": time_reading()}))
+    print(json.dumps({"cpu_s_a_week": policies | {"custom": time_custom()}, "reading": time_reading()}))
     return int(max(policies.values()) >= LIMIT_S)
 
 

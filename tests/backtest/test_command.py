@@ -40,7 +40,7 @@ def _files(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "traffic.csv").write_text(TRAFFIC)
     (tmp_path / "chat.yaml").write_text(SPEC)
-    (tmp_path / "constant.py").write_text("def three(ctx):\n    return 3, {}\n")
+    (tmp_path / "constant.py").write_text("def three(ctx):\n    print(ctx.now)\n    return 3, {}\n")
 
 
 def backtest(*options):

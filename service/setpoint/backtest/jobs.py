@@ -1,5 +1,7 @@
 """The pieces of a backtest, each of which can run in a process of its own."""
 
+import sys
+from contextlib import redirect_stdout
 from math import inf, sqrt
 
 from msgspec import Struct
@@ -35,8 +37,9 @@ class Run(Struct, frozen=True):
 
     def __call__(self, scenario: Scenario, progress: Progress) -> Entry:
         is_custom = (self.contender.policy or {}).get("type") == "custom"
-        policies = load_policies(self.registered) if is_custom else {}
-        return Entry(self.contender, run(scenario, self.contender.spec(scenario), policies, progress))
+        with redirect_stdout(sys.stderr):  # What a policy prints must not end up among the results.
+            policies = load_policies(self.registered) if is_custom else {}
+            return Entry(self.contender, run(scenario, self.contender.spec(scenario), policies, progress))
 
 
 class Tune(Struct, frozen=True):

@@ -21,10 +21,11 @@ class Queue:
     def __init__(self, scenario: Scenario) -> None:
         self._model = model = scenario.model
         self.arrived: Floats = np.concatenate(([0.0], np.cumsum(scenario.trace.arrivals)))
+        self._hold_s = model.hold_s
         seconds = np.arange(len(self.arrived))
         self._arrived = array("d", self.arrived.tobytes())
         self._due = array("d", np.interp(seconds - model.max_wait, seconds, self.arrived).tobytes())
-        self._admitted = array("d", [0.0] * model.hold_s)  # Its last `hold_s` entries span the requests in service.
+        self._admitted = array("d", [0.0] * (model.hold_s + 1))  # It starts one service time before the trace.
         self._overdue = 0.0
         self.now = 0
         self.late = 0.0
@@ -32,7 +33,7 @@ class Queue:
 
     @property
     def admitted(self) -> Floats:
-        return np.array(self._admitted)[self._model.hold_s - 1 :]
+        return np.array(self._admitted)[self._hold_s :]
 
     @property
     def requests(self) -> float:
@@ -44,13 +45,11 @@ class Queue:
 
     @property
     def ongoing(self) -> float:
-        admitted, model = self._admitted, self._model
-        served = admitted[-1 - model.hold_s] if self.now else 0.0
-        return (admitted[-1] - served) * model.service_time / model.hold_s
+        return (self._admitted[-1] - self._admitted[-1 - self._hold_s]) * self._model.service_time / self._hold_s
 
     def serve(self, ready: int, until: int) -> None:
         """The hot loop."""
-        arrived, due, admitted, hold_s = self._arrived, self._due, self._admitted, self._model.hold_s
+        arrived, due, admitted, hold_s = self._arrived, self._due, self._admitted, self._hold_s
         slots, total, overdue = ready * self._model.capacity_rps * hold_s, admitted[-1], self._overdue
         for second in range(self.now + 1, until + 1):
             room, waiting = admitted[-hold_s] + slots, arrived[second]

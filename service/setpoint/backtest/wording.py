@@ -68,9 +68,12 @@ def remarks(comparison: Comparison) -> list[str]:
     ]
     if "capacity_rps" in comparison.scenario.assumed:
         said.append("The capacity is a guess from the traffic. Give --capacity before you trust the costs.")
-    if comparison.tuned:
+    peers = [entry for entry in comparison.policies if entry.contender.name in PEER_METRICS]
+    if peers and comparison.tuned:
         said.append("Peers have their best target in hindsight, with their default windows and delays.")
-    elif any(entry.contender.name in PEER_METRICS for entry in comparison.policies):
+        if missed := [entry.contender.name for entry in peers if not entry.outcome.score.meets_objective]:
+            said.append(f"No target meets the objective for {', '.join(missed)}: the nearest is shown, at any cost.")
+    elif peers:
         said.append(
             f"Peers aim at {USUAL_UTILISATION:.0%} of capacity. For a fair comparison, --tune finds their best."
         )

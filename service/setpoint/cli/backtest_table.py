@@ -19,10 +19,15 @@ _UNLIMITED = 1000
 def progress_bar() -> Iterator[Progress]:
     """On stderr, and only if that is a terminal."""
     console = Console(stderr=True)
-    columns = ("Backtesting", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn())
+    columns = (
+        "{task.description}",
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+    )
     with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda share: bar.advance(task, share)
+        task = bar.add_task("Reading", total=None)
+        yield lambda share: bar.update(task, description="Backtesting", total=1, advance=share)
 
 
 def show(comparison: Comparison) -> None:
