@@ -162,6 +162,7 @@ async def test_the_cause_may_lie_in_the_pool(pool, said):
         ({"watched": False}, None, "has no target yet"),
         ({"policy": following(upscale_delay_s=600), "initial_replicas": 1}, 5, "from 1 to 5, until 2027-"),
         ({"fallback_replicas": 6, "stale_after": 5}, None, "falls back to 6"),
+        ({"policy": {"type": "custom", "name": "missing"}}, 1, "Without an answer from its policy"),
         ({"config": {"batch": 8}}, 1, "Config    in step"),
     ],
 )

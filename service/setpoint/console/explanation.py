@@ -132,13 +132,14 @@ def _reasons(status: DeploymentStatus) -> Iterable[str]:
     if status.retiring:
         yield "It is no longer in the spec, so the replicas that Setpoint started are stopped."
     elif goal.target is None:
-        yield "With no initial_replicas, the first target needs a metric or a report of what runs."
+        needed = "an answer from its policy" if "PolicyFailed" in held else "a metric"
+        yield f"With no initial_replicas, the first target needs {needed} or a report of what runs."
     elif "Pinned" in held:
         yield f"It is pinned at {goal.target}, over its policy and its bounds."
         if goal.advice:
             yield f"The {status.policy} policy says: {goal.advice}"
     elif "MetricsStale" in held or "PolicyFailed" in held:
-        lacking = "usable metrics" if "MetricsStale" in held else "an answer from its policy"
+        lacking = "an answer from its policy" if "PolicyFailed" in held else "usable metrics"
         yield f"Without {lacking}, it keeps to its last decision: {last}"
     elif goal.min_replicas == goal.max_replicas:
         yield f"min_replicas and max_replicas are both {goal.max_replicas}."
