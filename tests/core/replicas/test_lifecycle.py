@@ -184,6 +184,15 @@ def test_inventories_taken_before_a_replica_appeared_do_not_lose_it(world):
     assert (states(world), len(world.sent("replica.start"))) == ({"ready": 3}, 3)
 
 
+@pytest.mark.parametrize(("made_at", "adopted"), [(19, 0), (31, 1)])
+def test_only_a_later_report_brings_back_one_that_vanished(world, made_at, adopted):
+    name = world.at(2)
+    del world.live[name]
+    world.run(15, world.inventory, step=5)
+    world.tell("replica.status", replica=name, status="ready", ts=world.epoch + made_at)
+    assert world.status()["fact"]["replicas"] == 3 + adopted
+
+
 def test_an_inventory_counts_once_all_its_pages_are_in(world):
     for _ in range(3):
         for page, name in enumerate(world.live):

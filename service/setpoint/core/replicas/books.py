@@ -1,13 +1,16 @@
 """What is known of a deployment's replicas, and how each report changes it."""
 
+from math import inf
 from typing import Any
 
 from msgspec import Struct, field
 
 from setpoint.core.claims import Claims, Want
+from setpoint.core.ledger import MEMORY_S
 from setpoint.core.replicas.lifecycle import MOVES, Cause, Leaving, Replica
 from setpoint.core.replicas.roster import Roster
 from setpoint.core.replicas.versions import Versions
+from setpoint.core.roll_call import Roll
 from setpoint_schemas.events import CommandResult, ReplicaStatus
 from setpoint_schemas.messages import PlacementPage
 from setpoint_schemas.replica_status import ReplicaFailure
@@ -25,6 +28,7 @@ class Books(Struct):
     versions: Versions = field(default_factory=Versions)
     placed: dict[str, None] = {}  # Have a place, and are yet to be started. In order of arrival.
     failures: list[ReplicaFailure] = []
+    vanished: dict[str, float] = {}  # With the inventory's `ts`, so that an older report revives none.
 
     def move(self, replica: Replica, cause: Cause, now: float, **fields: Any) -> None:
         state = MOVES.get((replica.state, cause))
@@ -61,7 +65,8 @@ class Books(Struct):
     def take_status(self, report: ReplicaStatus, spec: DeploymentSpec, now: float) -> None:
         replica = self.roster.replicas.get(report.replica)
         if replica is None:
-            if report.status in ("failed", "stopped") or len(self.roster.replicas) >= MAX_ADOPTED:
+            ended = report.status in ("failed", "stopped") or report.ts <= self.vanished.get(report.replica, -inf)
+            if ended or len(self.roster.replicas) >= MAX_ADOPTED:
                 return
             replica = self._adopt(report, spec, now)
         if replica.state == "placing":
@@ -81,6 +86,17 @@ class Books(Struct):
             replica = self.roster.replicas[name]
             self.blame(replica, "refused", now, result.error[:300])
             self.move(replica, "refused", now)
+
+    def take_roll(self, roll: Roll, ts: float, now: float) -> None:
+        replicas = self.roster.replicas
+        for name in roll.listed & replicas.keys():
+            replicas[name].seen_ts = min(replicas[name].seen_ts, ts)
+        for replica in [replicas[name] for name in roll.gone]:
+            if replica.state != "stopping" and not replica.doomed:
+                self.note_loss(replica, "vanished", now)
+            self.move(replica, "vanished", now)
+        recent = {name: at for name, at in self.vanished.items() if ts - at < MEMORY_S}
+        self.vanished = recent | dict.fromkeys(roll.gone, ts)
 
     def take_placements(self, page: PlacementPage, now: float) -> None:
         for name in self.claims.fold(page):

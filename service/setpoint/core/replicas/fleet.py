@@ -195,12 +195,7 @@ class Fleet(Struct, tag="replicas"):
         if (roll := self.roll_call.take(inventory, expected, now)) is None:
             return
         self.observed_at = now
-        for name in roll.listed & replicas.keys():
-            replicas[name].seen_ts = min(replicas[name].seen_ts, inventory.ts)
-        for replica in [replicas[name] for name in roll.gone]:
-            if replica.state != "stopping" and not replica.doomed:
-                books.note_loss(replica, "vanished", now)
-            books.move(replica, "vanished", now)
+        books.take_roll(roll, inventory.ts, now)
         if self.recovering:
             self.strangers = dict.fromkeys(sorted(roll.listed - replicas.keys()))
 
