@@ -158,7 +158,8 @@ async def test_the_cause_may_lie_in_the_pool(pool, said):
     [
         ({"min_replicas": 4, "max_replicas": 4, "policy": None}, None, "are both 4"),
         ({"min_replicas": 4}, 1, "min_replicas raises that to 4"),
-        ({"overprovision": 2}, 3, "adds up to 2 spares"),
+        ({"overprovision": 2}, 3, "Spares add 2."),
+        ({"overprovision": 2, "max_replicas": 4}, 3, "Spares add what max_replicas allows."),
         ({"watched": False}, None, "has no target yet"),
         ({"policy": following(upscale_delay_s=600), "initial_replicas": 1}, 5, "from 1 to 5, until 2027-"),
         ({"fallback_replicas": 6, "stale_after": 5}, None, "falls back to 6"),

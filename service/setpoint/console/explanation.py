@@ -164,7 +164,7 @@ def _adjustments(status: DeploymentStatus) -> Iterable[str]:
     if goal.limited_by in limits:
         yield limits[goal.limited_by]
     if goal.overprovision and goal.limited_by != "max_replicas":
-        yield f"overprovision adds up to {counted(goal.overprovision, 'spare')}."
+        yield f"Spares add {'what max_replicas allows' if goal.target == goal.max_replicas else goal.overprovision}."
 
 
 def _pool_reasons(pool: PoolStatus) -> Iterable[str]:

@@ -94,7 +94,10 @@ function nodeTypes(pool, now) {
     ["Node type", (it) => it.name, "name"],
     ["Market", (it) => words(it.market ?? "unknown"), "wide.short"],
     ["Instances", (it) => legend(it.states)],
-    ["Cost", (it) => h("span.gauge", h("span", `${money(it.hourly_cost)}/h`), meter(it.hourly_cost, pool.fact.hourly_cost))],
+    [
+      "Cost",
+      (it) => h("span.gauge", h("span", `${money(it.hourly_cost)}/h`), meter(it.hourly_cost, pool.fact.hourly_cost)),
+    ],
     ["Backoff", backoff, "text"],
   ];
   return card("types", "Node types and cost", null, table("Node types", columns, rows));
