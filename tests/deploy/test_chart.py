@@ -103,9 +103,13 @@ def test_it_shadows_an_hpa_then_scales_a_vllm_deployment_up_and_down(release, in
     wait_until(lambda: (seen := status(release)) and (seen["goal"]["target"], seen["fact"]["ready"]) == (5, 2), "5")
     assert prod.replicas("vllm") == 2
 
-    prod.delete(hpa)
     apply(setpoint, **spec)
-    wait_until(lambda: prod.replicas("vllm") == 5, "the Deployment to grow")
+    wait_until(lambda: "scaled by the HPA vllm-hpa" in str(status(release)["conditions"]), "a refusal to fight the HPA")
+    assert prod.replicas("vllm") == 2
+
+    prod.delete(hpa)
+    vllm.running = 12
+    wait_until(lambda: prod.replicas("vllm") == 6, "the Deployment to grow")
 
     vllm.running = 0
     wait_until(lambda: prod.replicas("vllm") == 1, "the Deployment to shrink")

@@ -90,7 +90,7 @@ class ContainerStatus(_Fields, frozen=True):
 
     def __str__(self) -> str:
         ended = self.state.terminated or self.last_state.terminated
-        facts = [self.state.waiting.reason, ended and f"{ended.reason} with exit code {ended.exit_code}"]
+        facts = [self.state.waiting.reason, f"{ended.reason} with exit code {ended.exit_code}" if ended else ""]
         return f"{self.name}: {' after '.join(filter(None, facts)) or 'running'}"
 
 

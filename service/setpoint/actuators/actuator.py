@@ -101,7 +101,8 @@ class Actuator:
                 logger.warning("reading again from the oldest command", cause=str(lost))
                 self._backlogs.pop(lost.partition, None)
             except Unreachable as error:
-                logger.warning("cannot read commands; trying again", cause=str(error))
+                if str(error) != self._trouble:
+                    logger.warning("cannot read commands; trying again", cause=str(error))
                 self._trouble = str(error)
                 await self._clock.sleep(_POLL_S)
 

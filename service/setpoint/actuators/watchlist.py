@@ -42,10 +42,11 @@ def name_of(watched: Watched) -> str:
 
 async def follow_specs(bus: Bus) -> AsyncGenerator[AcceptedSpec, None]:
     """The newest record of each owner, then each change, for ever."""
+    trouble = None
     while True:
         try:
             ends = {partition: held.stop for partition, held in (await bus.log.offsets(bus.topics.specs)).items()}
-            newest = await bus.specs()
+            newest, trouble = await bus.specs(), None
             for accepted in newest.values():
                 yield accepted
             async with bus.log.read(bus.topics.specs, ends) as reader:
@@ -54,5 +55,7 @@ async def follow_specs(bus: Bus) -> AsyncGenerator[AcceptedSpec, None]:
                         for changed in filter(None, (keep_newest(newest, record) for record in records)):
                             yield changed
         except (Unreachable, OffsetLost) as error:
-            logger.warning("cannot read the specs; trying again", cause=str(error))
+            if str(error) != trouble:
+                logger.warning("cannot read the specs; trying again", cause=str(error))
+            trouble = str(error)
             await bus.clock.sleep(_RETRY_S)
