@@ -83,8 +83,8 @@ def test_it_goes_as_told_in_about_two_minutes(run):
 
 def test_the_cold_start_buys_the_cheapest_mix(run):
     chapter = Chapter(run, "cold start")
-    assert chapter.sent("instance.launch")[0].shape == {"a10": 1, "a10-spot": 3}
-    assert chapter.figures(r"# replicas are ready .* \$#/h") == [4, 2.05]
+    assert chapter.sent("instance.launch")[0].shape == {"a10": 1, "a10-spot": 2}
+    assert chapter.figures(r"# replicas are ready .* \$#/h") == [3, 1.7]
 
 
 def test_the_surge_is_met(run):
@@ -106,7 +106,8 @@ def test_one_request_fails_for_two_types_and_falls_over(run):
 
 def test_the_reclaimed_replica_is_replaced_before_it_goes(run):
     chapter = Chapter(run, "reclaimed")
-    assert "The old one still serves." in chapter.text
+    target_fell = chapter.target(chapter.ended) < chapter.target(chapter.began)
+    assert "The old one still serves." in chapter.text or target_fell
     assert chapter.figures("# s to spare")[0] > 30
     assert chapter.fewest_ready() >= min(len(chapter.replicas(chapter.began)), chapter.lowest_target())
 

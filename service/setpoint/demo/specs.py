@@ -22,10 +22,10 @@ POOL_SPEC: Opaque = {
 
 def app_spec(version: str) -> Opaque:
     deployment = {
-        "min_replicas": 3,
+        "min_replicas": 2,
         "overprovision": 1,
         "max_replicas": 16,
-        "initial_replicas": 4,
+        "initial_replicas": 2,
         "policy": {"type": "predictive", "capacity_rps": CAPACITY_RPS, "max_wait": MAX_WAIT_S, "startup": "40s"},
         "control": "replicas",
         "version": version,

@@ -131,10 +131,14 @@ class Story:
         host, notice_s = victim.hosts[0], stage.cloud.weather.notice_s
         host.interrupt(now(), notice_s)
         self._say("world", f"The cloud will take back {host.cloud_id} ({host.node_type}) in {notice_s:.0f} s.")
-        start = (await self._until("a replacement", lambda: self._sent(ReplicaStart, "interrupted")))[0]
-        hosts = {each.cloud_id: each.node_type for each in stage.cloud.instances(now())}
-        meanwhile = "still serves" if victim.status(now()) == "ready" else "is gone"
-        self._say("setpoint", f"Starts a replacement on {hosts[start.placement[0].cloud_id]}. The old one {meanwhile}.")
+        await self._until("an answer", lambda: self._sent(ReplicaStart) or now() >= victim.ended_at)
+        if starts := self._sent(ReplicaStart):
+            hosts = {each.cloud_id: each.node_type for each in stage.cloud.instances(now())}
+            place = hosts[starts[0].placement[0].cloud_id]
+            meanwhile = "still serves" if victim.status(now()) == "ready" else "is gone"
+            self._say("setpoint", f"Starts a replacement on {place}. The old one {meanwhile}.")
+        else:
+            self._say("setpoint", f"Starts no replacement: {stage.ready} are ready for a target of {stage.target}.")
         await self._until("the old replica to stop", lambda: now() >= victim.ended_at)
         spare_s = host.noticed_at + notice_s - victim.ended_at
         self._say("outcome", f"It stops with {spare_s:.0f} s to spare. {self._service()}")
