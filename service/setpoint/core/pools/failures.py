@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec import Struct
 
-from setpoint.core.pools.instances import Instance
+from setpoint.core.pools.instances import Instance, group_of
 from setpoint_schemas.pool_status import LaunchError
 
 MAX_BACKOFF_S = 1800.0
@@ -49,7 +49,7 @@ class Failures(Struct):
         """The rest doubles once for each request, however many of its instances fail."""
         backoff = self.backoffs.setdefault(instance.node_type, Backoff())
         request_id = instance.request_id or ""
-        if (key := _key(request_id, instance.node_type)) not in self.errors:
+        if (key := group_of(request_id, instance.node_type)) not in self.errors:
             self.errors[key] = LaunchError(request_id, instance.node_type, 0, [], None, now)
             backoff.strikes += 1
         self.errors[key].count += 1
@@ -60,7 +60,7 @@ class Failures(Struct):
 
     def explain(self, request_id: str, node_type: str, code: str, message: str | None, now: float) -> None:
         """Add a cause to a group. A late error does only this: it may say why the request timed out."""
-        if (group := self.errors.get(_key(request_id, node_type))) is not None:
+        if (group := self.errors.get(group_of(request_id, node_type))) is not None:
             if code not in group.codes and len(group.codes) < MAX_CODES:
                 group.codes.append(code)
             group.message, group.at = message[:MAX_MESSAGE] if message else group.message, now
@@ -74,7 +74,7 @@ class Failures(Struct):
     def succeeded(self, instance: Instance) -> None:
         """Only a launch made since the last failure shows that the type has recovered."""
         backoff = self.backoffs.get(instance.node_type)
-        failed_too = _key(instance.request_id or "", instance.node_type) in self.errors
+        failed_too = group_of(instance.request_id, instance.node_type) in self.errors
         if (
             backoff
             and not failed_too
@@ -82,7 +82,3 @@ class Failures(Struct):
             and instance.requested_at >= backoff.struck_at
         ):
             backoff.strikes, backoff.until = 0, -inf
-
-
-def _key(request_id: str, node_type: str) -> str:
-    return f"{node_type} {request_id}"

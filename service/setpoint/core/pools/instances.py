@@ -79,6 +79,7 @@ class _Change(Struct, frozen=True, array_like=True):
 class Instances(Struct):
     live: dict[str, Instance] = {}
     by_cloud_id: dict[str, str] = {}
+    on_order: dict[str, dict[str, None]] = {}  # Requested, with no cloud id yet, by node type and request.
     last_number: int = 0
     unsent: list[_Change] = []
     unsettled: list[Instance] = []  # Ended while they held something.
@@ -90,6 +91,11 @@ class Instances(Struct):
 
     def find(self, cloud_id: str) -> Instance | None:
         return self.live.get(self.by_cloud_id.get(cloud_id, ""))
+
+    def awaited(self, request_id: str, node_type: str) -> Iterator[Instance]:
+        """Oldest first, and last those that are no longer wanted. Move none while reading it."""
+        names = self.on_order.get(group_of(request_id, node_type), {})
+        return (it for wanted in (True, False) for name in names if (it := self.live[name]).staying == wanted)
 
     def staying_by_type(self) -> Counter[str]:
         return Counter(instance.node_type for instance in self.live.values() if instance.offers_room)
@@ -103,6 +109,11 @@ class Instances(Struct):
         self._record(instance, None, reason)
         return instance
 
+    def request(self, instance: Instance, request_id: str, launch_id: str, now: float) -> None:
+        instance.request_id, instance.launch_id, instance.requested_at = request_id, launch_id, now
+        self.on_order.setdefault(group_of(request_id, instance.node_type), {})[instance.id] = None
+        self.move(instance, "asked", instance.reason, now)
+
     def adopt(self, node_type: str, price: float, cloud_id: str, request_id: str | None, now: float) -> Instance:
         instance = self._create(node_type, price, "allocated", "adopted", now)
         instance.request_id, instance.busy = request_id, request_id is None
@@ -111,6 +122,7 @@ class Instances(Struct):
         return instance
 
     def identify(self, instance: Instance, cloud_id: str) -> None:
+        self._strike_off(instance)
         instance.cloud_id = cloud_id
         self.by_cloud_id[cloud_id] = instance.id
 
@@ -137,6 +149,7 @@ class Instances(Struct):
         self.changed.add(instance.id)
 
     def forget(self, instance: Instance) -> None:
+        self._strike_off(instance)
         del self.live[instance.id]
         self.by_cloud_id.pop(instance.cloud_id or "", None)
         if instance.tenants:
@@ -164,8 +177,18 @@ class Instances(Struct):
         self.live[instance.id] = instance
         return instance
 
+    def _strike_off(self, instance: Instance) -> None:
+        group = group_of(instance.request_id, instance.node_type)
+        self.on_order.get(group, {}).pop(instance.id, None)
+        if not self.on_order.get(group):
+            self.on_order.pop(group, None)
+
     def _record(self, it: Instance, before: InstanceState | None, reason: str, code: str | None = None) -> None:
         self.unsent.append(_Change(it.id, it.node_type, before, it.state, it.request_id, it.cloud_id, reason, code))
+
+
+def group_of(request_id: str | None, node_type: str) -> str:
+    return f"{node_type} {request_id or ''}"
 
 
 def _announce(change: _Change, turn: Turn) -> None:

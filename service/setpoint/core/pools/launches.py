@@ -28,8 +28,7 @@ def launch(pool: PoolState, turn: Turn) -> None:
         InstanceLaunch, reason, spec.request_timeout, request_id=request_id, shape=shape, node_types=node_types
     )
     for instance in chosen:
-        instance.request_id, instance.launch_id, instance.requested_at = request_id, command.id, turn.now
-        pool.instances.move(instance, "asked", instance.reason, turn.now)
+        pool.instances.request(instance, request_id, command.id, turn.now)
 
 
 def _next_in_line(pool: PoolState) -> list[Instance]:

@@ -27,7 +27,7 @@ def take_status(pool: PoolState, report: InstanceStatus, now: float) -> bool:
 
 def take_launch_failure(pool: PoolState, report: LaunchFailed, now: float) -> bool:
     # The newest fail, so that those which were asked for first are the ones to come.
-    awaited = _awaited(pool, report.request_id, report.node_type)[::-1][: report.count]
+    awaited = list(pool.instances.awaited(report.request_id, report.node_type))[::-1][: report.count]
     for instance in awaited:
         _refuse(pool, instance, report.code, report.message, now)
     pool.failures.explain(report.request_id, report.node_type, report.code, report.message, now)
@@ -67,14 +67,8 @@ def take_inventory(pool: PoolState, inventory: Inventory, now: float) -> bool:
     return resumed or first or bool(roll.gone)
 
 
-def _awaited(pool: PoolState, request_id: str, node_type: str) -> list[Instance]:
-    """Oldest first, and last those that are no longer wanted."""
-    asked = (it for it in pool.instances if it.cloud_id is None and it.request_id == request_id)
-    return sorted((it for it in asked if it.node_type == node_type), key=lambda it: not it.staying)
-
-
 def _arriving(pool: PoolState, report: InstanceStatus) -> Instance | None:
-    return next(iter(_awaited(pool, report.request_id, report.node_type)), None) if report.request_id else None
+    return next(pool.instances.awaited(report.request_id, report.node_type), None) if report.request_id else None
 
 
 def _receive(pool: PoolState, report: InstanceStatus, now: float) -> Instance | None:

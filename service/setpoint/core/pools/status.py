@@ -13,6 +13,7 @@ from setpoint.core.pools.shapes import amounts, total, units
 from setpoint.core.pools.shrink import idle
 from setpoint.core.pools.state import PoolState
 from setpoint_schemas.conditions import Condition, Wait
+from setpoint_schemas.plain import counted
 from setpoint_schemas.pool_status import BackoffStatus, InstanceSummary, NodeTypeStatus, PoolFact, PoolGoal, PoolStatus
 
 MAX_LISTED = 50
@@ -145,7 +146,7 @@ def _waits(pool: PoolState, instances: list[Instance], now: float) -> Iterator[W
             ends = (deadline(pool, instance) for instance in alike)
             yield Wait(f"{len(alike):,} {state}: for {what}", min(filter(None, ends), default=None))
     if resting := [backoff.until for backoff in pool.failures.backoffs.values() if backoff.until > now]:
-        yield Wait(f"{len(resting):,} node types in backoff: for the next try", min(resting))
+        yield Wait(f"{counted(len(resting), 'node type')} in backoff: for the next try", min(resting))
     if unused := idle(pool):
         then = "would be drained" if pool.spec.mode == "shadow" else "for idle_timeout"
         yield Wait(f"{len(unused):,} idle: {then}", min(due for _, due in unused))
@@ -153,4 +154,6 @@ def _waits(pool: PoolState, instances: list[Instance], now: float) -> Iterator[W
         what = f"{len(move.sources):,} being consolidated, to save {move.hourly_saving:g} an hour: for replicas to move"
         yield Wait(what, move.began_at + GIVE_UP_S)
     if unlocated := len(pool.tenants.unlocated):
-        yield Wait(f"{unlocated:,} adopted replicas with no known place: adopted instances are kept until they end")
+        yield Wait(
+            f"{counted(unlocated, 'adopted replica')} with no known place: adopted instances are kept until they end"
+        )
