@@ -251,9 +251,14 @@ class TestTheDetail:
         world.steady(20, 100)
         assert world.target() == 12
         assert detail(world) == (
-            "The forecast is 100.00 requests a second in 1m30s, plus a margin of 15.76, at 10 a replica, "
-            "with 100% of the error budget left."
+            "The forecast is 100.00 requests a second in 1m30s, plus a margin of 15.76, which at 10 a replica "
+            "needs 12, with 100% of the error budget left."
         )
+
+    def test_it_says_when_more_are_kept_than_are_needed(self):
+        service = Service(40)
+        service.serve(MINUTE, 10)
+        assert re.search(r"needs 1\d \(40 stay until the fall is sure\)", str(service.status()))
 
     def test_it_names_a_backlog_and_a_spent_budget(self):
         service = Service(1)

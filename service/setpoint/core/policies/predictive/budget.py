@@ -1,6 +1,6 @@
 """The error budget, and the caution that spends it at the right pace."""
 
-from math import exp, sqrt
+from math import exp, log, sqrt
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ _AIM = 0.85  # Of the budget. Lateness comes in lumps, so aiming at all of it wo
 _FIRST_CAUTION = 3.0  # Enough for one miss in a hundred, if errors were normal.
 _MOST_CAUTION = 30.0  # So that a bad week is unlearned in about as long.
 _SLOWEST_S = 4 * DAY_S  # A margin that follows each incident costs more than a steady one.
-_MOST_ALARM = 0.5  # One incident widens the margin by about two thirds at most, however bad it is.
+_MOST_ALARM = log(2)  # One incident about doubles the margin at most, however bad it is.
 _PLAIN_RISK = 100 / 0.01  # A horizon of 100 s and a budget of 1%, at which the margin is `caution` errors.
 
 

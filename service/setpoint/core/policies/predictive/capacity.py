@@ -43,7 +43,10 @@ class Capacity(Struct, array_like=True):
         reading = situation.reading
         if spec.capacity_rps != self.stated_rps:
             self.stated_rps, self.factor = spec.capacity_rps, 1.0
-        self._fade(situation, rate, elapsed_s)
+        if self.factor < 1:
+            self._fade(situation, rate, elapsed_s)
+        if self.factor > _CLOSE:
+            self.memory_s, self.queued_at = HOUR_S, situation.now
         was_behind, self.behind = self.behind, self._is_behind(spec, situation, rate)
         ready_rps = max(1, situation.ready) * self.rps(spec)
         self.settled = blend(self.settled, reading.ongoing, elapsed_s, reading.ongoing / ready_rps)
@@ -65,8 +68,6 @@ class Capacity(Struct, array_like=True):
         quicker = _CLOSE * self.slots * self.mean_rate > self.factor * self.stated_rps * self.mean_ongoing
         memory_s = _SPELL_S if quicker else self.memory_s
         self.factor **= memory_s / (memory_s + elapsed_s)
-        if self.factor > _CLOSE:
-            self.memory_s, self.queued_at = HOUR_S, situation.now
 
     def _is_behind(self, spec: PredictiveSpec, situation: Situation, rate: float) -> bool:
         """Requests are waiting too long, by any sign: the backlog alone trusts the very figure that is in doubt."""

@@ -10,7 +10,7 @@ from setpoint.core.policies.predictive.learning import DAY_S, WEEK_S, Regression
 _MEMORIES_S = (5.0, 30.0, 150.0, 600.0, 2400.0, 9600.0)
 _RECENT_ERROR_S = 900.0
 _FIRST_ERROR = 0.05  # As a share of the rate, until a forecast has been checked.
-_CHECKS_PER_HORIZON = 8  # Forecasts closer together than this would teach the same thing twice.
+_CHECKS_PER_HORIZON = 4  # Forecasts closer together than this would teach the same thing twice.
 _OUTLIER = 20  # An error of this many usual errors counts half, so that one freak cannot fix the weights.
 _MOST_OVER_PEAK = 2.0  # Neither the forecast nor its margin may claim more than this many times the peak.
 _NEGLIGIBLE_RPS = 1e-6
@@ -53,10 +53,10 @@ class Forecast(Struct, array_like=True):
 
     def observe(self, rate: float, elapsed_s: float) -> None:
         """Sets `expected`, which never falls as `rate` rises."""
-        before = self.current
-        shares = [elapsed_s / (elapsed_s + min(memory_s, self.age_s)) for memory_s in _MEMORIES_S]
+        before, age_s = self.current, self.age_s
+        shares = [elapsed_s / (elapsed_s + (memory_s if memory_s < age_s else age_s)) for memory_s in _MEMORIES_S]
         self.averages = [mean + (rate - mean) * share for mean, share in zip(self.averages, shares, strict=True)]
-        self.daily = blend(self.daily, rate, elapsed_s, min(DAY_S, self.age_s))
+        self.daily = blend(self.daily, rate, elapsed_s, min(DAY_S, age_s))
         self.peak = max(self.averages[0], blend(self.peak, 0.0, elapsed_s, WEEK_S))
         self.age_s += elapsed_s
         # The weights may have learned that a jump is followed by a dip. That must not turn more load into less.

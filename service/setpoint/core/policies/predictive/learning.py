@@ -30,12 +30,13 @@ class Regression(Struct, array_like=True):
         return cls(list(weights), [[_FIRST_DOUBT * (row == column) for column in places] for row in places])
 
     def predict(self, inputs: list[float]) -> float:
-        return _dot(self.weights, inputs)
+        total: float = sum(map(mul, self.weights, inputs))
+        return total
 
     def learn(self, inputs: list[float], outcome: float, noise: float, elapsed_s: float) -> None:
         """`noise` is the variance that no weights could explain. It must be above zero."""
-        gains = [_dot(row, inputs) for row in self.covariance]
-        variance = noise + abs(_dot(gains, inputs))
+        gains = [sum(map(mul, row, inputs)) for row in self.covariance]
+        variance = noise + abs(sum(map(mul, gains, inputs)))
         step = (outcome - self.predict(inputs)) / variance
         self.weights = [weight + gain * step for weight, gain in zip(self.weights, gains, strict=True)]
         # Steady traffic teaches nothing, and doubt would grow without end.
@@ -45,8 +46,3 @@ class Regression(Struct, array_like=True):
             [(cell - gain * other / variance) * growth for cell, other in zip(row, gains, strict=True)]
             for row, gain in zip(self.covariance, gains, strict=True)
         ]
-
-
-def _dot(left: list[float], right: list[float]) -> float:
-    total: float = sum(map(mul, left, right))
-    return total

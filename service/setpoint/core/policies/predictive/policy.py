@@ -83,7 +83,8 @@ class PredictivePolicy(Policy, tag="predictive"):
         drain_rps = min(backlog / _INTERVAL_S, max(2 * forecast.current, replica_rps, backlog / horizon_s))
         need = (self.held_rps + drain_rps) / replica_rps
         kept = self._kept(need + forecast.error / replica_rps, backlog, situation)
-        return Advice(max(1, round_up(need), kept), self._explain(spec, situation, backlog))
+        needed = max(1, round_up(need))
+        return Advice(max(needed, kept), self._explain(spec, situation, backlog, needed, kept))
 
     def _kept(self, enough: float, backlog: float, situation: Situation) -> int:
         """The count falls only by more than the forecast's error, so that noise moves nothing."""
@@ -103,12 +104,14 @@ class PredictivePolicy(Policy, tag="predictive"):
         if situation.obeyed and not helpless:
             self.budget.steer(rate, late_rate, elapsed_s, 1 - spec.objective)
 
-    def _explain(self, spec: PredictiveSpec, situation: Situation, backlog: float) -> str:
+    def _explain(self, spec: PredictiveSpec, situation: Situation, backlog: float, needed: int, kept: int) -> str:
         expected = min(self.forecast.expected, self.held_rps)
         queue = f" and a backlog of {backlog:.0f}" if backlog >= 1 else ""
+        hold = f" ({kept} stay until the fall is sure)" if kept > needed else ""
         guess = "; no source counts requests, so the rate is a guess" if situation.reading.rate is None else ""
         return (
             f"The forecast is {expected:.2f} requests a second in {format_duration(self.startup.seconds(spec.startup))}"
-            f", plus a margin of {self.held_rps - expected:.2f}{queue}, at {self.capacity.rps(spec):.4g} a replica"
-            f", with {self.budget.left(1 - spec.objective):.0%} of the error budget left{guess}"
+            f", plus a margin of {self.held_rps - expected:.2f}{queue}, which at {self.capacity.rps(spec):.4g} a"
+            f" replica needs {needed}{hold}, with {self.budget.left(1 - spec.objective):.0%} of the error budget"
+            f" left{guess}"
         )
