@@ -41,7 +41,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
         fact=control.fact(),
         inputs=_inputs(deployment, now),
         conditions=[
-            *_goal_conditions(deployment, now),
+            *_goal_conditions(deployment, now, bool(failures)),
             *failures,
             *control.conditions(spec, now),
             *config.conditions(spec, now),
@@ -71,14 +71,15 @@ def _inputs(deployment: Deployment, now: float) -> Inputs:
     )
 
 
-def _goal_conditions(deployment: Deployment, now: float) -> Iterator[Condition]:
+def _goal_conditions(deployment: Deployment, now: float, policy_failed: bool) -> Iterator[Condition]:
     goal = deployment.goal
     if deployment.retiring:
         return
     if (pin := goal.pin) is not None:
         end = "it is unpinned" if pin.until is None else format_time(pin.until)
         yield Condition("Pinned", pin.since, f"The target is held at {pin.replicas} until {end}.")
-    if goal.advisor.spec is not None and (stale := _staleness(deployment, now)):
+    blameless = policy_failed and goal.advisor.blind_since < inf  # The sources are fresh, and the fault is not theirs.
+    if goal.advisor.spec is not None and not blameless and (stale := _staleness(deployment, now)):
         yield stale
     advice, high = goal.advisor.advice, goal.bounds.high
     if advice is not None and pin is None:

@@ -151,6 +151,13 @@ def test_an_unregistered_name_is_never_imported():
     assert "it is not registered in the worker" in world.conditions()["PolicyFailed"]
 
 
+def test_a_policy_that_never_answered_does_not_blame_the_metrics():
+    world = World()
+    world.deploy(policy={"type": "custom", "name": "mine"}, max_replicas=5)
+    world.steady(60, 5, step=5)
+    assert list(world.conditions()) == ["PolicyFailed"]
+
+
 def test_bounds_and_a_wake_hold_even_when_it_fails():
     world = World(obeys=True, policies={"mine": lambda ctx: 1 / 0})
     world.deploy(policy={"type": "custom", "name": "mine"}, min_replicas=0, max_replicas=5, initial_replicas=0)

@@ -26,7 +26,7 @@ class RayPolicy(Policy, tag="ray"):
             return Advice(round_up(need), detail)
         if situation.waking or not situation.ready:
             least = round_up(spec.upscaling_factor or 1) if load else 0
-            return Advice(max(least, target), f"{detail}, but no replica is ready yet")
+            return Advice(max(least, target), f"{detail}, but no replica is ready yet" if load or target else detail)
         wanted = _damped(spec, need, situation.ready)
         if wanted != round_up(need):
             detail += f", or {wanted} with the scaling factor"
