@@ -18,7 +18,7 @@ def test_in_a_pipe_it_prints_lines_and_serves_the_dashboard(tmp_path):
     with Installation(tmp_path) as setpoint:
         demo = setpoint.start("demo", *ANY_PORT)
         demo.wait_for_output("Launches the cheapest mix")
-        url = re.search(r"http://\S+", demo.output)[0]
+        url = re.search(r"http://[^/]+", demo.output)[0]
         assert b"<html" in urllib.request.urlopen(url).read()
         assert json.load(urllib.request.urlopen(f"{url}/api/status/gpu"))
         assert demo.stop() == 0
@@ -52,4 +52,4 @@ async def test_it_takes_a_free_port_when_its_own_is_taken_and_ends_on_time(monke
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         monkeypatch.setattr(show, "DEFAULT_ADDRESS", address)
         await show.show(duration_s=0.1, speed=8, seed=0, address=None)
-    assert re.search(r"Dashboard: http://(\S+)", capsys.readouterr().out)[1] != address
+    assert re.search(r"Dashboard: http://([^/]+)", capsys.readouterr().out)[1] != address

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from rich.console import Console
 from rich.live import Live
 
+from setpoint.demo.specs import APP, DEPLOYMENT
 from setpoint.demo.stage import Stage, open_stage
 from setpoint.demo.story import Line, Story
 from setpoint.demo.view import View, elapsed
@@ -26,7 +27,7 @@ async def show(*, duration_s: float | None, speed: float, seed: int, address: st
     lines: list[Line] = []
     with stop_on_signal() as stop:
         async with open_stage(LoopClock(speed), seed) as stage, AsyncExitStack() as stack:
-            url = await _serve_dashboard(stage, address, stack)
+            url = f"{await _serve_dashboard(stage, address, stack)}/#/{APP}/{DEPLOYMENT}"
             if on_terminal:
                 stack.callback(_print_all, lines)
                 view = View(stage, lines, f"{speed:g}x speed. Dashboard: {url}")

@@ -53,15 +53,14 @@ class Story:
             "A cold start": self._cold_start,
             "A surge": self._surge,
             "Two node types sell out": self._shortage,
-            "A spot instance is reclaimed": self._interruption,
             "A rollout": self._rollout,
+            "A spot instance is reclaimed": self._interruption,
             "The worker is killed": self._restart,
             "The surge passes": self._ebb,
         }
         stage = self._stage
         for number, (title, chapter) in enumerate(chapters.items(), 1):
-            self._began_at = stage.clock.now()
-            self._late_before, self._requests_before = stage.gateway.late, stage.gateway.requests
+            self._begin()
             self._say("title", f"{number}/{len(chapters)} {title}")
             try:
                 await chapter()
@@ -120,29 +119,6 @@ class Story:
         stage.cloud.weather.capacity = {}
         await self._demand(0)
 
-    async def _interruption(self) -> None:
-        stage, now = self._stage, self._stage.clock.now
-
-        def on_spot() -> list[Replica]:
-            ready = (each for each in stage.deployment.live(now()) if each.status(now()) == "ready")
-            return [each for each in ready if each.order.market == "spot"]
-
-        victim = (await self._until("a replica on spot", on_spot))[0]
-        host, notice_s = victim.hosts[0], stage.cloud.weather.notice_s
-        host.interrupt(now(), notice_s)
-        self._say("world", f"The cloud will take back {host.cloud_id} ({host.node_type}) in {notice_s:.0f} s.")
-        await self._until("an answer", lambda: self._sent(ReplicaStart) or now() >= victim.ended_at)
-        if starts := self._sent(ReplicaStart):
-            hosts = {each.cloud_id: each.node_type for each in stage.cloud.instances(now())}
-            place = hosts[starts[0].placement[0].cloud_id]
-            meanwhile = "still serves" if victim.status(now()) == "ready" else "is gone"
-            self._say("setpoint", f"Starts a replacement on {place}. The old one {meanwhile}.")
-        else:
-            self._say("setpoint", f"Starts no replacement: {stage.ready} are ready for a target of {stage.target}.")
-        await self._until("the old replica to stop", lambda: now() >= victim.ended_at)
-        spare_s = host.noticed_at + notice_s - victim.ended_at
-        self._say("outcome", f"It stops with {spare_s:.0f} s to spare. {self._service()}")
-
     async def _rollout(self) -> None:
         stage, now = self._stage, self._stage.clock.now
         self._say("world", "You apply version v2.")
@@ -160,10 +136,34 @@ class Story:
         ordinals = await self._until("the rollout", done)
         self._say("outcome", f"v2 runs on ordinals 0 to {ordinals[-1]} after {self._took}. {self._service()}")
 
+    async def _interruption(self) -> None:
+        stage, now = self._stage, self._stage.clock.now
+
+        def on_spot() -> list[Replica]:
+            ready = (each for each in stage.deployment.live(now()) if each.status(now()) == "ready")
+            return [each for each in ready if each.order.market == "spot"]
+
+        await self._settle()
+        victim = (await self._until("a replica on spot", on_spot))[0]
+        host, notice_s = victim.hosts[0], stage.cloud.weather.notice_s
+        host.interrupt(now(), notice_s)
+        self._say("world", f"The cloud will take back {host.cloud_id} ({host.node_type}) in {notice_s:.0f} s.")
+        await self._until("an answer", lambda: self._sent(ReplicaStart) or now() >= victim.ended_at)
+        if starts := self._sent(ReplicaStart):
+            hosts = {each.cloud_id: each.node_type for each in stage.cloud.instances(now())}
+            place = hosts[starts[0].placement[0].cloud_id]
+            meanwhile = "still serves" if victim.status(now()) == "ready" else "is gone"
+            self._say("setpoint", f"Starts a replacement on {place}. The old one {meanwhile}.")
+        else:
+            self._say("setpoint", f"Starts no replacement: {stage.ready} are ready for a target of {stage.target}.")
+        await self._until("the old replica to stop", lambda: now() >= victim.ended_at)
+        spare_s = host.noticed_at + notice_s - victim.ended_at
+        self._say("outcome", f"It stops with {spare_s:.0f} s to spare. {self._service()}")
+
     async def _restart(self) -> None:
         stage = self._stage
-        await self._until("a steady target", self._steady)
-        self._began_at, target = stage.clock.now(), stage.target
+        await self._settle()
+        target = stage.target
         before = {each.order.replica for each in stage.deployment.live(stage.clock.now())}
         stage.kill_worker()
         self._say("world", "The worker dies, with no time to save. Metrics pile up in the log.")
@@ -188,6 +188,15 @@ class Story:
         await self._until("idle instances to go", lambda: len(stage.cloud.instances(stage.clock.now())) <= stage.target)
         gone = len(self._sent(InstanceTerminate))
         self._say("outcome", f"{gone} instances given back: from ${cost:.2f}/h to ${stage.hourly_cost:.2f}/h.")
+
+    async def _settle(self) -> None:
+        """Begins the chapter anew once nothing moves, so that what follows has one cause."""
+        await self._until("a steady target", self._steady)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._began_at, gateway = self._stage.clock.now(), self._stage.gateway
+        self._late_before, self._requests_before = gateway.late, gateway.requests
 
     async def _apply(self, *specs: Opaque) -> None:
         await self._stage.bus.publish([Apply(ts=self._stage.clock.now(), spec=spec) for spec in specs])
