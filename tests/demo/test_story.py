@@ -47,6 +47,7 @@ class Chapter:
         [lines] = [run.lines[start:end] for start, end in pairwise(starts) if title in run.lines[start].text]
         self.stage, self.text = run.stage, "\n".join(line.text for line in lines)
         self.began, self.ended = EPOCH + lines[1].at_s, EPOCH + lines[-1].at_s
+        self.ended -= 1e-4  # A decision may follow the last line in the same instant.
 
     def figures(self, pattern):
         found = re.search(pattern.replace("#", r"([\d,.]*\d)"), self.text)
