@@ -7,41 +7,23 @@ import msgspec
 from setpoint.core.engine import Engine
 from setpoint.worker.fleet import FleetReader
 from setpoint.worker.formats import CHECKPOINT
-from setpoint.worker.routing import Forward, Router
-from setpoint_schemas import Refused, decode_command, encode
+from setpoint.worker.routing import Router
+from setpoint_schemas import decode_command
 from setpoint_schemas.accepted import AcceptedSpec
-from setpoint_schemas.events import Event
 from setpoint_schemas.rejected import Rejected
+from support.judge import Judge, conflicting_ids
 
 
-class Reference:
+class Reference(Judge):
     def __init__(self, world):
-        self.commands, self.events, self.specs, self.rejected, self.owners = set(), set(), {}, set(), {}
+        super().__init__()
+        self.owners = {}
         for partition, segment in enumerate(world.log.topics[world.bus.topics.events].segments):
             checkpoint = CHECKPOINT.decode(world.store.slots[partition].checkpoint)
             assert segment.end - checkpoint.processed < 10, f"partition {partition} was left unread"
-            engine, router = Engine(), Router(world.bus, partition)
-            for record in segment.records[: checkpoint.processed]:
-                self._read(engine, router, record)
+            engine = Engine()
+            self.read(engine, Router(world.bus, partition), segment.records[: checkpoint.processed])
             self.owners |= {name: engine.owner(name) for name in engine.names()}
-
-    def _read(self, engine, router, record):
-        match router.route(record):
-            case Forward(copy=copy):
-                self.events.add((copy.partition, copy.value))
-            case Rejected():
-                self.rejected.add((record.partition, record.offset))
-            case Event(owner=None):
-                effects = engine.tick(router.clock)
-                assert not effects.faults, repr(effects.faults)
-                self.commands |= set(map(encode, effects.commands))
-                self.events |= {(None, encode(message)) for message in effects.messages}
-                self.specs |= {accepted.owner: accepted for accepted in effects.specs}
-            case Event() as event:
-                try:
-                    engine.fold(event, router.clock, router.first_at)
-                except Refused:
-                    self.rejected.add((record.partition, record.offset))
 
 
 def records_of(world, topic):
@@ -51,7 +33,7 @@ def records_of(world, topic):
 async def check(world):
     published = {record.value for record in records_of(world, world.bus.topics.commands)}
     reference, fleet = Reference(world), FleetReader(world.store, world.bus.partitions)
-    _check_identities([decode_command(value) for value in published])
+    _check_identities(published)
     await _check_specs(world, reference, fleet)
     if not world.faults["flush"]:  # A flush rightly changes what is decided.
         assert not reference.commands - published, f"lost commands: {sorted(reference.commands - published)[:3]}"
@@ -60,10 +42,10 @@ async def check(world):
         await _check_state(reference, fleet)
 
 
-def _check_identities(commands):
-    assert len({command.id for command in commands}) == len(commands), "two different commands have one id"
+def _check_identities(published):
+    assert not conflicting_ids(published), "two different commands have one id"
     times = defaultdict(list)
-    for command in sorted(commands, key=lambda each: each.seq):
+    for command in sorted(map(decode_command, published), key=lambda each: each.seq):
         times[command.owner].append(command.ts)
     assert all(each == sorted(each) for each in times.values()), "seq fell for an owner"
 
