@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, contextmanager
 
 import pytest
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import CorruptRecordException
+from aiokafka.errors import CorruptRecordException, KafkaConnectionError
 
 from setpoint_adapters.kafka import brokers, consumer
 from setpoint_adapters.settings import Settings
@@ -153,3 +153,20 @@ async def test_what_ended_a_discarded_client_does_not_end_its_caller(error):
         raise error
 
     assert await asyncio.gather(brokers.stopped(stop()), return_exceptions=True) == [None]
+
+
+async def test_giving_up_on_records_that_await_a_retry_prints_no_traceback(log, topic, monkeypatch):
+    await log.send([Outgoing(topic, None, b"first", partition=0)])
+    client, unhandled = log._producer._client.client, []
+
+    async def lose_the_broker(*arguments, **options):
+        monkeypatch.setattr(client.cluster, "leader_for_partition", lambda partition: -1)
+        raise KafkaConnectionError
+
+    asyncio.get_running_loop().set_exception_handler(lambda loop, context: unhandled.append(context))
+    monkeypatch.setattr(client, "send", lose_the_broker)
+    monkeypatch.setattr(brokers, "CALL_TIMEOUT_S", 1)
+    with pytest.raises(Unreachable):
+        await log.send([Outgoing(topic, None, b"second", partition=0)])
+    await asyncio.sleep(0)
+    assert unhandled == []

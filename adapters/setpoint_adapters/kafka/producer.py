@@ -69,5 +69,8 @@ class _Client(AIOKafkaProducer):  # type: ignore[misc]
         try:
             await stopped(self._sender.close())  # First: it dies of a KeyError if it retries a batch that has failed.
         finally:
-            self._message_accumulator.fail_all(ProducerClosed())
+            queue = self._message_accumulator
+            # A batch that awaits a retry would raise as it takes itself out of this set.
+            queue._pending_batches.update(*queue._batches.values())
+            queue.fail_all(ProducerClosed())
         await stopped(self.client.close())
