@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from setpoint.worker import saver
 from setpoint.worker.formats import CHECKPOINT
+from setpoint.worker.worker import Worker
 from setpoint_schemas.events import Delete
 from setpoint_schemas.ports import Outgoing
 from setpoint_schemas.topics import Topics
@@ -119,6 +120,19 @@ async def test_workers_share_the_partitions_and_hand_them_over(rig):
     await rig.load(4)
     assert sorted(second.worker.shards) == [0, 1, 2]
     assert rig.targets() == [2, 3, 4]
+
+
+@virtually
+async def test_a_worker_is_not_ready_before_it_joins_or_in_a_rebalance_that_does_not_end(rig):
+    waiting = ["it is waiting to join the group setpoint.workers"]
+    assert Worker(rig.bus, rig.store).unready() == waiting
+    worker = (await rig.serve()).worker
+    await worker.revoked()
+    assert worker.unready() == []
+    await asyncio.sleep(31)
+    assert worker.unready() == waiting
+    await rig.serve()
+    assert worker.unready() == []
 
 
 class OtherGroup(Topics, frozen=True):

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from math import inf
 
 import structlog
 
@@ -23,6 +24,7 @@ from setpoint_schemas.ports import Consumer, Fenced, Lease, OffsetLost, Store, U
 POLL_S = 1.0
 CLOSE_S = 8.0
 UPKEEP_S = 2.0
+REBALANCE_S = 30.0
 STALLED_S = 120.0
 MEND_SPECS_S = 600.0  # Well within the hour for which compaction spares a record.
 
@@ -41,12 +43,15 @@ class Worker:
         self._consumer: Consumer | None = None
         self._given: Collection[int] | None = None
         self._must_rejoin = False
-        self._trouble: str | None = "it has not joined the workers' group yet"
+        self._outside_since = -inf  # Of the group. Infinite while it is a member.
+        self._trouble: str | None = None
 
     def unready(self) -> list[str]:
         """What keeps it from doing its work."""
         shards = list(self.shards.values())
         troubles = [self._trouble, *(each.halted for each in shards)]
+        if self._bus.clock.monotonic() > self._outside_since + REBALANCE_S:
+            troubles.append(f"it is waiting to join the group {self._bus.topics.workers}")
         troubles += [trouble for each in shards for trouble in each.troubles.values()]
         return list(dict.fromkeys(filter(None, troubles)))
 
@@ -62,7 +67,7 @@ class Worker:
             joining = persist(lambda: stack.enter_async_context(join()), self._bus.clock, self._report)
             if (consumer := await unless_stopped(joining, stop)) is None:
                 return
-            self._consumer, self._trouble = consumer, None
+            self._consumer = consumer
             async with asyncio.TaskGroup() as tasks:
                 loops = self._read(consumer), self._keep_up(consumer, tasks), self._policies.run()
                 started = [tasks.create_task(loop) for loop in loops]
@@ -72,11 +77,12 @@ class Worker:
                 await self.revoked()
 
     def assigned(self, partitions: Collection[int]) -> None:
-        self._given, self._must_rejoin = partitions, False
+        self._given, self._must_rejoin, self._outside_since = partitions, False, inf
         self._alarm.ring()
 
     async def revoked(self) -> None:
         self._given, self._must_rejoin = None, False
+        self._outside_since = min(self._outside_since, self._bus.clock.monotonic())
         running, shards = dict(self._running), list(self.shards.values())
         try:
             with suppress(TimeoutError):
