@@ -1,6 +1,7 @@
 """What only real Kafka can get wrong."""
 
 import asyncio
+import gc
 import os
 import signal
 from contextlib import AsyncExitStack, contextmanager
@@ -169,4 +170,5 @@ async def test_giving_up_on_records_that_await_a_retry_prints_no_traceback(log, 
     with pytest.raises(Unreachable):
         await log.send([Outgoing(topic, None, b"second", partition=0)])
     await asyncio.sleep(0)
+    gc.collect()  # An error that nobody has looked at is reported only then.
     assert unhandled == []

@@ -69,8 +69,13 @@ class _Client(AIOKafkaProducer):  # type: ignore[misc]
         try:
             await stopped(self._sender.close())  # First: it dies of a KeyError if it retries a batch that has failed.
         finally:
-            queue = self._message_accumulator
-            # A batch that awaits a retry would raise as it takes itself out of this set.
-            queue._pending_batches.update(*queue._batches.values())
-            queue.fail_all(ProducerClosed())
+            self._fail_queued()
         await stopped(self.client.close())
+
+    def _fail_queued(self) -> None:
+        queue = self._message_accumulator
+        batches = queue._pending_batches
+        batches.update(*queue._batches.values())  # One that awaits a retry would raise as it takes itself out.
+        queue.fail_all(ProducerClosed())
+        for batch in batches:
+            batch._drain_waiter.cancel()  # It has failed, and mostly nobody waits for it. That needs no log line.
