@@ -42,7 +42,7 @@ bench-%: benchmarks/%.py $(VENV)/.has-bench ## Run benchmarks/NAME.py
 	@$(SCRIPT) $< $(ARGS)
 
 chaos: $(VENV)/.has-dev ## Kill workers and servers under load, and check what comes out
-	@$(SCRIPT) benchmarks/chaos.py $(ARGS)
+	@$(SCRIPT) -m benchmarks.chaos $(ARGS)
 
 $(addprefix $(VENV)/.has-,base dev bench): $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into $(VENV)" >&2

@@ -1,0 +1,92 @@
+"""Judges a run by its topics, against one engine that reads the same events and never fails.
+
+A flush rightly changes what is decided, so it ends an era. The next is judged from the first state stored after it.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import msgspec
+
+from setpoint.worker.catch_up import Rebuild
+from setpoint.worker.formats import CHECKPOINT, OUTBOX
+from setpoint.worker.partition import Partition
+from setpoint.worker.routing import Mark
+from setpoint_adapters.bus import Bus
+from setpoint_schemas import decode_command
+from setpoint_schemas.ports import Record, Stored
+from setpoint_schemas.topics import partition_of
+from support.judge import Judge, conflicting_ids
+
+
+@dataclass
+class Flush:
+    """By partition: what it destroyed, and the first that was seen stored afterwards."""
+
+    before: list[Stored]
+    after: dict[int, Stored]
+
+
+@dataclass
+class Evidence:
+    """`last` was stored before `commands` were read, and after the last command."""
+
+    bus: Bus
+    events: dict[int, list[Record]]
+    commands: list[bytes]
+    flushes: list[Flush]
+    last: list[Stored]
+    left_running: list[str]
+    unconverged: list[str]
+    errors: list[dict]
+
+
+def findings(evidence):
+    """What went wrong, by kind; and the commands from between two eras, of which only the ids could be checked."""
+    judge, excused, gaps, diverged = Judge(), set(), defaultdict(list), []
+    for number, records in evidence.events.items():
+        partition = Partition(evidence.bus, number, Mark(), Stored())
+        for flush in evidence.flushes:
+            diverged += _follow(judge, partition, records, flush.before[number], evidence.bus, number)
+            # An outbox is lost with Redis, if its worker is lost too.
+            excused |= {record.value for record in OUTBOX.salvage(flush.before[number].outbox) or ()}
+            ended_at, partition = partition.router.clock, _rebuilt(evidence.bus, number, records, flush.after[number])
+            gaps[number].append((ended_at, partition.router.clock))
+        diverged += _follow(judge, partition, records, evidence.last[number], evidence.bus, number)
+    published = set(evidence.commands)
+    unjudged = {value for value in published - judge.commands if _within(gaps, value, evidence.bus.partitions)}
+    wrong = {
+        "lost": sorted(judge.commands - published - excused),
+        "stray": sorted(published - judge.commands - unjudged),
+        "conflicting": conflicting_ids(published),
+        "diverged": diverged,
+        "leaked": evidence.left_running,
+        "unconverged": evidence.unconverged,
+        "errors": evidence.errors,
+    }
+    return wrong, unjudged | (judge.commands - published) & excused
+
+
+def _follow(judge, partition, records, stored, bus, number):
+    """Reads as far as the workers had when they stored this. Returns the owners whose state is not the judge's."""
+    theirs = _rebuilt(bus, number, records, stored)
+    judge.read(partition.engine, partition.router, records[partition.router.offset : theirs.router.offset])
+    names = {*partition.engine.names(), *theirs.engine.names()}
+    return sorted(name for name in names if _state(partition.engine, name) != _state(theirs.engine, name))
+
+
+def _rebuilt(bus, number, records, stored):
+    checkpoint = CHECKPOINT.decode(stored.checkpoint)
+    rebuild = Rebuild(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
+    rebuild.read(records[checkpoint.resume.offset : checkpoint.processed])
+    return rebuild.partition
+
+
+def _state(engine, name):
+    owner = engine.owner(name)
+    return owner and msgspec.to_builtins(owner) | {"as_of": None}
+
+
+def _within(gaps, value, partitions):
+    command = decode_command(value)
+    return any(start <= command.ts <= end for start, end in gaps[partition_of(command.owner, partitions)])

@@ -1,0 +1,150 @@
+"""What is done to the workers and the servers. Faults overlap, but each victim suffers one at a time."""
+
+import asyncio
+import json
+import os
+import signal
+import time
+from collections import Counter
+from contextlib import asynccontextmanager
+from random import Random
+
+from benchmarks.chaos.checker import Flush
+from support.servers import free_port
+
+WORKERS = 3
+SESSION_TIMEOUT_S = 3
+TRIES_TO_AIM = 40
+PATIENCE_S = 180
+
+
+class Faults:
+    def __init__(self, installation, kafka, redis, vault, *, break_outbox=False):
+        self.struck = Counter()
+        self.flushes = []
+        self.outboxes_orphaned = 0
+        self._installation, self._kafka, self._redis, self._vault = installation, kafka, redis, vault
+        self._break_outbox = break_outbox
+        self._started = []
+        self._unharmed = asyncio.Queue()
+        self._kafka_turn, self._redis_turn = asyncio.Lock(), asyncio.Lock()
+        for _ in range(WORKERS):
+            self._unharmed.put_nowait(self._serve())
+        self._living = set(self._started)
+
+    async def all_working(self):
+        async with asyncio.timeout(PATIENCE_S):
+            while not all(map(_partitions_of, self._living)):
+                self.check_workers()
+                await asyncio.sleep(0.2)
+
+    def check_workers(self):
+        for worker in self._living:
+            worker.check()
+
+    def errors(self):
+        """What any worker has logged as an error. An outage is only a warning."""
+        return [line for worker in self._started for line in _logged(worker) if line["level"] == "error"]
+
+    async def storm(self, seed, *, flush):
+        """Every kind of fault once, in an order and at times that the seed decides."""
+        draw = Random(f"storm {seed}")
+        kinds = [self.kill, self.kill_before_publishing, self.freeze, self.restart_kafka, self.restart_redis]
+        kinds += [self.roll_back_redis, *([self.flush] if flush else [])]
+        async with asyncio.TaskGroup() as tasks:
+            for fault in draw.sample(kinds, len(kinds)):
+                await asyncio.sleep(draw.uniform(1, 7))
+                tasks.create_task(self.strike(fault, draw.random()))
+
+    async def strike(self, fault, severity=0.0):
+        print(time.strftime("%X"), fault.__name__.replace("_", " "), flush=True)
+        await fault(severity)
+        self.struck[fault.__name__] += 1
+
+    async def kill(self, severity):
+        await self._replace(await self._unharmed.get(), 4 * severity)
+
+    async def kill_before_publishing(self, severity):
+        """Left to chance, a kill would seldom fall in the milliseconds between a commit and its commands."""
+        worker = await self._unharmed.get()
+        async with self._kafka_turn, self._redis_turn:
+            orphaned = await self._stop_with_outbox(worker)
+            self.outboxes_orphaned += len(orphaned)
+            for partition in orphaned if self._break_outbox else ():
+                await self._vault.drop_outbox(partition)
+        await self._replace(worker, 4 * severity)
+
+    async def freeze(self, severity):
+        """It wakes after its partitions have gone to others, and believes that it still holds them."""
+        worker = await self._unharmed.get()
+        os.kill(worker.pid, signal.SIGSTOP)
+        await asyncio.sleep(SESSION_TIMEOUT_S + 2 + 6 * severity)
+        os.kill(worker.pid, signal.SIGCONT)
+        self._unharmed.put_nowait(worker)
+
+    async def restart_kafka(self, severity):
+        async with self._kafka_turn, _down(self._kafka):
+            await asyncio.sleep(20 * severity**3)  # Mostly brief, and now and then past every client's time-out.
+
+    async def restart_redis(self, severity):
+        async with self._redis_turn, _down(self._redis):
+            await asyncio.sleep(0.5 + 4 * severity)
+
+    async def roll_back_redis(self, severity):
+        """As in a fail-over to a replica that lagged: it comes back without its last writes."""
+        async with self._redis_turn:
+            [journal] = self._redis.folder.glob("**/*.incr.aof")
+            kept = journal.stat().st_size
+            await asyncio.sleep(1 + 2 * severity)
+            async with _down(self._redis):
+                os.truncate(journal, kept)
+
+    async def flush(self, severity):
+        async with self._redis_turn, asyncio.timeout(PATIENCE_S):
+            before, after = await self._vault.copy(then_flush=True), {}
+            while len(after) < len(before):
+                await asyncio.sleep(0.05)
+                after = {at: stored for at, stored in enumerate(await self._vault.copy()) if stored.checkpoint} | after
+            self.flushes.append(Flush(before, after))
+
+    async def _stop_with_outbox(self, worker):
+        """It is stopped while Redis holds its commit back, so it never hears that the commit went through."""
+        for _ in range(TRIES_TO_AIM):
+            os.kill(worker.pid, signal.SIGCONT)
+            await asyncio.sleep(0.2)
+            async with self._vault.holding_writes():
+                await asyncio.sleep(0.3)
+                os.kill(worker.pid, signal.SIGSTOP)
+            stored = await self._vault.copy()
+            if orphaned := [partition for partition in _partitions_of(worker) if stored[partition].outbox]:
+                return orphaned
+        return []
+
+    async def _replace(self, worker, after_s):
+        self._living.remove(worker)
+        worker.check()
+        worker.kill()
+        await asyncio.sleep(after_s)
+        self._living.add(successor := self._serve())
+        self._unharmed.put_nowait(successor)
+
+    def _serve(self):
+        options = "--http", f"127.0.0.1:{free_port()}", "--policy", "by_load=support.policies:by_load"
+        self._started.append(self._installation.start("serve", *options))
+        return self._started[-1]
+
+
+@asynccontextmanager
+async def _down(server):
+    server.kill()
+    yield
+    await asyncio.to_thread(server.start)
+
+
+def _logged(worker):
+    return [json.loads(line) for line in worker.output.splitlines() if line.startswith("{") and line.endswith("}")]
+
+
+def _partitions_of(worker):
+    joins = [line["partitions"] for line in _logged(worker) if line["event"] == "joined the group"]
+    return joins[-1] if joins else []

@@ -1,0 +1,103 @@
+"""One run: storms, a calm, a flush, another calm, and then everything is deleted."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import support
+from benchmarks.chaos import calm
+from benchmarks.chaos.checker import Evidence
+from benchmarks.chaos.faults import SESSION_TIMEOUT_S, Faults
+from benchmarks.chaos.traffic import Traffic
+from benchmarks.chaos.vault import Vault
+from setpoint.actuators import Actuator
+from setpoint.worker.fleet import FleetReader
+from setpoint_adapters.bus import read_to_end
+from setpoint_adapters.secret import Secret
+from setpoint_adapters.settings import Settings
+from setpoint_adapters.simulated import Cloud, Simulated, Weather
+from setpoint_adapters.wiring import open_bus, open_store
+from setpoint_schemas.ports import Unreachable
+from support.installation import Installation
+from support.servers import Kafka, Redis
+
+PARTITIONS = 6
+CALM_WITHIN_S = 240  # After a flush, a pool seats no replica for 90 s.
+QUICK = {"boot_s": (0.5, 2), "start_s": (0.3, 1), "stop_s": (0.1, 0.5)}
+FOUL = {"shortage": 0.1, "partial_fill": 0.2, "failed_termination": 0.05, "lost_reply": 0.05}
+
+
+class _Installation(Installation):
+    def environment(self, **changed):
+        return super().environment(**changed) | {"PYTHONPATH": str(Path(support.__file__).parents[1])}
+
+
+def run(folder, seed, storms, cells, *, break_outbox=False):
+    """Returns the faults and the evidence. The workers' logs are left in `folder`."""
+    key = secrets.token_hex(32)
+    with Kafka() as kafka, Redis(settings={"auto-aof-rewrite-percentage": 0}) as redis:
+        shared = {"kafka": kafka.address, "partitions": PARTITIONS, "session_timeout": SESSION_TIMEOUT_S}
+        settings = Settings(redis=Secret(redis.url), signing_key=Secret(key), **shared)
+        with _Installation(folder, redis=redis.url, signing_key=key, **shared) as installation:
+            vault = Vault(redis.url, PARTITIONS)
+            faults = Faults(installation, kafka, redis, vault, break_outbox=break_outbox)
+            return faults, asyncio.run(_run(settings, faults, vault, seed, storms, cells))
+
+
+async def _run(settings, faults, vault, seed, storms, cells):
+    async with open_bus(settings, patient=True) as bus, open_store(settings) as store, asyncio.TaskGroup() as tasks:
+        cloud, traffic = Cloud(seed, Weather(**QUICK, **FOUL)), Traffic(bus, seed, cells)
+        fleet = FleetReader(store, PARTITIONS)
+        disagreements = partial(calm.disagreements, traffic, cloud, fleet)
+        actuator = Actuator(bus, Simulated(cloud, bus.clock), "simulated")
+        background = [tasks.create_task(each) for each in (actuator.run(asyncio.Event()), traffic.report())]
+        await traffic.apply()
+        await faults.all_working()
+        await _weather(faults, traffic, seed, storms)
+        vars(cloud.weather).update(dict.fromkeys(FOUL, 0))
+        unconverged = await _until_none(disagreements, "calm", faults)
+
+        await faults.strike(faults.flush)
+        traffic.shift([app for app, spec in traffic.apps.items() if "pool" not in spec])
+        unconverged += await _until_none(disagreements, "calm", faults)
+
+        for kind, owners in ("apps", traffic.apps), ("pools", traffic.pools):
+            await traffic.delete(owners)
+            unconverged += await _until_none(partial(calm.undeleted, owners, fleet), f"{kind} deleted", faults)
+        await _until_none(partial(_unpublished, vault), "all published", faults)
+        for task in background:
+            task.cancel()
+        last, events = await vault.copy(), {partition: [] for partition in range(PARTITIONS)}
+        async for record in read_to_end(bus.log, bus.topics.events):
+            events[record.partition].append(record)
+        commands = [record.value async for record in read_to_end(bus.log, bus.topics.commands)]
+        left = calm.left_running(traffic, cloud)
+        return Evidence(bus, events, commands, faults.flushes, last, left, unconverged, faults.errors())
+
+
+async def _weather(faults, traffic, seed, storms):
+    """A pool shrinks nothing for five minutes after a flush, so only the last of several storms has one."""
+    meddling = asyncio.create_task(traffic.meddle())
+    for storm in range(1, storms + 1):
+        await faults.storm((seed, storm), flush=1 < storm == storms)
+    traffic.stormy = False
+    await meddling
+
+
+async def _unpublished(vault):
+    return [partition for partition, stored in enumerate(await vault.copy()) if stored.outbox]
+
+
+async def _until_none(look, what, faults):
+    """Returns what `look` still finds when the time is up."""
+    started, found = time.monotonic(), ["Redis did not answer"]
+    while found and time.monotonic() < started + CALM_WITHIN_S:
+        await asyncio.sleep(0.5)
+        faults.check_workers()
+        with suppress(Unreachable):
+            found = await look()
+    print(time.strftime("%X"), f"{'NOT ' if found else ''}{what} after {time.monotonic() - started:.0f} s", flush=True)
+    return found
