@@ -117,6 +117,14 @@ def test_an_edit_is_sent_once_and_spares_what_the_spec_never_set(before, after, 
     assert backend.config == after | {"theirs": {"x": 1}}
 
 
+def test_a_value_that_never_had_to_be_sent_is_removed_though_another_does_not_converge():
+    backend = Backend({"a": 1}, keep=lambda config: updated(config, {}, ["b"]))
+    backend.want({"a": 1, "b": 2})
+    backend.updates()
+    backend.want({"b": 2})
+    assert backend.updates(20) == [({"b": 2}, ["a"])]
+
+
 def test_a_default_that_follows_a_removal_is_left():
     backend = in_step({"a": 1, "b": 2}, keep=lambda config: {"b": "default"} | config)
     backend.want({"a": 1})

@@ -97,7 +97,10 @@ class ConfigSync(Struct):
         self._judge(difference, turn.now)
         if not difference.paths:
             self.applied, self.unconfirmed, self.compared = dict(leaves(self.wanted)), [], True
-        elif turn.now < self._retry_at or turn.full:
+            return
+        # What needed no sending is ours all the same, to correct and to remove.
+        self.applied |= {path: value for path, value in leaves(self.wanted) if path not in difference.edited}
+        if turn.now < self._retry_at or turn.full:
             turn.wake_at(max(self._retry_at, turn.now))
         else:
             self._send(difference, turn)
