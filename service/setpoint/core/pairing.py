@@ -9,11 +9,12 @@ from setpoint_schemas.policies import RatioSpec
 def paired(
     spec: RatioSpec, deployments: dict[str, Deployment], proposals: dict[str, Proposal | None], cautious: bool
 ) -> dict[str, Proposal | None]:
-    """One with no policy of its own follows the other. Nothing moves until each one that leads has a target."""
+    """One with no policy of its own follows the other, once that has a target."""
     names = (spec.numerator, spec.denominator)
-    sides = [_side(deployments[name], proposals[name], cautious) for name in names]
+    unguided = cautious or any(_silent(deployments[name]) for name in names)
+    sides = [_side(deployments[name], proposals[name], cautious, unguided) for name in names]
     if sides[0] is None or sides[1] is None:
-        return {name: proposals[name] if _leads(deployments[name]) else None for name in names}
+        return {name: _alone(deployments[name], proposals[name]) for name in names}
     counts = balance(spec, sides[0], sides[1])
     capped = sum(counts) == spec.max_total
     rule = f"the cap of {spec.max_total} on both" if capped else "the ratio"
@@ -34,7 +35,25 @@ def _leads(deployment: Deployment) -> bool:
     return deployment.spec.policy is not None or deployment.goal.pin is not None
 
 
-def _side(deployment: Deployment, proposal: Proposal | None, cautious: bool) -> Side | None:
+def _silent(deployment: Deployment) -> bool:
+    """It leads by a policy that has nothing to go on."""
+    goal = deployment.goal
+    return deployment.spec.policy is not None and goal.pin is None and goal.advisor.advice is None
+
+
+def _alone(deployment: Deployment, proposal: Proposal | None) -> Proposal | None:
+    """With nobody to follow yet, a follower takes its first target and keeps to its bounds."""
+    if proposal is None or _leads(deployment):
+        return proposal
+    if (target := deployment.target) is None:
+        return proposal if proposal.reason in ("initial", "adopted") else None
+    bounds = deployment.goal.bounds
+    if (count := min(max(target, bounds.low), bounds.high)) == target:
+        return None
+    return Proposal(count, "bounds", f"It stood at {target}, outside its bounds of {bounds.low} to {bounds.high}")
+
+
+def _side(deployment: Deployment, proposal: Proposal | None, cautious: bool, unguided: bool) -> Side | None:
     goal, reading = deployment.goal, deployment.goal.advisor.reading
     if goal.pin is not None:
         return Side(goal.pin.replicas, goal.pin.replicas, goal.pin.replicas)
@@ -44,5 +63,6 @@ def _side(deployment: Deployment, proposal: Proposal | None, cautious: bool) -> 
             return None
         wanted, holds = proposal.replicas, cautious or reading is None
     else:
-        wanted, holds = max(low, int(reading is not None and reading.busy)) + deployment.spec.overprovision, cautious
-    return Side(min(max(wanted, deployment.target or 0) if holds else wanted, high), low, high)
+        wanted, holds = max(low, int(reading is not None and reading.busy)) + deployment.spec.overprovision, unguided
+    standing = proposal.replicas if proposal and deployment.target is None else deployment.target or 0
+    return Side(min(max(wanted, standing) if holds else wanted, high), low, high)

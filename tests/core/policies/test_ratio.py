@@ -8,8 +8,8 @@ from support.policies import policies
 from support.world import World
 
 
-def pair(prefill=None, decode=None, **ratio):
-    world = World(obeys=True)
+def pair(prefill=None, decode=None, world=None, **ratio):
+    world = world or World(obeys=True)
     usual = {"policy": policies(down_s=0)["ray"], "max_replicas": 100}
     policy = {"type": "ratio", "numerator": "prefill", "denominator": "decode", **ratio}
     world.apply(policy, prefill=usual | (prefill or {}), decode=usual | (decode or {}))
@@ -51,6 +51,23 @@ def test_a_pin_is_obeyed_and_the_other_side_follows():
     world = pair(min_ratio=0.5)
     world.tell("pin", "prefill", replicas=2)
     assert load(world, prefill=9, decode=9) == (2, 4)
+
+
+def test_taking_over_shrinks_no_follower_before_a_metric_comes():
+    world = pair(prefill={"policy": None}, min_ratio=0.5, max_ratio=2)
+    for name, running in (("prefill", 6), ("decode", 4)):
+        world.tell("scale.observed", name, replicas=running, ready=running)
+    world.run(60)
+    assert (world.targets("prefill"), world.targets("decode")) == ([6], [4])
+    assert load(world, decode=4) == (2, 4)
+
+
+def test_a_follower_starts_and_keeps_its_bounds_with_nobody_to_follow():
+    follower = {"policy": None, "initial_replicas": 5}
+    world = pair(prefill=follower, min_ratio=0.5)
+    world.run(5)
+    pair(prefill=follower | {"max_replicas": 3}, world=world, min_ratio=0.5).run(5)
+    assert (world.changes("prefill"), world.changes("decode")) == ([(0, 5), (5, 3)], [])
 
 
 sides = st.lists(st.integers(0, 60), min_size=3, max_size=3).map(sorted).map(lambda s: Side(s[1], s[0], s[2]))
