@@ -5,7 +5,7 @@ from math import inf
 from msgspec import Struct
 
 from setpoint.core.beat import next_beat
-from setpoint.core.policies.base import Advice, Situation
+from setpoint.core.policies.base import Advice, Policy, Situation
 from setpoint.core.policies.registry import AnyPolicy, keeps_memory, new_policy
 from setpoint.core.reading import Reading
 from setpoint.core.turn import Turn
@@ -29,17 +29,18 @@ class Advisor(Struct):
 
     def advise(self, situation: Situation | None, turn: Turn) -> Advice | None:
         """There is no situation when no source is fresh."""
+        policy: Policy = self.policy  # `apply` keeps it of the kind that takes this spec.
         if turn.gap_at > self.advised_at:
-            self.policy.interrupt()
+            policy.interrupt()
         self.advised_at = turn.now
         if situation is None:
             self.reading, self.advice, self.due, self.blind_since = None, None, inf, inf
         else:
-            self.reading, self.advice = situation.reading, self.policy.advise(self.spec, situation)  # type: ignore[arg-type]
-            self.due = next_beat(self.due, self.policy.interval_s(self.spec), turn.now)  # type: ignore[arg-type]
+            self.reading, self.advice = situation.reading, policy.advise(self.spec, situation)
+            self.due = next_beat(self.due, policy.interval_s(self.spec), turn.now)
             self.blind_since = min(self.blind_since, turn.now) if self.advice is None else inf
         if self.advice is None:
-            self.policy.interrupt()
+            policy.interrupt()
         return None if situation is None else _guarded(self.advice, situation, turn)
 
 

@@ -40,8 +40,7 @@ class Consultation(Struct):
         self.call, self.lost_at = turn.next_seq(), now + spec.timeout + _LOST_AFTER_S
         self.due = next_beat(self.due if now - self.due < spec.interval else now, spec.interval, now)
         turn.wake_at(self.due)
-        about = {"app": self.app, "deployment": self.deployment, "name": spec.name}
-        turn.ask(PolicyCall(**about, call=self.call, timeout_s=spec.timeout, contexts=contexts))  # type: ignore[arg-type]
+        turn.ask(PolicyCall(self.app, self.deployment, self.call, spec.name, spec.timeout, contexts))
 
     def hear(self, answer: PolicyAnswer, deployments: list[Deployment], now: float) -> bool:
         """Returns whether it was the answer awaited."""

@@ -28,7 +28,7 @@ class Context(Struct, frozen=True, kw_only=True):
     state: dict[Any, Any]
 
 
-class PolicyCall(Struct, frozen=True, kw_only=True):
+class PolicyCall(Struct, frozen=True):
     """A request to run users' code, which the core never does itself. The answer comes back as an event."""
 
     app: str
