@@ -166,3 +166,37 @@ def test_sources_are_capped_and_the_known_ones_still_count():
     world.metric("source-0", ongoing=30)
     world.run(1)
     assert world.target() == 3
+
+
+@pytest.mark.parametrize("name", policies())
+def test_a_request_counted_just_after_the_last_report_wakes_it(name):
+    world = World(policies=CUSTOM)
+    world.deploy(policy=policies()[name], min_replicas=0, max_replicas=9, initial_replicas=0)
+    world.steady(31, 0)
+    world.t = 30.25
+    world.metric(requests=1)
+    world.run(1)
+    assert world.changes() == [(0, 0), (30.25, 1)]
+
+
+@pytest.mark.parametrize("name", policies())
+def test_waiting_load_wakes_it_as_soon_as_the_maximum_allows(name):
+    world = World(policies=CUSTOM)
+    world.deploy(policy=policies()[name], min_replicas=0, max_replicas=0)
+    world.steady(17, 5)
+    world.deploy(policy=policies()[name], min_replicas=0, max_replicas=9)
+    world.run(1)
+    assert world.changes(since=17) == [(17, 1)]
+
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_metric_delivered_again_within_the_hour_counts_once(ended):
+    world = World()
+    world.deploy(policy=policies(down_s=0)["ray"], max_replicas=50)
+    world.metric("gone", ongoing=300)
+    if ended:
+        world.tell("replica.status", replica="gone", status="stopped")
+    world.steady(3500, 10, step=20)
+    world.metric("gone", ongoing=300, ts=world.epoch, at=world.epoch + world.t)
+    world.steady(5, 10)
+    assert world.changes(since=60) == []

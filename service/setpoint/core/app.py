@@ -29,7 +29,7 @@ class App(Struct, tag="app"):
     def gone(self) -> bool:
         return self.deleting and not self.deployments
 
-    def rolls_out(self, deployment: str) -> bool:
+    def manages(self, deployment: str) -> bool:
         return self.deployments[deployment].spec.control == "replicas"
 
     def check(self, spec: AppSpec) -> None:

@@ -1,11 +1,11 @@
 """A deployment under `control: count`: the platform runs the replicas, and is held to the number."""
 
-from collections.abc import Callable
 from math import inf
 
 from msgspec import Struct
 
 from setpoint.core.roll_call import ACTUATOR_SILENT_S
+from setpoint.core.signals import Signals
 from setpoint.core.turn import Turn
 from setpoint_schemas.commands import Scale
 from setpoint_schemas.conditions import Condition, Wait
@@ -53,7 +53,7 @@ class Count(Struct, tag="count"):
             return was_silent
         return was_silent or (self.ordered is not None and self.differs_since == inf)
 
-    def decide(self, spec: DeploymentSpec, target: int | None, load_of: Callable[[str], float], turn: Turn) -> None:
+    def decide(self, spec: DeploymentSpec, target: int | None, signals: Signals, turn: Turn) -> None:
         if target != self.ordered:
             self.ordered, self.ordered_at, self.differs_since = target, turn.now, inf
         if target is not None and self.seen.replicas not in (None, target):

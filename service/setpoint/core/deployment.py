@@ -3,6 +3,7 @@
 from math import inf
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from setpoint.core.advisor import Advisor
 from setpoint.core.config.sync import ConfigSync, check_config
@@ -50,7 +51,7 @@ class Deployment(Struct):
         return deployment
 
     def check(self, spec: DeploymentSpec) -> None:
-        check_config(self.spec, spec)
+        check_config(None if self.retiring else self.spec, spec)
         if spec.control == self.spec.control:
             if isinstance(self.control, Fleet):
                 self.control.check(spec)
@@ -64,13 +65,15 @@ class Deployment(Struct):
         if isinstance(self.control, Fleet) != (spec.control == "replicas"):
             self.control = (Fleet if spec.control == "replicas" else Count)(self.app, self.name, now)
             self._start_again(now)
+        if self.retiring:  # As if it had already been forgotten.
+            goal.pin, self.config = None, ConfigSync()
         if takes_control:
             goal.takes_over = not self.retiring
             self._start_again(now)
         if isinstance(self.control, Fleet):
             self.control.apply(spec, now)
         goal.advisor.apply(policy, now)
-        goal.bounds = bounds_at(spec, now)
+        goal.set_bounds(spec, now)
         self.spec, self.due, self.retiring = spec, now, False
 
     def last_good(self) -> LastGood | None:
@@ -102,7 +105,7 @@ class Deployment(Struct):
             self.goal.set_pin(pin, now)
             return True
         if isinstance(event, ReplicaStatus):
-            self.signals.note_replica(event.replica, ended=event.status in ("stopped", "failed"))
+            self.signals.note_replica(event.replica, self.spec, now, ended=event.status in ("stopped", "failed"))
         urgent = isinstance(event, ConfigObserved | CommandResult) and self.config.fold(event, self.spec, now)
         return self.control.fold(event, self.spec, now) or urgent or self.goal.base is None
 
@@ -113,7 +116,10 @@ class Deployment(Struct):
         return turn
 
     def start(self, turn: Turn) -> Proposal | None:
-        return self.goal.start(self.spec, self.control.fact(), turn)
+        fact = self.control.fact()
+        if isinstance(self.control, Fleet) and fact.replicas:
+            fact = replace(fact, replicas=self.control.count_without_surge(self.spec))
+        return self.goal.start(self.spec, fact, turn)
 
     def propose(self, turn: Turn) -> Proposal | None:
         return self.goal.propose(self.spec, self.signals, self.control.fact(), turn)
@@ -135,7 +141,7 @@ class Deployment(Struct):
 
     def act(self, turn: Turn) -> None:
         active = self.spec.mode == "active"
-        self.control.decide(self.spec, self.target if active else None, self.signals.load_of, turn)
+        self.control.decide(self.spec, self.target if active else None, self.signals, turn)
         if active:
             self.config.decide(self.spec, turn)
         if turn.now >= self.trend.due or self.goal.advisor.due == inf:

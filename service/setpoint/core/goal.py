@@ -44,10 +44,15 @@ class Goal(Struct):
         self.pin = pin
         self.advisor.due = min(self.advisor.due, now)
 
+    def set_bounds(self, spec: DeploymentSpec, now: float) -> None:
+        was_shut, self.bounds = self.bounds.high == 0, bounds_at(spec, now)
+        if was_shut and self.wakes_on_load:
+            self.advisor.due = min(self.advisor.due, now)
+
     def keep_time(self, spec: DeploymentSpec, turn: Turn) -> None:
         """Starts each turn: schedules and pins begin and end."""
         if turn.now >= self.bounds.until:
-            self.bounds = bounds_at(spec, turn.now)
+            self.set_bounds(spec, turn.now)
         turn.wake_at(self.bounds.until)
         if self.pin is not None and self.pin.until is not None:
             if turn.now >= self.pin.until:

@@ -1,9 +1,12 @@
 """All of a deployment's sources, and how they add up to one reading."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from math import inf
 
 from msgspec import Struct
 
+from setpoint.core.ledger import MEMORY_S
 from setpoint.core.reading import Measure, Reading
 from setpoint.core.source import Source
 from setpoint_schemas.errors import Refused
@@ -13,7 +16,7 @@ from setpoint_schemas.values import MAX_GAUGES
 
 MAX_SOURCES = 50_000
 _SPARE_SOURCES = 1000
-_KEEP_STALE_S = 600.0  # A source that returns sooner still has its counters and its order.
+_PRUNE_S = 600.0
 
 
 class Signals(Struct):
@@ -34,16 +37,19 @@ class Signals(Struct):
             self.gateway_heard_at = now
         return source
 
-    def note_replica(self, name: str, *, ended: bool) -> None:
+    def note_replica(self, name: str, spec: DeploymentSpec, now: float, *, ended: bool) -> None:
         """A source turned out to be a replica. The load of one that has ended is on the others by now."""
         if source := self.sources.get(name):
             source.is_replica = True
             if ended:
-                source.heard_at = -inf
+                source.heard_at = min(source.heard_at, now - spec.stale_after)
 
-    def load_of(self, name: str) -> float:
-        source = self.sources.get(name)
-        return source.load if source else 0.0
+    def replica_loads(self, spec: DeploymentSpec, now: float) -> Mapping[str, float]:
+        """By any replica's id. One that is silent counts as loaded like the mean of the others."""
+        since = now - spec.stale_after
+        loads = {name: each.load for name, each in self.sources.items() if each.is_replica and each.heard_at > since}
+        mean = sum(loads.values()) / max(len(loads), 1)
+        return defaultdict(lambda: mean, loads)
 
     def count_fresh(self, spec: DeploymentSpec, now: float) -> int:
         return sum(now - source.heard_at < spec.stale_after for source in self.sources.values())
@@ -51,8 +57,8 @@ class Signals(Struct):
     def read(self, spec: DeploymentSpec, ready: int, now: float) -> Reading | None:
         """None when no source is fresh."""
         since = now - spec.stale_after
-        if now - self.pruned_at > _KEEP_STALE_S:
-            self._prune(since - _KEEP_STALE_S, now)
+        if now - self.pruned_at > _PRUNE_S:
+            self._prune(since - MEMORY_S, now)  # Until then, a repeat of a source's last report is known for one.
         gateways, replicas = _Sums(), _Sums()
         for source in self.sources.values():
             if source.heard_at > since:

@@ -34,6 +34,8 @@ class Counter(Struct, gc=False, array_like=True):
         if self.span_s >= _MIN_SPAN_S:
             self.rate = self.rise / self.span_s
             self.rise = self.span_s = 0.0
+        elif self.rate == 0:  # A request, however soon it came, ends the proof of idleness.
+            self.rate = self.rise / _MIN_SPAN_S
         return self.rate
 
 

@@ -84,3 +84,12 @@ def test_a_group_that_is_no_longer_wanted_gives_up_its_claim(world):
     world.run(5)
     instances(world, "running", "i-1", "i-2", "i-3")
     assert (world.sent("replica.start"), world.status()["fleet"]["states"]) == ([], {})
+
+
+def test_a_version_that_fits_nowhere_does_not_freeze_the_good_one(world):
+    instances(world, "running", "i-1", "i-2", "i-3")
+    world.manage(2, "v2", pool="gpu", roles={"decode": {"resources": {"gpu": 8}}})
+    world.run(130)
+    instances(world, "running", "i-4", "i-5", "i-6")
+    assert (world.fleet("version"), world.fleet("status")) == (["v1"] * 2, ["ready"] * 2)
+    assert "RolledBack" not in world.conditions()

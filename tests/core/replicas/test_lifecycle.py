@@ -260,3 +260,32 @@ VICTIMS = {
 @pytest.mark.parametrize(("replicas", "order"), VICTIMS.values(), ids=VICTIMS)
 def test_a_scale_down_stops(replicas, order):
     assert shrunk(replicas) == order
+
+
+@pytest.mark.parametrize("last_report", [None, 0, 99])
+def test_a_scale_down_counts_a_silent_replica_as_loaded_like_the_others(world, last_report):
+    if last_report is not None:
+        world.metric(world.at(2), ongoing=last_report)
+    world.run(40)
+    world.metric(world.at(0), ongoing=10)
+    world.metric(world.at(1), ongoing=2)
+    world.manage(1)
+    world.run(1)
+    assert world.stops("ordinal") == [1, 2]
+
+
+def test_an_app_applied_while_it_is_being_deleted_starts_afresh():
+    world = FleetWorld()
+    world.manage(config={"region": "eu"}, config_rules={"immutable": ["region"]})
+    world.tell("pin", replicas=8)
+    world.run(20)
+    world.send("delete", app="shop")
+    world.run(1)
+    world.manage(config={"region": "us"})
+    world.run(20)
+    assert (world.targets(), len(world.live)) == ([8, 1], 1)
+
+
+def test_a_pin_cannot_pass_the_limit_on_managed_replicas(world):
+    with pytest.raises(ValueError, match=r"^replicas: .* 20000"):
+        world.tell("pin", replicas=20_001)

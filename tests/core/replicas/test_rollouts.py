@@ -68,6 +68,29 @@ def test_a_place_below_the_partition_is_refilled_with_the_good_version(end):
     assert (world.fleet("version"), world.fleet("ordinal")) == (["v1", "v1", "v2", "v2"], [0, 1, 2, 3])
 
 
+@pytest.mark.parametrize("night", [0, 1])
+def test_a_canary_does_not_take_over_because_the_fleet_shrank(night):
+    world = rolling(None, {"partition": 3}, initial_replicas=4, min_replicas=0)
+    for load in (4, night, 4):
+        world.steady(60, load, step=2)
+    assert (world.fleet("version"), phase(world)) == (["v1", "v1", "v1", "v2"], "partitioned")
+
+
+@pytest.mark.parametrize("rollout", [{}, ONE_BY_ONE, {"max_surge": "50%"}, {"strategy": "blue_green"}], ids=str)
+@pytest.mark.parametrize("through", ["shadow", "loss"])
+def test_surge_is_not_demand_when_a_rollout_is_taken_over(rollout, through):
+    world = rolling(None, rollout, hanging=["v2"], initial_replicas=4)
+    world.run(20)
+    if through == "loss":
+        world.lose_state()
+        world.report_all()
+    else:
+        world.manage(None, "v2", rollout=rollout, mode="shadow")
+        world.manage(None, "v2", rollout=rollout)
+    world.run(60)
+    assert world.targets() == [4, 4]
+
+
 def test_blue_green_waits_for_the_last_of_the_new_set():
     world = rolling(3, {"strategy": "blue_green"}, hanging=["v2"])
     world.run(5)
@@ -189,6 +212,38 @@ def test_a_failing_version_does_not_freeze_the_good_one(strategy):
     world.report(world.at(0), "failed")
     world.steady(15, 2)
     assert world.fleet("status").count("ready") == 2
+
+
+@pytest.mark.parametrize("rollout", [{}, ONE_BY_ONE, {"max_surge": "50%"}, {"strategy": "blue_green"}], ids=str)
+@pytest.mark.parametrize("grows_after", [10, 200])
+def test_a_version_that_hangs_does_not_freeze_the_good_one_until_its_time_out(rollout, grows_after):
+    world = rolling(None, rollout, hanging=["v2"], initial_replicas=4)
+    world.steady(grows_after, 4, step=2)
+    world.steady(max(120 - grows_after, 0) + 20, 10, step=2)
+    assert world.fleet("status").count("ready") == 10 - rollout.get("max_unavailable", 0)
+    assert "v1 meets the target" in world.conditions()["ReplicasFailing"]
+    assert world.status()["fleet"]["rollout"]["failures"] == 0
+    assert world.most_live == len(world.live)
+
+    since = world.t
+    world.steady(300, 10, step=10)
+    assert world.sent("replica.start", since) == world.sent("replica.stop", since) == []
+
+    world.hanging.clear()
+    for name in [name for name, each in world.live.items() if each["version"] == "v2"]:
+        world.report(name, "ready")
+    world.steady(300, 10, step=2)
+    assert (world.fleet("version"), world.conditions()) == (["v2"] * 10, {})
+
+
+def test_a_version_is_given_twice_the_slowest_start_of_the_good_one():
+    world = FleetWorld(hanging=["v1", "v2"])
+    world.manage(1)
+    world.run(300, step=10)
+    world.report(world.at(0), "ready")
+    world.manage(2, "v2")
+    world.run(700, step=10)
+    assert world.stops("ts", reason="last_good") == [world.epoch + 300 + 2 * 300]
 
 
 def test_a_failing_version_does_not_keep_a_deployment_at_zero():

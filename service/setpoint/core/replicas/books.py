@@ -35,8 +35,8 @@ class Books(Struct):
         if state == "gone":
             self.forget(replica)
         elif state == "ready":
+            self.versions.note_ready(replica.version, now - replica.asked_at if replica.command else None)
             self.roster.change(replica, state=state, since=now, command=None, **fields)
-            self.versions.note_ready(replica.version)
         elif state is not None:
             self.roster.change(replica, state=state, since=now, **fields)
 

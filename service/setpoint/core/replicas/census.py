@@ -3,7 +3,7 @@
 import heapq
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -19,6 +19,8 @@ from setpoint_schemas.values import Market
 Standing = Literal["current", "held", "outdated", "moving"]
 KEPT: tuple[Standing, ...] = ("current", "held")
 STAYING: tuple[Standing, ...] = (*KEPT, "outdated")
+
+Loads = Callable[[], Mapping[str, float]]  # By replica. It costs a pass over all sources, so it is asked for late.
 
 
 class Batch(NamedTuple):
@@ -78,17 +80,19 @@ class Census:
         entries = heapq.merge(*(batch.downwards() for batch in batches), reverse=True)
         return [self.roster.replicas[name] for _, name in islice(entries, max(count, 0))]
 
-    def victims(self, batches: list[Batch], count: int, load_of: Callable[[str], float]) -> list[Replica]:
+    def victims(self, batches: list[Batch], count: int, loads: Loads) -> list[Replica]:
         """Not ready, then old version, lowest deletion cost, least loaded, highest ordinal."""
-        age = {self.versions.good: 1, self.versions.in_force: 2}
+        if count <= 0 or not batches:
+            return []
+        age, load_of = {self.versions.good: 1, self.versions.in_force: 2}, loads()
 
         def order(replica: Replica) -> tuple[bool, bool, int, float, float, int, str]:
             started, ready = replica.state != "placing", replica.state == "ready"
-            cost, load = replica.deletion_cost, load_of(replica.id)
+            cost, load = replica.deletion_cost, load_of[replica.id]
             return started, ready, age.get(replica.version, 0), cost, load, -replica.ordinal, replica.id
 
         candidates = (self.roster.replicas[name] for batch in batches for _, name in batch.downwards())
-        return heapq.nsmallest(count, candidates, key=order) if count > 0 else []
+        return heapq.nsmallest(count, candidates, key=order)
 
     def _split(self, kind: Kind, entries: list[tuple[int, str]]) -> Iterator[Batch]:
         off_spot = kind.market == "spot" and self.spec.spot is None

@@ -1,6 +1,6 @@
 """The replicas of a deployment under `control: replicas`."""
 
-from collections.abc import Callable
+from functools import partial
 from math import inf
 
 from msgspec import Struct, field
@@ -8,11 +8,12 @@ from msgspec import Struct, field
 from setpoint.core.config.tree import same
 from setpoint.core.replicas import summary
 from setpoint.core.replicas.books import Books
-from setpoint.core.replicas.census import KEPT, Census, size
+from setpoint.core.replicas.census import KEPT, STAYING, Census, size
 from setpoint.core.replicas.lifecycle import LIVE, Replica
 from setpoint.core.replicas.names import started_by_us
 from setpoint.core.replicas.orders import Orders
 from setpoint.core.roll_call import ACTUATOR_SILENT_S, RollCall
+from setpoint.core.signals import Signals
 from setpoint.core.turn import COMMAND_LIFETIME_S, Turn
 from setpoint_schemas.accepted import LastGood
 from setpoint_schemas.conditions import Condition, Wait
@@ -129,7 +130,7 @@ class Fleet(Struct, tag="replicas"):
                 books.roster.touch()
         return books.roster.edition != edition or was_blind != self.blind
 
-    def decide(self, spec: DeploymentSpec, target: int | None, load_of: Callable[[str], float], turn: Turn) -> None:
+    def decide(self, spec: DeploymentSpec, target: int | None, signals: Signals, turn: Turn) -> None:
         """With no target (shadow mode, or recovery before any report), send no command and time nothing out."""
         self._follow_recovery(turn)
         orders = Orders(self.books, spec, turn)
@@ -138,7 +139,7 @@ class Fleet(Struct, tag="replicas"):
         elif not self.recovering:
             self._time_out(orders)
             if self.books.roster.edition != self.steered or target != self.target:
-                self._steer(orders, target, load_of)
+                self._steer(orders, target, signals)
                 self._time_out(orders)  # Sets the timers of what was just ordered.
             if self.observed_at is None and self.books.roster.count("requested"):
                 self.unanswered_since = min(self.unanswered_since, turn.now)
@@ -176,6 +177,15 @@ class Fleet(Struct, tag="replicas"):
         replicas = self.books.roster.replicas.values()
         return sum(self._ours(replica.id) and replica.state not in ("placing", "stopping") for replica in replicas)
 
+    def count_without_surge(self, spec: DeploymentSpec) -> int:
+        """The target that what runs would answer to. Neither surge nor a replica on its way out is demand."""
+        census = self.census(spec, self.books.roster.count("ready"))
+        staying, outdated, new = census.count(*STAYING), census.count("outdated"), census.count("current")
+        if census.blue_green:
+            return staying - min(outdated, new)
+        surge = min(census.surge, census.count("current", ready=False)) if outdated else 0
+        return max(staying - surge, census.count(*STAYING, "moving", ready=True))
+
     def census(self, spec: DeploymentSpec, target: int | None = None) -> Census:
         return Census(self.books.roster, self.books.versions, spec, self.target if target is None else target)
 
@@ -212,16 +222,18 @@ class Fleet(Struct, tag="replicas"):
         if turn.now < self.catching_up_until:
             turn.wake_at(self.catching_up_until)
         else:
+            orders.watch_trial()
             orders.time_out(blame_unseen=heard_at is None)
 
-    def _steer(self, orders: Orders, target: int, load_of: Callable[[str], float]) -> None:
+    def _steer(self, orders: Orders, target: int, signals: Signals) -> None:
         turn, versions = orders.turn, self.books.versions
         limit = orders.spec.rollout.rollback_after
         if not self.roll_call.silent(turn.now) and versions.roll_back_if_due(limit, turn.now):
             self.untidy = False
         self._track_rollout(orders.census(target))
         if not turn.cautious:
-            orders.stop_unwanted(target, load_of, shrinking=target < self.target)
+            loads = partial(signals.replica_loads, orders.spec, turn.now)
+            orders.stop_unwanted(target, loads, shrinking=target < self.target)
             if not orders.unfinished:
                 self.target = target
         orders.start_lacking(target, growing=target > self.filled)
@@ -248,7 +260,15 @@ class Fleet(Struct, tag="replicas"):
         """A version has proved itself once it alone serves, and all of it that has a place is ready."""
         versions, ready = self.books.versions, census.count("current", ready=True)
         alone = all(batch.kind.version == versions.wanted for batch in census.active)
-        if versions.fallback and alone and ready and ready + self.books.roster.count("placing") >= census.target:
+        # A scale-down may leave a canary alone, but the ordinals below the partition still belong to the good version.
+        canary = census.partition > 0 and census.spec.rollout.ordinals == "dense"
+        if (
+            versions.fallback
+            and alone
+            and not canary
+            and ready
+            and ready + self.books.roster.count("placing") >= census.target
+        ):
             versions.promote()
 
 

@@ -1,11 +1,11 @@
 """One turn's starts and stops: the commands, and their entries in the books."""
 
-from collections.abc import Callable
+from math import inf
 
 import msgspec
 
 from setpoint.core.replicas.books import Books
-from setpoint.core.replicas.census import Census
+from setpoint.core.replicas.census import Census, Loads
 from setpoint.core.replicas.lifecycle import UNNUMBERED, Replica
 from setpoint.core.replicas.names import replica_id
 from setpoint.core.replicas.steering import Start, Stopper, next_starts
@@ -16,6 +16,8 @@ from setpoint_schemas.specs import DeploymentSpec
 
 UNREADY_TIMEOUT_S = 300.0
 REPEAT_STOP_S = 120.0
+STALL_FACTOR = 2  # Times the slowest start of the good version.
+MIN_STALL_S = 120.0
 MAX_BYTES_PER_TURN = 4 << 20  # Every start carries its template.
 
 
@@ -52,8 +54,25 @@ class Orders:
                     self.books.blame(replica, cause, self.turn.now)
                 self.stop(replica, (state == "stopping" and replica.reason) or cause)
 
-    def stop_unwanted(self, target: int, load_of: Callable[[str], float], shrinking: bool) -> None:
-        while stops := Stopper(self.census(target), load_of, shrinking).next_stops():
+    def watch_trial(self) -> None:
+        """Notice a new version that is getting nowhere, well before it can be said to have failed."""
+        books, versions = self.books, self.books.versions
+        if versions.fallback is None or not versions.trial_unproven:
+            return
+        slowest_s = versions.records[versions.fallback].slowest_start_s
+        limit = self.spec.rollout.start_timeout
+        if slowest_s is not None:
+            limit = min(limit, max(STALL_FACTOR * slowest_s, MIN_STALL_S))
+        states: list[ReplicaState] = ["requested", "starting"]
+        if books.want(self.spec, versions.wanted, None) != books.want(self.spec, versions.fallback, None):
+            states.append("placing")  # There may be room for the good one.
+        since = min(books.roster.waiting_since(state, versions.wanted) for state in states)
+        if since < inf and self.turn.timed_out(since + limit):
+            versions.records[versions.wanted].stalled = True
+            books.roster.touch()
+
+    def stop_unwanted(self, target: int, loads: Loads, shrinking: bool) -> None:
+        while stops := Stopper(self.census(target), loads, shrinking).next_stops():
             for replica, reason in stops:
                 if not self.has_room():
                     return

@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from functools import cached_property
+from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -99,6 +100,11 @@ class Roster(Struct, dict=True):
     def longest_waiting(self, state: ReplicaState) -> Replica | None:
         queue = self.index.waiting.get(state)
         return self.replicas[queue[0][1]] if queue else None
+
+    def waiting_since(self, state: ReplicaState, version: str) -> float:
+        """For the one of that version that has waited longest. Infinite if none waits."""
+        queue = self.index.waiting.get(state, ())
+        return next((since for since, name in queue if self.replicas[name].version == version), inf)
 
     def holding(self, ordinal: int) -> list[Replica]:
         return [self.replicas[name] for name in self.index.holders.get(ordinal, ())]

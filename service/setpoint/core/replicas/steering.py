@@ -1,9 +1,9 @@
 """The rules for what to stop and what to start next. They change nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from setpoint.core.replicas.census import KEPT, STAYING, Census, size
+from setpoint.core.replicas.census import KEPT, STAYING, Census, Loads, size
 from setpoint.core.replicas.lifecycle import Replica
 from setpoint_schemas.values import Market
 
@@ -25,8 +25,8 @@ class Start(NamedTuple):
 class Stopper:
     """Each rule may assume that those before it have nothing left to stop."""
 
-    def __init__(self, census: Census, load_of: Callable[[str], float], shrinking: bool) -> None:
-        self.census, self.load_of, self.shrinking = census, load_of, shrinking
+    def __init__(self, census: Census, loads: Loads, shrinking: bool) -> None:
+        self.census, self.loads, self.shrinking = census, loads, shrinking
 
     def next_stops(self) -> list[Stop]:
         """Carry them out, take a new census, and ask again."""
@@ -38,6 +38,7 @@ class Stopper:
             self._old_set if self.census.blue_green else self._rolled,
             self._surplus,
             self._over_the_ceiling,
+            self._in_the_way,
         )
         return next((stops for rule in rules if (stops := rule())), [])
 
@@ -48,7 +49,7 @@ class Stopper:
     def _outdated_and_not_ready(self) -> list[Stop]:
         census, versions = self.census, self.census.versions
         batches = census.select("outdated", ready=False)
-        if versions.trial_failing:  # The good version is being scaled in its stead.
+        if versions.trial_failing:
             batches = [batch for batch in batches if batch.kind.version != versions.good]
         if census.blue_green:  # Only a new set that was itself superseded.
             batches = [
@@ -84,7 +85,7 @@ class Stopper:
             batches, count = census.select("outdated", ready=True, market=market), min(spare, spare_here)
             if batches and count > 0:
                 if self.shrinking:
-                    return [Stop(replica, "scale_down") for replica in census.victims(batches, count, self.load_of)]
+                    return [Stop(replica, "scale_down") for replica in census.victims(batches, count, self.loads)]
                 return self._replaced(census.highest(batches, count))
         return []
 
@@ -93,7 +94,7 @@ class Stopper:
         old = census.select("outdated")
         if census.count(*KEPT, ready=True) >= census.target:
             return self._replaced(census.highest(old, size(old)))
-        return [Stop(replica, "scale_down") for replica in census.victims(old, size(old) - census.target, self.load_of)]
+        return [Stop(replica, "scale_down") for replica in census.victims(old, size(old) - census.target, self.loads)]
 
     def _surplus(self) -> list[Stop]:
         spare = self.census.count(*STAYING, ready=True) - self.census.target
@@ -106,8 +107,16 @@ class Stopper:
         """The target fell during an update, and the budget with it."""
         census = self.census
         over = census.count(*STAYING) - census.ceiling if census.updating else 0
-        victims = census.victims(census.select(*STAYING, ready=False), over, self.load_of)
+        victims = census.victims(census.select(*STAYING, ready=False), over, self.loads)
         return [Stop(replica, "scale_down") for replica in victims]
+
+    def _in_the_way(self) -> list[Stop]:
+        """A stalled version gives up the room that the good one needs. Its budget stays, to pass or fail the trial."""
+        census = self.census
+        if not census.versions.trial_stalled or (lacking := _lacking_of_good(census)) <= 0:
+            return []
+        over = census.count(*STAYING) + lacking - census.ceiling
+        return [Stop(replica, "last_good") for replica in census.highest(census.select("current", ready=False), over)]
 
     def _excess(self, market: Market) -> int:
         return self.census.count(*KEPT, market=market) - self.census.wanted(market)
@@ -117,7 +126,7 @@ class Stopper:
             return []
         census = self.census
         uncovering = market == "on_demand" and census.spec.spot is not None and not self.shrinking
-        victims = census.victims(census.select(*KEPT, ready=ready, market=market), most, self.load_of)
+        victims = census.victims(census.select(*KEPT, ready=ready, market=market), most, self.loads)
         return [Stop(replica, "spot_ready" if uncovering else "scale_down") for replica in victims]
 
     def _replaced(self, replicas: list[Replica]) -> list[Stop]:
@@ -144,15 +153,19 @@ def _room(census: Census) -> int:
 
 def _lacking(census: Census, growing: bool) -> Iterator[Start]:
     if census.versions.trial_failing:
-        serving = census.count("outdated", "held") + (0 if census.blue_green else census.count("current", ready=True))
         spot_only = census.spec.spot is not None and not census.spec.spot.fallback and census.wanted("spot") > 0
         market: Market = "spot" if spot_only else "on_demand"
-        yield Start(census.target - census.unavailable - serving, market, "last_good", census.versions.good)
+        yield Start(_lacking_of_good(census), market, "last_good", census.versions.good)
     reason = _why(census, growing)
     on_demand, spot = (_filled(census, market) for market in MARKETS)
     yield Start(census.base - on_demand, "on_demand", reason)
     yield Start(census.wanted("spot") - spot, "spot", reason)
     yield Start(census.wanted("on_demand") - max(on_demand, census.base), "on_demand", "spot_cover")
+
+
+def _lacking_of_good(census: Census) -> int:
+    serving = census.count("outdated", "held") + (0 if census.blue_green else census.count("current", ready=True))
+    return census.target - census.unavailable - serving
 
 
 def _filled(census: Census, market: Market) -> int:

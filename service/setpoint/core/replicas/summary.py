@@ -62,7 +62,10 @@ def conditions(books: Books, roll_call: RollCall, unanswered_since: float, now: 
         )
         yield Condition("RolledBack", versions.since, sentence)
     record = versions.records[versions.in_force]
-    if record.failing_since is not None and record.rounds > 1:
+    if versions.trial_stalled and record.rounds <= 1:
+        sentence = f"No replica of version {versions.wanted} has turned ready yet, so {versions.good} meets the target."
+        yield Condition("ReplicasFailing", versions.since, sentence)
+    elif record.failing_since is not None and record.rounds > 1:
         causes = [f.message or f.cause for f in books.failures if f.version == versions.in_force]
         latest = f" (last: {causes[-1]})" if causes else ""
         sentence = f"Replicas of version {versions.in_force} keep failing{latest}, and are replaced with backoff."
@@ -101,7 +104,7 @@ def _phase(census: Census) -> RolloutPhase | None:
         return "rolling_back" if outdated else "rolled_back"
     if outdated:
         return "renumbering" if all(batch.kind.leaving == "renumber" for batch in outdated) else "rolling"
-    if census.count("held"):
+    if census.count("held") or (census.partition and census.versions.fallback is not None):
         return "partitioned"
     return "rolling" if census.updating and size(census.active) else None
 

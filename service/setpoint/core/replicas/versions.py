@@ -21,6 +21,9 @@ class Record(Struct):
 
     revision: Revision
     failing_since: float | None = None  # None of its replicas has turned ready since.
+    stalled: bool = False  # On trial, none has ever turned ready, and one is long overdue.
+    served: bool = False
+    slowest_start_s: float | None = None
     rounds: int = 0
     round_at: float = -inf
     retry_at: float = -inf
@@ -56,8 +59,19 @@ class Versions(Struct):
         return None if self.good == self.in_force else self.good
 
     @property
+    def trial_unproven(self) -> bool:
+        """Nothing yet says whether the version on trial can start at all."""
+        record = self.records[self.wanted]
+        return self.fallback is not None and not record.served and not record.stalled
+
+    @property
+    def trial_stalled(self) -> bool:
+        return self.fallback is not None and self.records[self.wanted].stalled
+
+    @property
     def trial_failing(self) -> bool:
-        return self.fallback is not None and self.records[self.wanted].failing_since is not None
+        """The good version is then scaled in its stead."""
+        return self.trial_stalled or (self.fallback is not None and self.records[self.wanted].failing_since is not None)
 
     def last_good(self, untidy: bool) -> LastGood | None:
         """What the spec alone could not bring back."""
@@ -84,18 +98,21 @@ class Versions(Struct):
         self.records = {name: record for name, record in self.records.items() if self._in_use(name, running)}
         if revision.version != self.wanted:
             self.wanted, self.since, self.failures, self.rolled_back = revision.version, now, 0, False
-            self.records[self.wanted] = Record(revision)
+            self._start_afresh(revision)
 
     def retry(self, now: float) -> None:
         """Forget the wanted version's failures."""
         if self.rolled_back:
             self.since = now
         self.failures, self.rolled_back = 0, False
-        self.records[self.wanted] = Record(self.records[self.wanted].revision)
+        self._start_afresh(self.records[self.wanted].revision)
 
-    def note_ready(self, version: str) -> None:
+    def note_ready(self, version: str, start_s: float | None) -> None:
+        """`start_s` is how long it took to start, if that was seen."""
         if (record := self.records.get(version)) is not None:
-            record.failing_since, record.retry_at = None, -inf
+            record.failing_since, record.retry_at, record.stalled, record.served = None, -inf, False, True
+            if start_s is not None:
+                record.slowest_start_s = max(record.slowest_start_s or 0.0, start_s)
             if self.good is None:
                 self.good = version
 
@@ -113,6 +130,10 @@ class Versions(Struct):
 
     def promote(self) -> None:
         self.good, self.failures = self.wanted, 0
+
+    def _start_afresh(self, revision: Revision) -> None:
+        known = self.records.get(revision.version)
+        self.records[revision.version] = Record(revision, slowest_start_s=known.slowest_start_s if known else None)
 
     def _in_use(self, version: str, running: Container[str]) -> bool:
         return version in (self.wanted, self.good) or version in running
