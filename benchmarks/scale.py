@@ -1,0 +1,118 @@
+"""The CPU time of an event as the fleet grows a hundredfold.
+
+A small machine cannot send 210,000 events a second, so this drives a worker's partitions directly, in simulated time.
+It counts decoding, folding, deciding, logging and building commits; it leaves out the clients of Kafka and Redis.
+"""
+
+import argparse
+import gc
+import json
+import os
+import time
+from collections import Counter
+from contextlib import ExitStack, redirect_stderr
+from pathlib import Path
+
+from load import PARTITIONS, REPORT_S, STEPS_PER_S, Rehearsal, require
+
+from setpoint.worker.formats import Pulse
+from setpoint.worker.partition import Partition
+from setpoint.worker.process import GC_THRESHOLDS
+from setpoint.worker.routing import Mark
+from setpoint_adapters.bus import Bus
+from setpoint_adapters.clock import SystemClock
+from setpoint_adapters.memory import MemoryLog
+from setpoint_adapters.memory.log import MemoryRecord
+from setpoint_adapters.telemetry.setup import telemetry
+from setpoint_schemas.codec import decode_command
+from setpoint_schemas.ports import Stored
+from setpoint_schemas.signing import Keyring
+from setpoint_schemas.topics import Topics, partition_of
+
+MEASURED_S = 10  # One decision for each deployment.
+
+
+class Partitions:
+    def __init__(self, rehearsal: Rehearsal, deployments: int) -> None:
+        self.done: Counter[str] = Counter()
+        self._traffic = rehearsal.traffic.widened(deployments)
+        self._bus = bus = Bus(MemoryLog(SystemClock()), Topics(), PARTITIONS, Keyring(), SystemClock())
+        nothing = Stored(number=0, checkpoint=None, outbox=None, snapshots={})
+        self._partitions = [Partition(bus, number, Mark(), nothing) for number in range(PARTITIONS)]
+        for name, state, _ in rehearsal.copies(deployments):
+            self._partitions[partition_of(name, PARTITIONS)].engine.restore(name, state)
+
+    def run(self, seconds: int) -> None:
+        self.done.clear()
+        for step in range(seconds * STEPS_PER_S):
+            batches = self._batches()
+            began = time.process_time()
+            for partition, records in zip(self._partitions, batches, strict=True):
+                partition.read(records)
+                if beat := step % STEPS_PER_S == 0:
+                    partition.beat()
+                if beat or partition.has_news:
+                    self._commit(partition)
+            self.done["cpu_s"] += time.process_time() - began
+
+    def decided_since(self, since: float) -> int:
+        apps = [each.engine.owner(name).subject for each in self._partitions for name in each.engine.names()]
+        return sum(each.goal.advisor.advised_at > since for app in apps for each in app.deployments.values())
+
+    @property
+    def now(self) -> float:
+        return self._traffic.now
+
+    def _batches(self) -> list[list[MemoryRecord]]:
+        values: list[list[bytes]] = [[] for _ in range(PARTITIONS)]
+        for key, value in self._traffic.step():
+            values[partition_of(key, PARTITIONS)].append(value)
+        self.done["events"] += sum(map(len, values))
+        batches, at_ms = [], round(self.now * 1000)
+        for number, (partition, held) in enumerate(zip(self._partitions, values, strict=True)):
+            if partition.engine.next_due() <= at_ms / 1000:
+                held.append(partition.router.tick().value)
+            numbered = enumerate(held, partition.router.offset)
+            batches.append([MemoryRecord(number, offset, at_ms, None, value) for offset, value in numbered])
+        return batches
+
+    def _commit(self, partition: Partition) -> None:
+        outbox = partition.outbox.take()
+        commit = partition.saver.commit(partition.router.mark(), outbox, Pulse(PARTITIONS, self.now, self.now))
+        self.done.update(commands=len(outbox), snapshots=len(commit.snapshots))
+        for record in outbox:
+            require(record.topic == self._bus.topics.commands, f"a record went to {record.topic}")
+            self._traffic.obey(decode_command(record.value))
+
+
+def measure(rehearsal: Rehearsal, deployments: int) -> dict[str, float]:
+    partitions = Partitions(rehearsal, deployments)
+    partitions.run(REPORT_S)
+    began = partitions.now
+    partitions.run(MEASURED_S)
+    done = partitions.done
+    require(partitions.decided_since(began) == deployments, "a deployment did not decide")
+    require(done["commands"] and done["snapshots"], "nothing was sent or saved")
+    return {"us_per_event": round(done.pop("cpu_s") / done["events"] * 1e6, 2), **done}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--deployments", type=int, nargs="+", default=[1000, 10_000, 100_000])
+    options = parser.parse_args()
+    gc.set_threshold(*GC_THRESHOLDS)
+    results: dict[int, dict[int, float]] = {1: {}, 10: {}}
+    with Path(os.devnull).open("w") as nowhere, ExitStack() as stack:
+        with redirect_stderr(nowhere):
+            stack.enter_context(telemetry("setpoint-worker"))
+        for per_app, costs in results.items():
+            rehearsal = Rehearsal(per_app)
+            for deployments in options.deployments:
+                result = measure(rehearsal, deployments)
+                costs[deployments] = result["us_per_event"]
+                print(f"{deployments // per_app} apps of {per_app}: {result}", flush=True)
+    print(json.dumps({"us_per_event_by_deployments_an_app": results, "load_average": round(os.getloadavg()[0], 1)}))
+
+
+if __name__ == "__main__":
+    main()
