@@ -51,6 +51,7 @@ STORY = [
     {"type": "terminate.failed", **POOL, "cloud_id": "i-1", "code": "Busy", "message": "later"},
     {"type": "replica.status", **FLEET, "replica": "r", "status": "ready", "ordinal": 0, "deletion_cost": 1},
     {"type": "config.observed", **FLEET, "config": {"a": {"b": 2}}, "busy": False},
+    {"type": "observe.result", **FLEET, "error": "no"},
     {"type": "command.result", **FLEET, "command": "c", "error": "no"},
     {"type": "inventory", **POOL, "ids": ["i-1"], "page": 0, "pages": 1},
     {"type": "pin", **FLEET, "replicas": 2, "until": EPOCH + 40},

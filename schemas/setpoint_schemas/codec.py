@@ -27,6 +27,7 @@ AnyEvent = (
     | events.ReplicaStatus
     | events.ConfigObserved
     | events.CommandResult
+    | events.ObserveResult
     | events.Demand
     | events.InstanceStatus
     | events.LaunchFailed

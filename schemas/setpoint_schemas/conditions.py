@@ -17,6 +17,7 @@ ConditionType = Literal[
     "CostCapped",
     "ReplicasFailing",
     "CommandFailed",
+    "ObserveFailed",
     "DecisionFailed",
 ]
 

@@ -163,6 +163,12 @@ class CommandResult(ActuatorEvent, frozen=True, kw_only=True, tag="command.resul
     error: Annotated[str | None, doc("Why it failed.")] = None
 
 
+class ObserveResult(ActuatorEvent, frozen=True, kw_only=True, tag="observe.result"):
+    """The outcome of a look at a deployment or a pool: with each failure, and with the first success."""
+
+    error: Annotated[str | None, doc("What could not be seen, and why. It shows as `ObserveFailed`.")] = None
+
+
 class Bundle(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Room that must be found on one instance, `count` times over."""
 

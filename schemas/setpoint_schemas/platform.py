@@ -31,10 +31,12 @@ class Observation(Struct, frozen=True):
     """All that a platform sees of one deployment or pool.
 
     `inventory` names every live replica or instance. It is None for a deployment under `control: count`.
+    `trouble` says why a part that the rest does not depend on, such as the config, is missing.
     """
 
     reports: Sequence[Event] = ()
     inventory: Sequence[str] | None = None
+    trouble: str | None = None
 
 
 class Platform(Protocol):
@@ -46,6 +48,10 @@ class Platform(Protocol):
 
     def serves(self, watched: Watched) -> bool:
         """Whether this deployment or pool is on this platform. If so, all its commands come here."""
+
+    def scales(self, watched: Watched) -> str | None:
+        """The full name of what its `scale` commands would change, if another deployment could name that too."""
+        return None
 
     async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
         """Act, and return what that revealed, such as `launch.failed`. The same command may come again.

@@ -44,6 +44,9 @@ class Recorder(Platform):
     def serves(self, watched):
         return isinstance(watched, WatchedPool) or "elsewhere" not in watched.workload
 
+    def scales(self, watched):
+        return None if isinstance(watched, WatchedPool) or watched.shadow else watched.workload.get("name")
+
     async def carry_out(self, command, now):
         self.tried.append(command)
         await self._suffer(command.id)
@@ -288,14 +291,32 @@ async def test_a_change_is_reported_at_once_and_alone(rig):
 
 
 @virtually
-async def test_a_look_that_fails_is_silence(rig):
+async def test_a_look_that_fails_reports_only_its_cause(rig):
     await rig.apply()
     async with rig.actuator():
-        rig.platform.trouble["chat"] = OSError()
+        rig.platform.trouble["chat"] = OSError("gone")
         await asyncio.sleep(60)
         rig.platform.trouble = {}
         await asyncio.sleep(20)
     assert [round(b.ts - a.ts) for a, b in pairwise(await rig.events("scale.observed"))] == [70, 10]
+    assert [each.error for each in await rig.events("observe.result")] == [None, *["gone"] * 6, None]
+
+
+@virtually
+async def test_a_workload_that_two_active_deployments_name_is_scaled_for_neither(rig):
+    workload = {"name": "vllm"}
+    for app in ("chat", "copy"):
+        await rig.apply(app, workload=workload)
+    async with rig.actuator():
+        await rig.order(scale(2, workload=workload), scale(9, app="copy", workload=workload))
+        await rig.apply("copy", workload=workload, mode="shadow")
+        await asyncio.sleep(1)
+        await rig.order(alone := scale(2, workload=workload))
+    assert rig.platform.tried == [alone]
+    assert {each.app: each.error.partition(";")[0] for each in await rig.events("command.result")} == {
+        "chat": "vllm is also the workload of copy/llm",
+        "copy": "vllm is also the workload of chat/llm",
+    }
 
 
 @virtually
@@ -315,7 +336,7 @@ async def test_it_watches_shadow_and_retiring_deployments_until_they_are_gone(ri
         assert {each.deployment for each in await rig.events("scale.observed")} == {"llm", "old"}
         await rig.accept("chat")
         await asyncio.sleep(60)
-    assert len(await rig.records()) == 2
+    assert len(await rig.events("scale.observed")) == 2
 
 
 @virtually

@@ -9,10 +9,14 @@ tests:
       - {series: setpoint_tick_overdue_seconds, values: "0+0x9 40 0+0x60"}
       - {series: setpoint_faults_total, values: "3+0x70"}
       - {series: 'setpoint_rejections_total{cause="malformed"}', values: "1+0x9 2+0x60"}
-      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", type="AtMax"}', values: "1+0x9 stale"}
-      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", type="Pinned"}', values: "1+0x70"}
+      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="AtMax"}', values: "1+0x9 stale"}
+      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="Pinned"}', values: "1+0x70"}
       - {series: 'setpoint_deployment_target{app="chat", deployment="llm", mode="active"}', values: "9+0x70"}
       - {series: 'setpoint_deployment_ready{app="chat", deployment="llm", mode="active"}', values: "2+0x14 9+0x55"}
+      - {series: 'setpoint_owner_condition{owner="trial", mode="shadow", type="MetricsStale"}', values: "1+0x70"}
+      - {series: 'setpoint_owner_condition{owner="trial", mode="shadow", type="ActuatorSilent"}', values: "1+0x70"}
+      - {series: 'setpoint_owner_condition{owner="trial", mode="shadow", type="PolicyFailed"}', values: "1+0x70"}
+      - {series: 'setpoint_owner_condition{owner="trial", mode="shadow", type="AtMax"}', values: "1+0x70"}
       - {series: 'setpoint_deployment_target{app="trial", deployment="llm", mode="shadow"}', values: "9+0x70"}
       - {series: 'setpoint_deployment_ready{app="trial", deployment="llm", mode="shadow"}', values: "2+0x70"}
     promql_expr_test:
@@ -54,8 +58,8 @@ tests:
   - name: an app that moves to another worker keeps its timer
     interval: 1m
     input_series:
-      - {series: 'setpoint_owner_condition{pod="a", owner="chat", deployment="llm", type="MetricsStale"}', values: "1 1 1 stale"}
-      - {series: 'setpoint_owner_condition{pod="b", owner="chat", deployment="llm", type="MetricsStale"}', values: "_ _ _ 1 1 1"}
+      - {series: 'setpoint_owner_condition{pod="a", owner="chat", deployment="llm", mode="active", type="MetricsStale"}', values: "1 1 1 stale"}
+      - {series: 'setpoint_owner_condition{pod="b", owner="chat", deployment="llm", mode="active", type="MetricsStale"}', values: "_ _ _ 1 1 1"}
     alert_rule_test:
       - alertname: SetpointMetricsStale
         eval_time: 5m
@@ -69,10 +73,10 @@ tests:
     interval: 1m
     input_series:
       - {series: 'setpoint_partitions{state="live"}', values: "12+0x1500"}
-      - {series: 'setpoint_owner_condition{owner="gpu", type="ActuatorSilent"}', values: "1+0x1500"}
-      - {series: 'setpoint_owner_condition{owner="gpu", type="CostCapped"}', values: "1+0x1500"}
-      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", type="RolledBack"}', values: "1+0x1500"}
-      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", type="Pinned"}', values: "1+0x1500"}
+      - {series: 'setpoint_owner_condition{owner="gpu", mode="active", type="ActuatorSilent"}', values: "1+0x1500"}
+      - {series: 'setpoint_owner_condition{owner="gpu", mode="active", type="CostCapped"}', values: "1+0x1500"}
+      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="RolledBack"}', values: "1+0x1500"}
+      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="Pinned"}', values: "1+0x1500"}
       - {series: 'setpoint_deployment_target{app="chat", deployment="llm", mode="active"}', values: "9+0x1500"}
       - {series: 'setpoint_deployment_ready{app="chat", deployment="llm", mode="active"}', values: "7+0x1500"}
     alert_rule_test:

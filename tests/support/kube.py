@@ -43,8 +43,8 @@ class Kube:
     def delete(self, path):
         return self._checked(self.http.delete(path, params={"gracePeriodSeconds": 0}))
 
-    def workload(self, name, replicas, kind="Deployment", pod_spec=POD_SPEC):
-        labels = {"app": name}
+    def workload(self, name, replicas, kind="Deployment", pod_spec=POD_SPEC, labels=None):
+        labels = labels or {"app": name}
         template = {"metadata": {"labels": labels}, "spec": pod_spec}
         spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
         self.create(f"{self.apps}/{kind.lower()}s", {"metadata": {"name": name}, "spec": spec})

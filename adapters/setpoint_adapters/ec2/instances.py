@@ -30,6 +30,7 @@ class _Tagging(Struct, rename="pascal"):
 
 
 class _Market(Struct, rename="pascal"):
+    market_type: str = ""
     spot_options: Opaque = {}
 
 
@@ -69,11 +70,13 @@ def launch_parameters(installation: str, command: InstanceLaunch, node_type: str
         "ClientToken": launch_token(installation, command, node_type),
         "TagSpecifications": _tagged(template.tag_specifications, ours),
     }
+    market = template.instance_market_options or _Market()
+    if market.market_type == "spot" and spec.market != "spot":
+        raise Refused("it asks for spot, so the node type needs `market: spot`")
     if spec.market == "spot":
         # A persistent request would relaunch what the pool has terminated.
         once = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
-        options = (template.instance_market_options or _Market()).spot_options
-        parameters["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options | once}
+        parameters["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": market.spot_options | once}
     return parameters
 
 

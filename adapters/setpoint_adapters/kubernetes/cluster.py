@@ -8,12 +8,13 @@ import os
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import httpx2
 import msgspec
-from lightkube import KubeConfig
+from lightkube import ConfigError, KubeConfig
 from lightkube.config.client_adapter import ConnectionParams
 from lightkube.config.kubeconfig import SingleConfig
 from msgspec import Struct
@@ -21,6 +22,7 @@ from msgspec import Struct
 from setpoint_adapters.kubernetes.objects import Metadata, Object
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
+from setpoint_schemas.ports import Unreachable
 
 T = TypeVar("T")
 
@@ -34,7 +36,7 @@ class Missing(Refused):
     """There is no such object."""
 
 
-class NotNow(Exception):
+class NotNow(Unreachable):
     """The API server is away, busy or blocked. The same request may work later."""
 
 
@@ -90,7 +92,11 @@ class Cluster:
         return f"{root}/namespaces/{namespace}/{self._plurals[root][kind]}"
 
     async def get(self, path: str, kind: type[T], **query: str) -> T:
-        return msgspec.json.decode(await self._request("GET", path, query), type=kind)
+        answer = await self._request("GET", path, query)
+        try:
+            return msgspec.json.decode(answer, type=kind)
+        except msgspec.DecodeError as error:
+            raise NotNow(f"{self._http.base_url} does not answer as an API server does: {error}") from None
 
     async def find(self, path: str, kind: type[T], *, labels: str = "", fields: str = "") -> list[T]:
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE)}
@@ -140,8 +146,10 @@ class Cluster:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except httpx2.TransportError as error:
-            raise NotNow(f"cannot reach {self._http.base_url}: {str(error) or type(error).__name__}") from None
+        except httpx2.RequestError as error:
+            raise NotNow(f"cannot reach {self._http.base_url}: {_cause(error)}") from None
+        except (ConfigError, OSError, JSONDecodeError, KeyError) as error:  # From a credential plugin or a token file.
+            raise NotNow(f"cannot get credentials for {self._http.base_url}: {_cause(error)}") from None
 
 
 @asynccontextmanager
@@ -151,8 +159,8 @@ async def open_cluster(kubeconfig: Path | None = None, context: str | None = Non
         config = _configuration(kubeconfig, context)
         connection = ConnectionParams(timeout=httpx2.Timeout(_TIMEOUT_S)).httpx_params(config)
     except Exception as error:  # lightkube lets out whatever its YAML parser, its models and `ssl` raise.
-        cause = str(error).partition("\n")[0] or type(error).__name__  # Later lines may quote a token.
-        raise Refused(f"cannot load the Kubernetes configuration: {cause}; name a file with --kubeconfig") from None
+        hint = "check --kubeconfig and --context"
+        raise Refused(f"cannot load the Kubernetes configuration: {_cause(error)}; {hint}") from None
     # Verify as kubectl does. Python 3.13 also demands key identifiers, which some EKS authorities lack.
     connection["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32)  # Each watch holds a connection.
@@ -165,9 +173,18 @@ def _configuration(kubeconfig: Path | None, context: str | None) -> SingleConfig
     if kubeconfig is None and len(listed) > 1:
         raise ValueError("KUBECONFIG lists several files")
     file = kubeconfig or next(iter(listed), None)
-    config = (KubeConfig.from_file(file) if file else KubeConfig.from_env()).get(context)
+    whole = KubeConfig.from_file(file) if file else KubeConfig.from_env()
+    if context is not None and context not in whole.contexts:
+        raise ValueError(f"it has no context {context}; {suggest(context, whole.contexts)}")
+    config = whole.get(context)
     assert config is not None
+    if config.user and (plugin := config.user.exec) and plugin.apiVersion.endswith("/v1"):
+        plugin.apiVersion += "beta1"  # lightkube refuses v1, though a token is handed over in the same way.
     return config
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__  # Later lines may quote a token.
 
 
 async def _lines(response: httpx2.Response) -> AsyncIterator[_Change]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from setpoint_adapters.kubernetes.cluster import Cluster, Missing, NotNow
 from setpoint_adapters.kubernetes.manifests import CLOUD_ID
-from setpoint_adapters.kubernetes.objects import Node, Pod
+from setpoint_adapters.kubernetes.objects import Metadata, Node, Pod
 from setpoint_adapters.kubernetes.watches import Watches
 from setpoint_adapters.kubernetes.workload import refuse_if_paused
 from setpoint_schemas.commands import Command, InstanceDrain
@@ -18,6 +18,7 @@ from setpoint_schemas.platform import Observation, Platform, Watched, WatchedPoo
 _NODES = "/api/v1/nodes"
 _DRAINING = "setpoint/draining"
 _MIRROR = "kubernetes.io/config.mirror"
+_LOST_S = 600.0
 
 
 async def nodes_by_cloud_id(cluster: Cluster) -> dict[str, Node]:
@@ -35,6 +36,7 @@ class NodePools(Platform):
         self._cluster = cluster
         self._watches = watches
         self._lookups = asyncio.Semaphore(8)
+        self._strangers: dict[Watched, set[str]] = {}
 
     def serves(self, watched: Watched) -> bool:
         return isinstance(watched, WatchedPool) and self._cloud.serves(watched)
@@ -49,12 +51,19 @@ class NodePools(Platform):
     async def observe(self, watched: Watched, now: float) -> Observation:
         seen = await self._cloud.observe(watched, now)
         nodes = await nodes_by_cloud_id(self._cluster)
+        self._strangers[watched] = {nodes[cloud_id].name for cloud_id in nodes.keys() - (seen.inventory or ())}
         return replace(seen, reports=await asyncio.gather(*(self._refined(event, nodes) for event in seen.reports)))
 
     async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
+        def listener(node: Metadata) -> None:
+            if node.name not in self._strangers.get(
+                watched, ()
+            ):  # A look spends the account's rate limit at the cloud.
+                changed()
+
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._cloud.watch(watched, changed))
-            tasks.create_task(self._watches.listen(_NODES, lambda _: changed()))
+            tasks.create_task(self._watches.listen(_NODES, listener))
 
     async def _refined(self, event: Event, nodes: dict[str, Node]) -> Event:
         if not isinstance(event, InstanceStatus) or event.status != "running":
@@ -62,9 +71,13 @@ class NodePools(Platform):
         if (node := nodes.get(event.cloud_id)) is None:
             return replace(event, status="pending")
         work = await self._work_on(node)
-        if node.spec.unschedulable and _DRAINING in node.metadata.annotations and not work:
+        draining = node.spec.unschedulable and _DRAINING in node.metadata.annotations
+        if draining and not work:
             return replace(event, status="drained", busy=False)
-        busy = node.paused or any(pod.metadata.annotations.get(CLOUD_ID) != event.cloud_id for pod in work)
+        if node.unreachable_s(event.ts) > _LOST_S and not node.paused:
+            return replace(event, status="interrupted")
+        held = node.paused or (node.spec.unschedulable and not draining)  # A replica placed there would never start.
+        busy = held or any(pod.metadata.annotations.get(CLOUD_ID) != event.cloud_id for pod in work)
         return replace(event, status="running" if node.ready else "pending", busy=busy)
 
     async def _node_of(self, command: InstanceDrain, now: float) -> Node | None:

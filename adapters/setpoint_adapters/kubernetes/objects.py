@@ -6,14 +6,16 @@ from typing import Any
 from msgspec import Struct, field
 
 PAUSED = "setpoint/paused"
+_UNREACHABLE = "node.kubernetes.io/unreachable"
 
 
 class _Fields(Struct, frozen=True, rename="camel"):
     pass
 
 
-class Owner(_Fields, frozen=True):
+class Named(_Fields, frozen=True):
     kind: str
+    name: str
 
 
 class Metadata(_Fields, frozen=True):
@@ -21,7 +23,7 @@ class Metadata(_Fields, frozen=True):
     namespace: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    owner_references: list[Owner] = []
+    owner_references: list[Named] = []
     generation: int | None = None
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
@@ -120,13 +122,23 @@ class Pod(Object, frozen=True):
         return self.status.phase in ("Succeeded", "Failed")
 
     def age_s(self, now: float) -> float:
-        created = self.metadata.creation_timestamp
-        return now - created.timestamp() if created else 0.0
+        return _since(self.metadata.creation_timestamp, now)
+
+    def overdue_s(self, now: float) -> float:
+        """Since the end of its grace period."""
+        return _since(self.metadata.deletion_timestamp, now)
+
+
+class Taint(_Fields, frozen=True):
+    key: str
+    effect: str
+    time_added: datetime | None = None
 
 
 class NodeSpec(_Fields, frozen=True):
     provider_id: str = field(default="", name="providerID")
     unschedulable: bool = False
+    taints: list[Taint] = []
 
 
 class NodeStatus(_Fields, frozen=True):
@@ -146,6 +158,11 @@ class Node(Object, frozen=True):
         """`aws:///eu-west-1a/i-0abc` is `i-0abc`. A Node without a provider goes by its name."""
         return self.spec.provider_id.rpartition("/")[2] or self.name
 
+    def unreachable_s(self, now: float) -> float:
+        """By the taint that evicts, which Kubernetes holds back when the fault seems to be its own."""
+        evicting = (each for each in self.spec.taints if (each.key, each.effect) == (_UNREACHABLE, "NoExecute"))
+        return max((_since(taint.time_added, now) for taint in evicting), default=0.0)
+
 
 class ScaleSpec(_Fields, frozen=True):
     replicas: int = 0  # The API leaves a zero out.
@@ -161,14 +178,13 @@ class Scale(_Fields, frozen=True):
     status: ScaleStatus = ScaleStatus()
 
 
-class ScaleTarget(_Fields, frozen=True):
-    kind: str
-    name: str
-
-
 class AutoscalerSpec(_Fields, frozen=True):
-    scale_target_ref: ScaleTarget
+    scale_target_ref: Named
 
 
 class Autoscaler(Object, frozen=True, kw_only=True):
     spec: AutoscalerSpec
+
+
+def _since(then: datetime | None, now: float) -> float:
+    return now - then.timestamp() if then else 0.0

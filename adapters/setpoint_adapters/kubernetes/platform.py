@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
-import structlog
+from msgspec.structs import replace
 
 from setpoint_adapters.kubernetes import manifests, scaling
 from setpoint_adapters.kubernetes.cluster import Cluster
@@ -17,8 +18,6 @@ from setpoint_schemas import Refused
 from setpoint_schemas.commands import Command, ConfigUpdate, ReplicaStart, ReplicaStop, Scale
 from setpoint_schemas.events import ConfigObserved, Event, ScaleObserved
 from setpoint_schemas.platform import Observation, Platform, Watched, WatchedDeployment, WatchedPool
-
-logger = structlog.get_logger()
 
 
 class Kubernetes(Platform):
@@ -39,6 +38,12 @@ class Kubernetes(Platform):
         namespace = str(watched.workload.get("namespace", self._cluster.namespace))
         return is_on_kubernetes(watched) and (not self._namespaces or namespace in self._namespaces)
 
+    def scales(self, watched: Watched) -> str | None:
+        if isinstance(watched, WatchedDeployment) and watched.control == "count" and not watched.shadow:
+            with suppress(Refused):  # A look at it says what is wrong.
+                return str(scaled_object(watched.workload, self._cluster))
+        return None
+
     async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
         match command:
             case Scale():
@@ -56,13 +61,8 @@ class Kubernetes(Platform):
     async def observe(self, watched: Watched, now: float) -> Observation:
         if isinstance(watched, WatchedPool):
             return await self._pools.observe(watched, now) if self._pools else Observation()
-        config = await self._config(watched, now) if watched.has_config else []
-        if watched.control == "replicas":
-            seen = await self._replicas.observe(watched, now)
-            return Observation([*seen.reports, *config], seen.inventory)
-        replicas, ready = await scaling.count(self._cluster, scaled_object(watched.workload, self._cluster))
-        counted = ScaleObserved(ts=now, app=watched.app, deployment=watched.deployment, replicas=replicas, ready=ready)
-        return Observation([counted, *config])
+        seen = await (self._replicas.observe if watched.control == "replicas" else self._count)(watched, now)
+        return await self._with_config(seen, watched, now) if watched.has_config else seen
 
     async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
         if isinstance(watched, WatchedPool):
@@ -77,13 +77,18 @@ class Kubernetes(Platform):
             if watched.has_config:
                 tasks.create_task(self._watch_object(configured_object(watched.workload, self._cluster), changed))
 
-    async def _config(self, watched: WatchedDeployment, now: float) -> list[Event]:
+    async def _count(self, watched: WatchedDeployment, now: float) -> Observation:
+        replicas, ready = await scaling.count(self._cluster, scaled_object(watched.workload, self._cluster))
+        counted = ScaleObserved(ts=now, app=watched.app, deployment=watched.deployment, replicas=replicas, ready=ready)
+        return Observation([counted])
+
+    async def _with_config(self, seen: Observation, watched: WatchedDeployment, now: float) -> Observation:
         try:
             config, busy = await read_config(self._cluster, configured_object(watched.workload, self._cluster))
         except Refused as error:  # A mistake here must not hide the replicas.
-            logger.warning("cannot read the config", app=watched.app, deployment=watched.deployment, cause=str(error))
-            return []
-        return [ConfigObserved(ts=now, app=watched.app, deployment=watched.deployment, config=config, busy=busy)]
+            return replace(seen, trouble=f"cannot read the config: {error}")
+        observed = ConfigObserved(ts=now, app=watched.app, deployment=watched.deployment, config=config, busy=busy)
+        return replace(seen, reports=[*seen.reports, observed])
 
     async def _watch_object(self, reference: Reference, changed: Callable[[], None]) -> None:
         def listener(metadata: Metadata) -> None:

@@ -26,6 +26,7 @@ _CRASHES_ALLOWED = 3
 _PULL_PATIENCE_S = 300.0
 _GROUP_FORMING_S = 60.0
 _REPEAT_STOPPED_S = 60.0
+_STOP_PATIENCE_S = 300.0  # A Pod on a dead Node terminates for ever, and would hold up its replacement.
 
 
 class _Sighting(Struct):
@@ -54,9 +55,12 @@ class Replicas:
         return dict(replicas)
 
     async def start(self, command: ReplicaStart) -> None:
+        # Admission comes before the check of a name, so a full quota or a new rule would refuse a mere repeat.
+        there = {pod.name for pod in await self._pods_of(command)}
         for pod in manifests.pods_for(command, self._installation, await self._node_names(command)):
             try:
-                await self._cluster.create(self.path(command), pod)
+                if pod["metadata"]["name"] not in there:
+                    await self._cluster.create(self.path(command), pod)
             except Exists:
                 continue
             except Refused:
@@ -71,7 +75,11 @@ class Replicas:
         return []
 
     async def observe(self, watched: WatchedDeployment, now: float) -> Observation:
-        replicas = await self.pods(watched)
+        replicas = {
+            replica: pods
+            for replica, pods in (await self.pods(watched)).items()
+            if any(pod.overdue_s(now) < _STOP_PATIENCE_S for pod in pods)
+        }
         seen = self._seen.pop((watched.app, watched.deployment), {})
         reports = [_stopped(watched, replica, now) for replica in seen if replica not in replicas]
         for replica, pods in replicas.items():
@@ -85,9 +93,12 @@ class Replicas:
             self._seen[watched.app, watched.deployment] = recent
         return Observation(reports, list(replicas))
 
-    async def _delete(self, command: ReplicaStart | ReplicaStop) -> list[Pod]:
+    async def _pods_of(self, command: ReplicaStart | ReplicaStop) -> list[Pod]:
         labels = self.labels(command) | {manifests.REPLICA: manifests.label_value(command.replica)}
-        pods = await self._cluster.find(self.path(command), Pod, labels=manifests.selector(labels))
+        return await self._cluster.find(self.path(command), Pod, labels=manifests.selector(labels))
+
+    async def _delete(self, command: ReplicaStart | ReplicaStop) -> list[Pod]:
+        pods = await self._pods_of(command)
         for pod in pods:
             refuse_if_paused(pod, f"Pod {pod.metadata.namespace}/{pod.name}")
         for pod in pods:

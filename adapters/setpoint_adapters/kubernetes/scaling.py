@@ -1,25 +1,23 @@
 """`control: count`, through the scale subresource of any kind that has one."""
 
 from setpoint_adapters.kubernetes.cluster import Cluster, Missing
-from setpoint_adapters.kubernetes.objects import AnyObject, Autoscaler, Object, Pod, Scale
+from setpoint_adapters.kubernetes.objects import Autoscaler, Named, Pod, Scale
 from setpoint_adapters.kubernetes.workload import Reference, refuse_if_paused
 from setpoint_schemas import Refused
 
 
 async def scale(cluster: Cluster, workload: Reference, replicas: int) -> None:
-    path = await workload.path(cluster)
-    refuse_if_paused(await cluster.get(path, Object), workload)
+    refuse_if_paused(await workload.read(cluster), workload)
     autoscalers = f"/apis/autoscaling/v2/namespaces/{workload.namespace}/horizontalpodautoscalers"
     for autoscaler in await cluster.find(autoscalers, Autoscaler):
-        target = autoscaler.spec.scale_target_ref
-        if (target.kind, target.name) == (workload.kind, workload.name):
+        if autoscaler.spec.scale_target_ref == Named(workload.kind, workload.name):
             raise Refused(f"{workload} is scaled by the HPA {autoscaler.name}; delete that, or use mode: shadow")
-    await cluster.patch(f"{path}/scale", {"spec": {"replicas": replicas}})
+    await cluster.patch(f"{await workload.path(cluster)}/scale", {"spec": {"replicas": replicas}})
 
 
 async def count(cluster: Cluster, workload: Reference) -> tuple[int, int]:
     """How many replicas it is set to, and how many are ready."""
-    status = (await cluster.get(await workload.path(cluster), AnyObject)).status
+    status = (await workload.read(cluster)).status
     scaled = await _scale_of(cluster, workload)
     if "readyReplicas" in status or workload.api_version == "apps/v1":
         ready = int(status.get("readyReplicas", 0))
@@ -46,4 +44,15 @@ async def _scale_of(cluster: Cluster, workload: Reference) -> Scale:
 
 
 async def _selected(cluster: Cluster, workload: Reference, scaled: Scale) -> list[Pod]:
-    return await cluster.find(f"/api/v1/namespaces/{workload.namespace}/pods", Pod, labels=scaled.status.selector)
+    pods = await cluster.find(f"/api/v1/namespaces/{workload.namespace}/pods", Pod, labels=scaled.status.selector)
+    return [pod for pod in pods if _may_own(workload, pod)]
+
+
+def _may_own(workload: Reference, pod: Pod) -> bool:
+    """A selector also matches the Pods of a canary that adds a label. How a custom kind owns its Pods is not known."""
+    if workload.api_version != "apps/v1":
+        return True
+    owner = Named(workload.kind, workload.name)
+    if workload.kind == "Deployment":
+        owner = Named("ReplicaSet", f"{workload.name}-{pod.metadata.labels.get('pod-template-hash')}")
+    return owner in pod.metadata.owner_references

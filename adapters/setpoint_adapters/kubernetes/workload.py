@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from setpoint_adapters.kubernetes.cluster import Cluster
-from setpoint_adapters.kubernetes.objects import PAUSED, Object
+from setpoint_adapters.kubernetes.cluster import Cluster, Missing
+from setpoint_adapters.kubernetes.objects import PAUSED, AnyObject, Object
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
 from setpoint_schemas.plain import shown
@@ -25,6 +25,7 @@ _KINDS = {kind.lower(): kind for kind in _API_VERSIONS}
 # These become parts of a URL.
 _NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 _PATTERNS = {"namespace": _NAME, "name": _NAME, "kind": r"[A-Za-z0-9]{1,63}", "apiVersion": rf"({_NAME}/)?[a-z0-9]+"}
+_REFERENCE_FIELDS = ("kind", "name", "apiVersion", "api_version")
 
 
 class Reference(Struct, frozen=True):
@@ -44,6 +45,13 @@ class Reference(Struct, frozen=True):
     async def path(self, cluster: Cluster) -> str:
         return f"{await self.collection(cluster)}/{self.name}"
 
+    async def read(self, cluster: Cluster) -> AnyObject:
+        path = await self.path(cluster)
+        try:
+            return await cluster.get(path, AnyObject)
+        except Missing:  # The server's own message leaves the namespace out, which is as often the mistake.
+            raise Missing(f"there is no {self}") from None
+
 
 def is_on_kubernetes(watched: Watched) -> bool:
     if not isinstance(watched, WatchedDeployment):
@@ -53,6 +61,8 @@ def is_on_kubernetes(watched: Watched) -> bool:
 
 
 def namespace_of(workload: Opaque, cluster: Cluster) -> str:
+    """Every use of a workload passes here. A misspelt field would leave its default, and so name another object."""
+    _refuse_unknown(workload, (*_REFERENCE_FIELDS, "namespace", "config", "platform"), "workload")
     return _text(workload, "namespace", cluster.namespace, "workload")
 
 
@@ -66,6 +76,7 @@ def configured_object(workload: Opaque, cluster: Cluster) -> Reference:
         case None:
             return scaled_object(workload, cluster)
         case dict(written):
+            _refuse_unknown(written, _REFERENCE_FIELDS, "workload.config")
             return _reference(written, "ConfigMap", namespace_of(workload, cluster), "workload.config")
         case other:
             raise Refused(f"workload.config: expected a mapping with kind and name, got {shown(other)}")
@@ -74,6 +85,11 @@ def configured_object(workload: Opaque, cluster: Cluster) -> Reference:
 def refuse_if_paused(found: Object, what: object) -> None:
     if found.paused:
         raise Refused(f"{what} is paused; remove its {PAUSED} annotation to resume")
+
+
+def _refuse_unknown(written: Opaque, known: tuple[str, ...], where: str) -> None:
+    if (unknown := min(written.keys() - known, default=None)) is not None:
+        raise Refused(f"{where}: unknown field {shown(unknown)}; {suggest(unknown, known)}")
 
 
 def _reference(written: Opaque, default_kind: str, namespace: str, where: str) -> Reference:

@@ -1,4 +1,5 @@
 # Rules about an app or a pool drop the worker's own labels, so that they keep firing when it moves to another worker.
+# They pass over shadow mode, in which Setpoint is in charge of nothing.
 groups:
   - name: setpoint.workers
     rules:
@@ -44,7 +45,7 @@ groups:
   - name: setpoint.owners
     rules:
       - alert: SetpointMetricsStale
-        expr: max by (namespace, owner, deployment) (setpoint_owner_condition{type="MetricsStale"})
+        expr: max by (namespace, owner, deployment) (setpoint_owner_condition{mode="active", type="MetricsStale"})
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -52,7 +53,7 @@ groups:
           description: Its count no longer follows its load. The scraper's log names each source that fails.
 
       - alert: SetpointActuatorSilent
-        expr: max by (namespace, owner, deployment) (setpoint_owner_condition{type="ActuatorSilent"})
+        expr: max by (namespace, owner, deployment) (setpoint_owner_condition{mode="active", type="ActuatorSilent"})
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -61,8 +62,8 @@ groups:
 
       - alert: SetpointFailing
         expr: >-
-          max by (namespace, owner, deployment, type) (setpoint_owner_condition{
-            type=~"CommandFailed|ConfigNotConverging|DecisionFailed|PolicyFailed|ReplicasFailing|RolledBack"})
+          max by (namespace, owner, deployment, type) (setpoint_owner_condition{mode="active",
+            type=~"CommandFailed|ConfigNotConverging|DecisionFailed|ObserveFailed|PolicyFailed|ReplicasFailing|RolledBack"})
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -71,7 +72,7 @@ groups:
 
       - alert: SetpointHeldBack
         expr: >-
-          max by (namespace, owner, deployment, type) (setpoint_owner_condition{
+          max by (namespace, owner, deployment, type) (setpoint_owner_condition{mode="active",
             type=~"AtMax|CostCapped|Infeasible|WaitingForCapacity"})
         for: 15m
         labels: {severity: warning}
@@ -90,7 +91,7 @@ groups:
           description: Replicas were ordered but are not ready. Look for Pods that are pending or crashing.
 
       - alert: SetpointPinForgotten
-        expr: max by (namespace, owner, deployment) (setpoint_owner_condition{type="Pinned"})
+        expr: max by (namespace, owner, deployment) (setpoint_owner_condition{mode="active", type="Pinned"})
         for: 1d
         labels: {severity: info}
         annotations:

@@ -13,6 +13,7 @@ from setpoint.actuators.executor import Executor
 from setpoint.actuators.lane import Lane
 from setpoint.actuators.limits import Limits
 from setpoint.actuators.lookout import Lookout
+from setpoint.actuators.rivals import Rivals
 from setpoint.actuators.watchlist import name_of, target_of
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.retry import persist
@@ -42,7 +43,7 @@ class Actuator:
         self.group = f"{bus.topics.prefix}.actuators.{name}{'.dry-run' if dry_run else ''}"
         self._bus = bus
         self._clock = bus.clock
-        self._executor = Executor(platform, limits or Limits(), bus.clock, dry_run)
+        self._executor = Executor(platform, limits or Limits(), Rivals(platform), bus.clock, dry_run)
         self._tasks = asyncio.TaskGroup()
         self._lookout = Lookout(bus, self._executor)
         self._partitions: frozenset[int] | None = None

@@ -9,15 +9,16 @@ from msgspec.structs import replace
 from setpoint.actuators import instruments
 from setpoint.actuators.backlog import Order
 from setpoint.actuators.limits import Limits, OverCap
-from setpoint.actuators.watchlist import name_of, target_of
+from setpoint.actuators.rivals import Rivals
+from setpoint.actuators.watchlist import name_of, owner_fields, target_of
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import (
     Command,
     ConfigUpdate,
-    DeploymentCommand,
     InstanceLaunch,
     InstanceTerminate,
     ReplicaStart,
+    Scale,
 )
 from setpoint_schemas.events import CommandResult, Event, LaunchFailed, ReplicaStatus, TerminateFailed
 from setpoint_schemas.platform import Platform, Watched, WatchedPool
@@ -34,6 +35,7 @@ _MAX_ERROR_CHARS = 2000
 class Executor:
     platform: Platform
     limits: Limits
+    rivals: Rivals
     clock: Clock
     dry_run: bool
 
@@ -65,6 +67,8 @@ class Executor:
             return None
 
     async def _carry_out(self, command: Command) -> Sequence[Event]:
+        if isinstance(command, Scale):
+            self.rivals.check(target_of(command))
         await self.limits.check(command, self.platform, self.clock.now())
         if self.dry_run:
             _note(command, "dry_run")
@@ -74,14 +78,11 @@ class Executor:
         return [*revealed, self._result(command, None)] if isinstance(command, ConfigUpdate) else revealed
 
     def _result(self, command: Command, error: str | None) -> CommandResult:
-        ts, error = self.clock.now(), error and error[:_MAX_ERROR_CHARS]
-        if isinstance(command, DeploymentCommand):
-            return CommandResult(ts=ts, app=command.app, deployment=command.deployment, command=command.id, error=error)
-        return CommandResult(ts=ts, pool=command.owner, command=command.id, error=error)
+        return CommandResult(ts=self.clock.now(), command=command.id, error=error, **owner_fields(target_of(command)))
 
     def _refusal(self, command: Command, error: Refused) -> list[Event]:
         """The result, and the event that saves the core from waiting for a time-out."""
-        result = self._result(command, str(error))
+        result = self._result(command, describe(error))
         ts, message, code = result.ts, result.error, "ActuatorCap" if isinstance(error, OverCap) else "ActuatorRefused"
         match command:
             case ReplicaStart(app=app, deployment=deployment, replica=replica):
@@ -97,7 +98,9 @@ class Executor:
 def describe(error: BaseException) -> str:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
-    return "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    return str(error)[:_MAX_ERROR_CHARS] or type(error).__name__
 
 
 def _note(command: Command, outcome: str, cause: str | None = None) -> None:

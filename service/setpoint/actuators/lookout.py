@@ -29,11 +29,7 @@ class Lookout:
         try:
             async with self._tasks, aclosing(follow_specs(self._bus)) as specs:
                 async for accepted in specs:
-                    described = watched_in(accepted)
-                    self._watched[accepted.owner] = {name_of(w): w for w in described if self._executor.serves(w)}
-                    if others := [name_of(each) for each in described if not self._executor.serves(each)]:
-                        logger.info("left to other actuators", targets=others)
-                    self._align(accepted.owner)
+                    self._take(accepted.owner, watched_in(accepted))
         finally:
             self._watched.clear()
 
@@ -46,6 +42,13 @@ class Lookout:
     def reporter(self, owner: str, name: str) -> Reporter | None:
         running = self._running.get(owner, {})
         return running[name][0] if name in running else None
+
+    def _take(self, owner: str, described: list[Watched]) -> None:
+        served = self._watched[owner] = {name_of(each): each for each in described if self._executor.serves(each)}
+        if others := [name for name in map(name_of, described) if name not in served]:
+            logger.info("left to other actuators", targets=others)
+        self._executor.rivals.note(owner, served.values())
+        self._align(owner)
 
     def _align(self, owner: str) -> None:
         wanted = self._watched[owner] if partition_of(owner, self._bus.partitions) in self._partitions else {}

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from setpoint.actuators import instruments
 from setpoint.actuators.executor import describe
-from setpoint.actuators.watchlist import name_of
+from setpoint.actuators.watchlist import name_of, owner_fields
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import encode
 from setpoint_schemas.commands import ReplicaStop
-from setpoint_schemas.events import ConfigObserved, Event, Inventory, ReplicaStatus
-from setpoint_schemas.platform import Platform, Watched, WatchedDeployment, WatchedPool
+from setpoint_schemas.events import ConfigObserved, Event, Inventory, ObserveResult, ReplicaStatus
+from setpoint_schemas.platform import Observation, Platform, Watched, WatchedDeployment
+from setpoint_schemas.ports import Unreachable
 
 logger = structlog.get_logger()
 
@@ -36,6 +37,7 @@ class Reporter:
         self._reported: set[bytes] = set()
         self._all_due = 0.0
         self._trouble: str | None = None
+        self._said_all_is_well = False  # An earlier actuator may have left word of a failure.
 
     def poke(self) -> None:
         self._changed.set()
@@ -66,22 +68,30 @@ class Reporter:
             self._all_due = clock.monotonic() + REPORT_EVERY_S
         try:
             async with self.looking, clock.timeout(_LOOK_TIMEOUT_S):
-                await self._clear_away(await self._report(everything))
-        except Exception as error:  # Silence is the honest report, and the core knows what to do about it.
-            instruments.observations.add(1, {"outcome": "failed"})
+                now = clock.now()
+                seen = await self._platform.observe(self.watched, now)
+                await self._clear_away(await self._report(seen, now, everything))
+            trouble = seen.trouble
+        except Exception as error:  # Nothing is said of what runs, and the core knows what to do about that.
             self._reported.clear()
-            if (cause := describe(error)) != self._trouble:
-                self._logger.warning("cannot report", cause=cause)
-            self._trouble = cause
-        else:
-            instruments.observations.add(1, {"outcome": "reported"})
-            if self._trouble:
-                self._logger.info("reporting again")
-            self._trouble = None
+            trouble = describe(error)
+        await self._conclude(trouble)
 
-    async def _report(self, everything: bool) -> Sequence[Event]:
-        now = self._bus.clock.now()
-        seen = await self._platform.observe(self.watched, now)
+    async def _conclude(self, trouble: str | None) -> None:
+        instruments.observations.add(1, {"outcome": "failed" if trouble else "reported"})
+        if trouble and trouble != self._trouble:
+            self._logger.warning("cannot report", cause=trouble)
+        elif self._trouble and not trouble:
+            self._logger.info("reporting again")
+        self._trouble = trouble
+        if trouble or not self._said_all_is_well:
+            self._said_all_is_well = False
+            with suppress(Unreachable):
+                result = ObserveResult(ts=self._bus.clock.now(), error=trouble, **owner_fields(self.watched))
+                await self._bus.publish([result])
+                self._said_all_is_well = not trouble
+
+    async def _report(self, seen: Observation, now: float, everything: bool) -> Sequence[Event]:
         facts = {encode(replace(report, ts=0.0)): report for report in seen.reports}
         # An update that changed nothing still has to be followed by an observation.
         news = [
@@ -126,9 +136,6 @@ def _stop(watched: WatchedDeployment, failed: ReplicaStatus) -> ReplicaStop:
 
 
 def _pages(watched: Watched, ids: Sequence[str], now: float) -> list[Inventory]:
-    if isinstance(watched, WatchedPool):
-        empty = Inventory(ts=now, pool=watched.pool, ids=[])
-    else:
-        empty = Inventory(ts=now, app=watched.app, deployment=watched.deployment, ids=[])
+    empty = Inventory(ts=now, ids=[], **owner_fields(watched))
     pages = [list(ids[start : start + _IDS_PER_PAGE]) for start in range(0, len(ids) or 1, _IDS_PER_PAGE)]
     return [replace(empty, ids=page, page=number, pages=len(pages)) for number, page in enumerate(pages)]

@@ -1,6 +1,7 @@
 """What there is to watch, learned from the specs topic."""
 
 from collections.abc import AsyncGenerator
+from typing import Any
 
 import structlog
 
@@ -38,6 +39,13 @@ def target_of(command: Command) -> Watched:
 
 def name_of(watched: Watched) -> str:
     return watched.pool if isinstance(watched, WatchedPool) else f"{watched.app}/{watched.deployment}"
+
+
+def owner_fields(watched: Watched) -> dict[str, Any]:
+    """Of an event about it."""
+    if isinstance(watched, WatchedPool):
+        return {"pool": watched.pool}
+    return {"app": watched.app, "deployment": watched.deployment}
 
 
 async def follow_specs(bus: Bus) -> AsyncGenerator[AcceptedSpec, None]:

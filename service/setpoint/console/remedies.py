@@ -7,7 +7,11 @@ _REMEDIES: dict[ConditionType, str] = {
         "Check the gateway or `setpoint scrape`, and that its events name this app and deployment."
         " Meanwhile, `setpoint pin {name} N` sets the count by hand."
     ),
-    "ActuatorSilent": "Check that `setpoint actuate` runs with the same --kafka and --prefix, and read its log.",
+    "ActuatorSilent": (
+        "Check that `setpoint actuate` runs with the same --kafka and --prefix, and read its log."
+        " It leaves alone what has no workload, or is outside its --namespace and --only."
+    ),
+    "ObserveFailed": "Check the names in the spec, and the actuator's permissions. It keeps looking.",
     "AtMax": "Raise the limit and apply the spec, or pass it for a while with `setpoint pin {name} N --for 1h`.",
     "Pinned": "`setpoint unpin {name}` hands it back to its policy.",
     "WaitingForCapacity": "If it lasts, give the pool more node types that fit, or raise its limits or quota.",

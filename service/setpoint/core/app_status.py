@@ -43,6 +43,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
         conditions=[
             *_goal_conditions(deployment, now, bool(failures)),
             *failures,
+            *deployment.sight.conditions(),
             *control.conditions(spec, now),
             *config.conditions(spec, now),
         ],

@@ -12,14 +12,25 @@ from setpoint.core.goal import Goal, Proposal
 from setpoint.core.policies.registry import new_policy
 from setpoint.core.replicas.fleet import Fleet
 from setpoint.core.schedules import bounds_at
+from setpoint.core.sight import Sight
 from setpoint.core.signals import Signals
 from setpoint.core.trend import Trend
 from setpoint.core.turn import Turn
 from setpoint_schemas.accepted import LastGood, Pinned
 from setpoint_schemas.commands import Scale
 from setpoint_schemas.errors import Refused
-from setpoint_schemas.events import CommandResult, ConfigObserved, Event, Metric, Pin, ReplicaStatus
+from setpoint_schemas.events import (
+    CommandResult,
+    ConfigObserved,
+    Event,
+    Metric,
+    ObserveResult,
+    Pin,
+    ReplicaStatus,
+    RolloutRetry,
+)
 from setpoint_schemas.policies import DeploymentPolicySpec
+from setpoint_schemas.spec_parser import MAX_MANAGED_REPLICAS
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Decision
 
@@ -40,6 +51,7 @@ class Deployment(Struct):
     limited_by: str | None = None
     decisions: list[Decision] = []
     retiring: bool = False
+    sight: Sight = field(default_factory=Sight)
 
     @classmethod
     def new(
@@ -60,6 +72,13 @@ class Deployment(Struct):
                 "control: it cannot change while replicas or a pool's room are held; drop the deployment first"
             )
 
+    def check_request(self, event: Pin | RolloutRetry) -> None:
+        managed = isinstance(self.control, Fleet)
+        if isinstance(event, RolloutRetry) and not managed:
+            raise Refused(f"deployment: {self.name} has no rollouts, which need `control: replicas`")
+        if isinstance(event, Pin) and managed and (event.replicas or 0) > MAX_MANAGED_REPLICAS:
+            raise Refused(f"replicas: the limit under `control: replicas` is {MAX_MANAGED_REPLICAS}")
+
     def apply(self, spec: DeploymentSpec, policy: DeploymentPolicySpec | None, now: float) -> None:
         goal, takes_control = self.goal, self.retiring or (self.spec.mode, spec.mode) == ("shadow", "active")
         if isinstance(self.control, Fleet) != (spec.control == "replicas"):
@@ -72,6 +91,8 @@ class Deployment(Struct):
             self._start_again(now)
         if isinstance(self.control, Fleet):
             self.control.apply(spec, now)
+        if spec.workload != self.spec.workload:  # It may now be no actuator's, and then none would say so.
+            self.sight = Sight()
         goal.advisor.apply(policy, now)
         goal.set_bounds(spec, now)
         self.spec, self.due, self.retiring = spec, now, False
@@ -104,6 +125,9 @@ class Deployment(Struct):
             pin = None if event.replicas is None else Pinned(replicas=event.replicas, since=now, until=event.until)
             self.goal.set_pin(pin, now)
             return True
+        if isinstance(event, ObserveResult):
+            self.sight.take(event, now)
+            return False
         if isinstance(event, ReplicaStatus):
             self.signals.note_replica(event.replica, self.spec, now, ended=event.status in ("stopped", "failed"))
         urgent = isinstance(event, ConfigObserved | CommandResult) and self.config.fold(event, self.spec, now)

@@ -79,7 +79,7 @@ def _subject(event: Event) -> str | None:
             return f"replica/{event.deployment}/{event.replica}"
         case events.InstanceStatus():
             return f"instance/{event.cloud_id}"
-        case events.ScaleObserved() | events.ConfigObserved() | events.Pin():
+        case events.ScaleObserved() | events.ConfigObserved() | events.ObserveResult() | events.Pin():
             return f"{event.type}/{event.deployment}"
         case events.Demand():
             return f"demand/{event.requester}"

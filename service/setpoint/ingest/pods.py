@@ -4,10 +4,8 @@ from setpoint_adapters.foreign.endpoints import Endpoint, pod_url
 from setpoint_adapters.foreign.meter import Origin
 from setpoint_adapters.foreign.settings import Target
 from setpoint_adapters.kubernetes import Cluster, find_pods, is_on_kubernetes
-from setpoint_adapters.kubernetes.cluster import NotNow
 from setpoint_schemas import Refused
 from setpoint_schemas.platform import WatchedDeployment
-from setpoint_schemas.ports import Unreachable
 
 
 async def pod_endpoints(
@@ -15,12 +13,8 @@ async def pod_endpoints(
 ) -> list[Endpoint]:
     if not is_on_kubernetes(watched):
         return []
-    try:
-        pods = await find_pods(cluster, watched, installation)
-    except NotNow as error:
-        raise Unreachable(str(error)) from None
     endpoints, faults = [], []
-    for pod in pods:
+    for pod in await find_pods(cluster, watched, installation):
         try:
             url = pod_url(target, pod.ip, pod.ports, pod.annotations)
         except Refused as error:

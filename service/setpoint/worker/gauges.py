@@ -48,10 +48,10 @@ def _conditions(shards: list[Shard]) -> Samples:
 
 def _owner_conditions(shards: list[Shard]) -> Samples:
     for summary in _summaries(shards):
-        held = [(each.name, condition) for each in summary.deployments for condition in each.conditions]
-        held += [("", condition) for condition in sorted(set(summary.conditions) - {kind for _, kind in held})]
-        for deployment, condition in held:
-            yield 1, {"owner": summary.owner, "deployment": deployment, "type": condition}
+        held = [(each.name, each.mode, condition) for each in summary.deployments for condition in each.conditions]
+        held += [("", summary.mode, own) for own in sorted(set(summary.conditions) - {kind for *_, kind in held})]
+        for deployment, mode, condition in held:
+            yield 1, {"owner": summary.owner, "deployment": deployment, "mode": mode, "type": condition}
 
 
 def _of_deployments(field: str, shards: list[Shard]) -> Samples:

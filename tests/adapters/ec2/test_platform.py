@@ -146,6 +146,7 @@ async def test_throttling_is_no_failure_and_spares_the_types_that_came(ec2, plat
         ({"InstanceType": A10, "SecurityGroupIds": "sg-1"}, "SecurityGroupIds"),
         ({"InstanceType": A10, "TagSpecifications": {"team": "ml"}}, "TagSpecifications"),
         ({"InstanceType": A10, "UserData": ["#!/bin/sh"]}, "UserData"),
+        ({"InstanceType": A10, "InstanceMarketOptions": {"MarketType": "spot"}}, "needs `market: spot`"),
     ],
 )
 async def test_a_wrong_template_fails_its_launch_with_the_cause(platform, template, message):

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import ssl
+import sys
 import time
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 
 import pytest
 from msgspec.structs import replace
@@ -19,6 +21,7 @@ from setpoint_schemas.events import InstanceStatus
 from setpoint_schemas.platform import Observation, Platform, WatchedDeployment, WatchedPool
 from setpoint_schemas.specs import Role
 from support import commands
+from support.foreign import Site
 from support.kube import POD_SPEC, READY, Kube
 from support.servers import free_port, wait_until
 from support.servers.tls import issue_certificates
@@ -94,8 +97,21 @@ async def count(platform, workload):
     return report.replicas, report.ready
 
 
-async def instances(platform):
-    return {each.cloud_id: (each.status, each.busy) for each in (await platform.observe(WatchedPool("gpu"), 0)).reports}
+async def instances(platform, now=0):
+    seen = await platform.observe(WatchedPool("gpu"), now)
+    return {each.cloud_id: (each.status, each.busy) for each in seen.reports}
+
+
+def changed_cluster(kubernetes, folder, user=None, **cluster):
+    config = json.loads(kubernetes.kubeconfig.read_text())
+    config["clusters"][0]["cluster"] |= cluster
+    config["users"][0]["user"] = user or config["users"][0]["user"]
+    (folder / "config").write_text(json.dumps(config))
+    return open_cluster(folder / "config")
+
+
+def plugin(script, command=sys.executable):
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command, "args": ["-Sc", script]}}
 
 
 @asynccontextmanager
@@ -189,10 +205,11 @@ async def test_a_paused_workload_is_left_alone(kube, platform):
 @pytest.mark.parametrize(
     ("workload", "message"),
     [
-        ({"name": "absent"}, '"absent" not found'),
+        ({"name": "absent"}, "there is no Deployment default/absent"),
         ({"kind": "Deployment"}, "workload.name: this field is required"),
         ({"name": "../../secrets/x"}, "not a valid Kubernetes name"),
         ({"name": "x", "namespace": "a/b"}, "not a valid Kubernetes namespace"),
+        ({"name": "x", "namspace": "prod"}, "workload: unknown field .namspace.; did you mean namespace"),
         ({"name": ["x"]}, "not a valid Kubernetes name"),
         ({"name": "x", "kind": "Deploymnet"}, "did you mean Deployment"),
         ({"name": "x", "kind": "Statefulsets", "apiVersion": "apps/v1"}, "did you mean StatefulSet"),
@@ -212,13 +229,45 @@ async def test_it_serves_only_its_namespaces_and_platform(cluster):
     assert not platform.serves(WatchedPool("gpu"))
 
 
+async def test_a_workload_has_one_name_however_it_is_written(platform):
+    short = WatchedDeployment("chat", "llm", {"name": "vllm"})
+    long = replace(short, workload={"namespace": "default", "kind": "deployment", "name": "vllm"})
+    assert platform.scales(short) == platform.scales(long) == "Deployment default/vllm"
+    for idle in ({"shadow": True}, {"control": "replicas"}, {"workload": {"name": "?"}}):
+        assert platform.scales(replace(short, **idle)) is None
+
+
 async def test_a_server_that_is_away_is_worth_another_try(kubernetes, tmp_path):
-    config = json.loads(kubernetes.kubeconfig.read_text())
-    config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{free_port()}"
-    (tmp_path / "config").write_text(json.dumps(config))
-    async with open_cluster(tmp_path / "config") as cluster:
+    async with changed_cluster(kubernetes, tmp_path, server=f"https://127.0.0.1:{free_port()}") as cluster:
         with pytest.raises(NotNow, match=r"cannot reach https://127\.0\.0\.1"):
             await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
+
+
+async def test_a_server_of_another_kind_is_named(kubernetes, tmp_path):
+    with Site(lambda _: b"<html>Sign in") as site:
+        async with changed_cluster(kubernetes, tmp_path, server=site.url) as cluster:
+            with pytest.raises(NotNow, match="does not answer as an API server does"):
+                await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
+
+
+async def test_a_credential_plugin_of_todays_version_is_run(kubernetes, kube, tmp_path):
+    user = plugin(f"print({json.dumps({'status': {'token': kubernetes.token}})!r})")
+    async with changed_cluster(kubernetes, tmp_path, user) as cluster:
+        assert await count(Kubernetes(cluster, "setpoint"), kube.workload("vllm", 0)) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "user", [plugin("raise SystemExit('expired')"), plugin("print('?')"), plugin("print({})"), plugin("", "/absent")]
+)
+async def test_a_credential_plugin_that_fails_is_worth_another_try(kubernetes, tmp_path, user):
+    async with changed_cluster(kubernetes, tmp_path, user) as cluster:
+        with pytest.raises(NotNow, match="cannot get credentials"):
+            await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
+
+
+async def test_a_mistyped_context_is_refused(kubernetes):
+    with pytest.raises(Refused, match="no context tests; did you mean test"):
+        await open_cluster(kubernetes.kubeconfig, "tests").__aenter__()
 
 
 async def test_certificates_are_verified_as_kubectl_does_and_no_more_strictly(kubernetes, monkeypatch, tmp_path):
@@ -230,10 +279,8 @@ async def test_certificates_are_verified_as_kubectl_does_and_no_more_strictly(ku
         return made[-1]
 
     monkeypatch.setattr(ssl, "create_default_context", as_python_3_13)
-    config = json.loads(kubernetes.kubeconfig.read_text())
-    config["clusters"][0]["cluster"]["certificate-authority"] = str(issue_certificates(tmp_path)[0])
-    (tmp_path / "config").write_text(json.dumps(config))
-    async with open_cluster(tmp_path / "config") as cluster:
+    another = {"certificate-authority": str(issue_certificates(tmp_path)[0])}
+    async with changed_cluster(kubernetes, tmp_path, **another) as cluster:
         assert not made[0].verify_flags & ssl.VERIFY_X509_STRICT
         with pytest.raises(NotNow, match="certificate verify failed"):
             await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
@@ -255,6 +302,13 @@ async def test_config_is_a_merge_patch_that_spares_the_rest(kube, platform):
     assert (seen.config, seen.busy) == ({"theirs": "1", "engine.yaml": "a: 1"}, False)
 
 
+async def test_config_that_cannot_be_read_is_named_and_hides_no_replica(kube, platform):
+    workload = kube.workload("vllm", 0) | {"config": {"name": "nobs"}}
+    seen = await platform.observe(WatchedDeployment("chat", "llm", workload, has_config=True), 0)
+    assert [each.type for each in seen.reports] == ["scale.observed"]
+    assert seen.trouble == f"cannot read the config: there is no ConfigMap {kube.namespace}/nobs"
+
+
 async def test_a_backend_is_busy_until_its_controller_has_seen_the_change(kube, platform):
     path, kind = custom_kind(kube, None)
     kube.create(path, kind | {"metadata": {"name": "g"}, "spec": {"lora": {"rank": 8}}})
@@ -272,6 +326,7 @@ async def test_a_backend_is_busy_until_its_controller_has_seen_the_change(kube, 
         ({"replicas": 900}, None, "may not change the replicas"),
         ({"minReadySecs": 1}, None, 'unknown field "spec.minReadySecs"'),
         ({"key": "x"}, {"apiVersion": "v1", "kind": "Secret", "name": "s"}, "cannot be kept in a Secret"),
+        ({"key": "x"}, {"name": "knobs", "namespace": "other"}, "workload.config: unknown field .namespace"),
     ],
 )
 async def test_config_that_must_not_apply_is_refused(kube, platform, values, holder, message):
@@ -371,6 +426,23 @@ async def test_a_start_that_was_cut_short_is_completed(kube, managed):
     assert list(kube.pods()) == names
 
 
+async def test_a_repeated_start_spares_a_replica_that_would_not_be_admitted_now(kube, managed):
+    await managed.start("r1")
+    kube.patch(kube.core, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}})
+    trial = {"metadata": {"name": "trial"}, "spec": POD_SPEC}
+    wait_until(lambda: kube.http.post(f"{kube.core}/pods?dryRun=All", json=trial).status_code == 403, "the new rule")
+    await managed.start("r1")
+    assert await managed.states() == {"r1": "starting"}
+
+
+async def test_a_pod_that_never_finishes_terminating_gives_up_its_place(kube, managed):
+    await managed.start("r1")
+    kube.bind(*kube.pods(), "dead")
+    await managed.stop("r1")
+    assert await managed.states(later_s=60) == {"r1": "unready"}
+    assert await managed.states(later_s=400) == {"r1": "stopped"}
+
+
 async def test_a_start_waits_for_its_node(kube, managed):
     with pytest.raises(NotNow, match="no Node has joined the cluster from i-late"):
         await managed.start("r1", placement=[Place(role=None, index=0, cloud_id="i-late")])
@@ -413,11 +485,13 @@ async def test_it_touches_no_pod_but_its_own(kube, managed, cluster):
     assert (len(kube.pods()), await managed.states()) == (3, {"held": "starting"})
 
 
-async def test_the_scraper_finds_the_running_pods_of_a_workload(kube, cluster):
-    workload = kube.workload("vllm", 2)
-    serving, _ = kube.wait_for_pods(2)
-    kube.create(f"{kube.core}/pods", {"metadata": {"name": "stranger"}, "spec": POD_SPEC})
-    for name in (serving, "stranger"):
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "ReplicaSet"])
+async def test_the_scraper_finds_a_workloads_running_pods_and_not_its_canarys(kube, cluster, kind):
+    workload = kube.workload("vllm", 1, kind)
+    [serving] = kube.wait_for_pods(1)
+    kube.workload("vllm-canary", 1, labels={"app": "vllm", "track": "canary"})
+    assert await find_pods(cluster, WatchedDeployment("chat", "llm", workload), "setpoint") == []
+    for name in kube.wait_for_pods(2):
         kube.make_ready(name, ip="127.0.0.2")
     found = await find_pods(cluster, WatchedDeployment("chat", "llm", workload), "setpoint")
     assert [(pod.source, pod.ip, pod.ready) for pod in found] == [(serving, "127.0.0.2", True)]
@@ -433,6 +507,40 @@ async def test_an_instance_runs_once_its_node_is_ready(kube, platform, cloud, pr
     assert await instances(platform) == {prefix: ("running", False)}
     cloud.instances[prefix] = "interrupted"
     assert await instances(platform) == {prefix: ("interrupted", None)}
+
+
+async def test_a_node_that_someone_cordoned_is_busy(kube, platform, cloud, prefix):
+    cloud.instances = {prefix: "running"}
+    kube.node(f"{prefix}-a", prefix)
+    kube.patch(f"/api/v1/nodes/{prefix}-a", {"spec": {"unschedulable": True}})
+    assert await instances(platform) == {prefix: ("running", True)}
+
+
+async def test_a_node_that_stays_unreachable_is_replaced_unless_paused(kube, platform, cloud, prefix):
+    cloud.instances, path = {prefix: "running"}, f"/api/v1/nodes/{prefix}-a"
+    kube.node(f"{prefix}-a", prefix, ready=False)
+    added = datetime.fromtimestamp(1000, UTC).isoformat()
+    for effect, now, status in (
+        ("NoSchedule", 9000, "pending"),
+        ("NoExecute", 1500, "pending"),
+        ("NoExecute", 1700, "interrupted"),
+    ):
+        taint = {"key": "node.kubernetes.io/unreachable", "effect": effect, "timeAdded": added}
+        kube.patch(path, {"spec": {"taints": [taint]}})
+        assert (await instances(platform, now))[prefix][0] == status
+    kube.patch(path, PAUSE)
+    assert await instances(platform, 9000) == {prefix: ("pending", True)}
+
+
+async def test_only_a_pools_own_nodes_call_for_a_look(kube, platform, cloud, prefix):
+    cloud.instances, news = {prefix: "running"}, asyncio.Queue()
+    kube.node(f"{prefix}-a", f"not-{prefix}")
+    kube.node(f"{prefix}-b", prefix)
+    await instances(platform)
+    async with running(platform.watch(WatchedPool("gpu"), lambda: news.put_nowait(None))):
+        await news.get()  # A watch begins with every Node, by name.
+        await instances(platform)
+    assert news.empty()
 
 
 async def test_other_peoples_pods_make_a_node_busy_until_it_is_drained(kube, platform, managed, cloud, prefix):

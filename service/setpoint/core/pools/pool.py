@@ -41,6 +41,9 @@ class Pool(PoolState, tag="pool"):
 
     def fold(self, event: events.Event, now: float) -> bool:
         """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
+        if isinstance(event, events.ObserveResult):
+            self.sight.take(event, now)
+            return False
         if not isinstance(event, events.Demand | ClaimPage):
             self.unanswered_since = None
         news = self._take(event, now)

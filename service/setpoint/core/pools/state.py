@@ -9,6 +9,7 @@ from setpoint.core.pools.failures import Failures
 from setpoint.core.pools.instances import Instance, Instances
 from setpoint.core.pools.tenants import Tenants
 from setpoint.core.roll_call import ACTUATOR_SILENT_S, RollCall
+from setpoint.core.sight import Sight
 from setpoint_schemas.conditions import Condition
 from setpoint_schemas.specs import PoolSpec
 
@@ -46,6 +47,7 @@ class PoolState(Struct):
     shortages: list[Condition] = []
     consolidation: Consolidation | None = None
     consolidate_at: float = -inf
+    sight: Sight = field(default_factory=Sight)
 
     @property
     def silent_from(self) -> float:

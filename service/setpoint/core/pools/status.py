@@ -128,6 +128,7 @@ def _backoffs(pool: PoolState, now: float) -> Iterator[BackoffStatus]:
 
 def _conditions(pool: PoolState, now: float) -> list[Condition]:
     conditions = [] if pool.deleting else list(pool.shortages)
+    conditions += pool.sight.conditions()
     if now >= pool.silent_from:
         stopped = "Inventories have stopped, so nothing is timed out or drained."
         cause = "No actuator has answered a launch." if pool.roll_call.heard_at is None else stopped
