@@ -23,7 +23,7 @@ class ReplicaRow(Struct, frozen=True, kw_only=True):
 
 
 class ReplicaFailure(Struct, frozen=True, kw_only=True):
-    """`cause` is `failed`, `refused`, `start_timeout`, `unready`, `vanished` or `instance_lost`."""
+    """`cause` is `failed`, `refused`, `start_timeout`, `unready`, `stopped`, `vanished` or `instance_lost`."""
 
     ts: float
     replica: str

@@ -236,6 +236,19 @@ def test_a_version_that_hangs_does_not_freeze_the_good_one_until_its_time_out(ro
     assert (world.fleet("version"), world.conditions()) == (["v2"] * 10, {})
 
 
+def test_a_version_that_exits_as_it_boots_backs_off_and_does_not_freeze_the_good_one():
+    def exit_and_load():
+        for name in [name for name, each in world.live.items() if each["version"] == "v2"]:
+            world.report(name, "stopped")
+        world.traffic(5)
+
+    world = rolling(None, {}, initial_replicas=2)
+    world.run(300, exit_and_load)
+    assert (world.fleet("version"), world.fleet("status")) == (["v1"] * 5, ["ready"] * 5)
+    assert len(set(world.starts("ts", version="v2"))) < 10
+    assert list(world.conditions()) == ["ReplicasFailing"]
+
+
 def test_a_version_is_given_twice_the_slowest_start_of_the_good_one():
     world = FleetWorld(hanging=["v1", "v2"])
     world.manage(1)

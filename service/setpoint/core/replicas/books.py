@@ -78,6 +78,9 @@ class Books(Struct):
             self.roster.change(replica, version=report.version)
         if report.status == "failed":
             self.blame(replica, "failed", now)
+        elif report.status == "stopped" and replica.state in ("requested", "starting") and not replica.doomed:
+            self.versions.note_setback(replica.version, replica.asked_at, now)
+            self.note_loss(replica, "stopped", now)
         self.move(replica, report.status, now)
 
     def take_result(self, result: CommandResult, now: float) -> None:

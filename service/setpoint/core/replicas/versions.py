@@ -116,9 +116,13 @@ class Versions(Struct):
             if self.good is None:
                 self.good = version
 
-    def note_failure(self, version: str, started_at: float, now: float) -> None:
+    def note_setback(self, version: str, started_at: float, now: float) -> None:
+        """It backs off, but is no nearer to a rollback."""
         if (record := self.records.get(version)) is not None:
             record.fail(started_at, now)
+
+    def note_failure(self, version: str, started_at: float, now: float) -> None:
+        self.note_setback(version, started_at, now)
         if version == self.wanted and self.fallback is not None:
             self.failures += 1
 
