@@ -1,0 +1,1 @@
+"""What each released format looks like, as that release wrote it, for later releases to open."""

@@ -1,0 +1,84 @@
+"""The files of one format. They use only plain JSON, so no change to Setpoint changes how they are read."""
+
+import gzip
+import json
+from base64 import b64decode, b64encode
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from setpoint.core.policies.custom import CustomPolicy
+from setpoint.core.policies.state import thaw
+from setpoint.core.trend import Trend
+
+HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Specimen:
+    """
+    | File | Holds |
+    |---|---|
+    | `redis` | Every hash, caught between a commit and its publishing |
+    | `meaning` | Each of those values and of the specs topic's, field by field; and each owner's status |
+    | `topics` | The specs and commands topics at that instant, and the events topic until a minute later |
+    | `recording` | What `setpoint record` made of those events |
+    | `commands` | All that was sent, from the start to the end of that minute |
+    """
+
+    folder: Path
+
+    def lines(self, name):
+        return gzip.decompress(self._path(name).read_bytes()).splitlines()
+
+    def document(self, name):
+        return json.loads(self.lines(name)[0], object_hook=_revived)
+
+    def write_lines(self, name, lines):
+        self._path(name).write_bytes(gzip.compress(b"".join(line + b"\n" for line in lines), mtime=0))
+
+    def write_document(self, name, document):
+        self.write_lines(name, [json.dumps(document, default=lambda data: {"$": b64encode(data).decode()}).encode()])
+
+    def _path(self, name):
+        return self.folder / f"{name}.jsonl.gz"
+
+
+def _revived(document):
+    return b64decode(document["$"]) if document.keys() == {"$"} else document
+
+
+def spelled_out(value):
+    """Every field by its name, even where it is stored by position, left out as a default, or packed in bytes."""
+    match value:
+        case Trend():
+            return {"due": value.due, "points": spelled_out(value.points())}
+        case CustomPolicy():
+            return _fields(value) | {"state": spelled_out(thaw(value.state))}
+        case msgspec.Struct():
+            return _fields(value)
+        case dict():
+            return {str(key): spelled_out(item) for key, item in value.items()}
+        case set() | frozenset():
+            return sorted(map(spelled_out, value), key=repr)
+        case list() | tuple():
+            return [spelled_out(item) for item in value]
+    return value
+
+
+def _fields(struct):
+    tag = struct.__struct_config__.tag
+    return ({"(tag)": tag} if tag else {}) | spelled_out(msgspec.structs.asdict(struct))
+
+
+def differences(then, now, path=""):
+    """Where `now` lacks or contradicts what was there `then`. It may have gained fields."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key, item in then.items():
+            yield from differences(item, now[key], f"{path}/{key}") if key in now else [f"{path}/{key} is gone"]
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for index, pair in enumerate(zip(then, now, strict=True)):
+            yield from differences(*pair, f"{path}/{index}")
+    elif then != now:
+        yield f"{path} was {then!r:.80}, and is {now!r:.80}"
