@@ -17,7 +17,7 @@ pytestmark = pytest.mark.timeout(900)
 
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("chaos"), seed=1, storms=1, cells=1)
+    return run(tmp_path_factory.mktemp("chaos"), seed=14, storms=1, cells=1)
 
 
 @pytest.fixture

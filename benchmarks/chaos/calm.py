@@ -17,6 +17,9 @@ async def disagreements(traffic, cloud, fleet):
             found.append(f"{app} should have {traffic.target(app)}; its target, ready and live are {counts}")
         if stored.spec.max_replicas != spec["max_replicas"]:
             found.append(f"{app} has lost its last apply")
+        managed = owner.status().deployments["llm"].fleet
+        if managed and (managed.rollout or set(managed.states) != {"ready"}):
+            found.append(f"{app} has replicas in motion: {managed.states}, {managed.rollout}")
         if outdated := {replica.order.version for replica in live} - {spec.get("version")}:
             found.append(f"{app} still runs {sorted(outdated)}")
     for pool in traffic.pools:

@@ -156,7 +156,8 @@ async def test_what_ended_a_discarded_client_does_not_end_its_caller(error):
     assert await asyncio.gather(brokers.stopped(stop()), return_exceptions=True) == [None]
 
 
-async def test_giving_up_on_records_that_await_a_retry_prints_no_traceback(log, topic, monkeypatch):
+async def test_giving_up_on_records_that_await_a_retry_prints_no_traceback(log, topic, monkeypatch, caplog):
+    caplog.set_level("CRITICAL", "aiokafka")  # A captured record would keep the batch alive.
     await log.send([Outgoing(topic, None, b"first", partition=0)])
     client, unhandled = log._producer._client.client, []
 
@@ -169,6 +170,7 @@ async def test_giving_up_on_records_that_await_a_retry_prints_no_traceback(log, 
     monkeypatch.setattr(brokers, "CALL_TIMEOUT_S", 1)
     with pytest.raises(Unreachable):
         await log.send([Outgoing(topic, None, b"second", partition=0)])
-    await asyncio.sleep(0)
+    monkeypatch.undo()
+    await asyncio.sleep(0.01)
     gc.collect()  # An error that nobody has looked at is reported only then.
     assert unhandled == []
