@@ -60,17 +60,19 @@ class TestTheLevel:
         assert service.serve(HOUR, waves).on_time >= 0.99
         assert detail(service).endswith("no source counts requests, so the rate is a guess.")
 
-    def test_time_spent_at_the_maximum_leaves_no_wider_margin(self):
-        def after(most):
-            world = World(obeys=True)
+    @pytest.mark.parametrize("hindrance", [{"most": 100}, {"supply": 100}], ids=["at the maximum", "in a shortage"])
+    def test_lateness_that_no_margin_could_cure_leaves_none_behind(self, hindrance):
+        def margin_after(most=1000, supply=1000):
+            world = World()
             world.deploy(policy={"capacity_rps": 1}, max_replicas=most, initial_replicas=100)
             for step in range(360):
-                world.run(10, lambda n=step: world.metric(requests=1000 * n + n % 2 * 300, late=500 * n), 10)
-            world.deploy(policy={"capacity_rps": 1}, max_replicas=1000)
-            world.run(10, lambda: world.metric(requests=360_000, late=180_000), 10)
-            return world.target()
+                target = world.target() or 100
+                world.tell("scale.observed", replicas=target, ready=min(target, supply))
+                world.metric(requests=1000 * step + step // 12 % 2 * 300, late=500 * step)
+                world.run(10, step=10)
+            return float(re.search(r"margin of ([\d.]+)", str(world.status()))[1])
 
-        assert after(most=100) < after(most=1000)
+        assert 1.5 * margin_after(**hindrance) < margin_after()
 
 
 class TestTheFirstMinutes:
