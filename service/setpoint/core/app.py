@@ -29,9 +29,6 @@ class App(Struct, tag="app"):
     def gone(self) -> bool:
         return self.deleting and not self.deployments
 
-    def manages(self, deployment: str) -> bool:
-        return self.deployments[deployment].spec.control == "replicas"
-
     def check(self, spec: AppSpec) -> None:
         for name, wanted in spec.deployments.items():
             if deployment := self.deployments.get(name):

@@ -14,7 +14,6 @@ from setpoint_schemas.convert import suggest
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import Apply, Delete, Demand, Event, Metric, Pin, RolloutRetry
 from setpoint_schemas.messages import PolicyAnswer
-from setpoint_schemas.spec_parser import MAX_MANAGED_REPLICAS
 from setpoint_schemas.specs import AppSpec, Spec
 from setpoint_schemas.status import Status
 from setpoint_schemas.times import format_duration
@@ -173,18 +172,11 @@ class Engine:
             cause = f"{field}: there is no {field} named {event.owner}"
         elif isinstance(subject, App) and deployment is not None and deployment not in subject.deployments:
             cause = f"deployment: {event.owner} has none named {deployment}; {suggest(deployment, subject.deployments)}"
-        elif isinstance(subject, App) and isinstance(event, RolloutRetry) and not subject.manages(event.deployment):
-            cause = f"deployment: {deployment} has no rollouts, which need `control: replicas`"
-        elif (
-            isinstance(subject, App)
-            and isinstance(event, Pin)
-            and (event.replicas or 0) > MAX_MANAGED_REPLICAS
-            and subject.manages(event.deployment)
-        ):
-            cause = f"replicas: the limit under `control: replicas` is {MAX_MANAGED_REPLICAS}"
         else:
             if isinstance(subject, Pool):
                 subject.check(event)
+            elif isinstance(subject, App) and isinstance(event, Pin | RolloutRetry):
+                subject.deployments[event.deployment].check_request(event)
             return owner
         if isinstance(event, _REQUESTS) and not event.from_worker:
             raise Refused(cause)
