@@ -1,13 +1,10 @@
 """An app: deployments that are applied together, and the policies that span them."""
 
-from collections.abc import Callable
-
 from msgspec import Struct
 
 from setpoint.core.accept import about_deployment
 from setpoint.core.consultation import Consultation
 from setpoint.core.deployment import Deployment
-from setpoint.core.goal import Proposal
 from setpoint.core.pairing import paired
 from setpoint.core.turn import Turn
 from setpoint_schemas.events import ActuatorEvent, DeploymentEvent, Event
@@ -63,43 +60,39 @@ class App(Struct, tag="app"):
 
     def decide(self, turn: Turn) -> bool:
         """Returns whether the record of its accepted spec has changed."""
-        turns = {name: self.deployments[name].begin(turn) for name in self._due(turn.now)}
-        serving = {name: own for name, own in turns.items() if not self.deployments[name].retiring}
-        if any(self.deployments[name].goal.base is None for name in serving):
-            self._set_targets(serving, Deployment.start)
-        self._set_targets(serving, Deployment.propose)
+        pair = self._aim_pair(self.policy, turn) if isinstance(self.policy, RatioSpec) else {}
         changed = False
-        for name, own in turns.items():
-            deployment = self.deployments[name]
-            if not deployment.retiring:
-                last_good = deployment.last_good()
-                deployment.act(own)
-                changed |= deployment.last_good() != last_good
-            elif deployment.retire(own):
-                del self.deployments[name]
-                changed = True
-            deployment.due = own.due
+        for name, deployment in list(self.deployments.items()):
+            if name in pair:
+                changed |= deployment.act(pair[name])
+            elif deployment.due <= turn.now:
+                own = deployment.begin(turn)
+                if not deployment.retiring:
+                    deployment.aim(own)
+                    changed |= deployment.act(own)
+                elif deployment.retire(own):
+                    del self.deployments[name]
+                    changed = True
+                    continue
+            turn.wake_at(deployment.due)
         for consultation in self.consultations.values():
             consultation.ask(self._advised_by(consultation), turn)
-        for deployment in self.deployments.values():
-            turn.wake_at(deployment.due)
         return changed
 
-    def _due(self, now: float) -> list[str]:
-        names = [name for name, deployment in self.deployments.items() if deployment.due <= now]
-        if isinstance(self.policy, RatioSpec):
-            pair = (self.policy.numerator, self.policy.denominator)
-            if any(name in names for name in pair):
-                names += [name for name in pair if name not in names]
-        return names
-
-    def _set_targets(self, turns: dict[str, Turn], step: Callable[[Deployment, Turn], Proposal | None]) -> None:
-        proposals = {name: step(self.deployments[name], turn) for name, turn in turns.items()}
-        if isinstance(self.policy, RatioSpec) and (turn := turns.get(self.policy.numerator)):
-            proposals |= paired(self.policy, self.deployments, proposals, turn.cautious)
-        for name, proposal in proposals.items():
-            if proposal is not None:
-                self.deployments[name].set_target(proposal, turns[name])
+    def _aim_pair(self, ratio: RatioSpec, turn: Turn) -> dict[str, Turn]:
+        """When either of the two is due, both take a turn, and their targets are set together."""
+        pair = {name: each for name, each in self.deployments.items() if name in (ratio.numerator, ratio.denominator)}
+        if all(each.due > turn.now for each in pair.values()):
+            return {}
+        turns = {name: each.begin(turn) for name, each in pair.items()}
+        starting = any(each.goal.base is None for each in pair.values())
+        for step in (Deployment.start, Deployment.propose) if starting else (Deployment.propose,):
+            proposals = {name: step(each, turns[name]) for name, each in pair.items()}
+            proposals |= paired(ratio, pair, proposals, turns[ratio.numerator].cautious)
+            for name, proposal in proposals.items():
+                if proposal is not None:
+                    pair[name].set_target(proposal, turns[name])
+        return turns
 
     def _retire(self, names: list[str], now: float) -> None:
         for name in names:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from setpoint.core.roll_call import ACTUATOR_SILENT_S
 from setpoint.core.signals import Signals
 from setpoint.core.turn import Turn
+from setpoint_schemas.accepted import LastGood
 from setpoint_schemas.commands import Scale
 from setpoint_schemas.conditions import Condition, Wait
 from setpoint_schemas.events import Bundle, CommandResult, Demand, Event, ScaleObserved
@@ -40,6 +41,9 @@ class Count(Struct, tag="count"):
 
     def fact(self) -> Fact:
         return self.seen
+
+    def last_good(self) -> LastGood | None:
+        return None
 
     def fold(self, event: Event, spec: DeploymentSpec, now: float) -> bool:
         if isinstance(event, CommandResult) and event.error is not None:

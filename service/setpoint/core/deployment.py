@@ -51,6 +51,7 @@ class Deployment(Struct):
     limited_by: str | None = None
     decisions: list[Decision] = []
     retiring: bool = False
+    dozing: bool = True  # Its last turn left it at zero or without a fresh source, so a metric may be urgent.
     sight: Sight = field(default_factory=Sight)
 
     @classmethod
@@ -97,9 +98,6 @@ class Deployment(Struct):
         goal.set_bounds(spec, now)
         self.spec, self.due, self.retiring = spec, now, False
 
-    def last_good(self) -> LastGood | None:
-        return self.control.last_good() if isinstance(self.control, Fleet) else None
-
     def recover(self, pin: Pinned | None, last_good: LastGood | None) -> None:
         """The state was lost, and this is all that was kept beside the spec."""
         self.goal.takes_over, self.goal.pin = True, pin
@@ -109,11 +107,11 @@ class Deployment(Struct):
 
     def measure(self, metric: Metric, now: float) -> bool:
         """The hot path. Returns whether it calls for a tick."""
-        is_replica = metric.kind == "replica" or metric.source in self.control
-        source = self.signals.take(metric, is_replica, self.spec, now)
-        goal = self.goal
-        if source is None or (goal.base and goal.advisor.due != inf):
+        signals, name = self.signals, metric.source
+        source = signals.sources.get(name) or signals.admit(name, name in self.control, self.spec, now)
+        if not signals.take(metric, source, now) or not self.dozing:
             return False
+        goal = self.goal
         if goal.advisor.due == inf or (goal.wakes_on_load and source.shows_work):
             goal.advisor.due = self.due = min(goal.advisor.due, now)
             return True
@@ -139,6 +137,13 @@ class Deployment(Struct):
         self.goal.keep_time(spec, turn)
         return turn
 
+    def aim(self, turn: Turn) -> None:
+        """Sets the target, where no other deployment has a say in it."""
+        if self.goal.base is None and (first := self.start(turn)) is not None:
+            self.set_target(first, turn)
+        if (proposal := self.propose(turn)) is not None:
+            self.set_target(proposal, turn)
+
     def start(self, turn: Turn) -> Proposal | None:
         fact = self.control.fact()
         if isinstance(self.control, Fleet) and fact.replicas:
@@ -163,19 +168,24 @@ class Deployment(Struct):
         if self.spec.mode == "active":
             turn.command(Scale, reason, replicas=replicas, previous=previous, control=self.spec.control, detail=detail)
 
-    def act(self, turn: Turn) -> None:
-        active = self.spec.mode == "active"
-        self.control.decide(self.spec, self.target if active else None, self.signals, turn)
+    def act(self, turn: Turn) -> bool:
+        """Ends the turn. Returns whether its last good version has changed."""
+        spec, control, advisor = self.spec, self.control, self.goal.advisor
+        active, last_good = spec.mode == "active", control.last_good()
+        control.decide(spec, self.target if active else None, self.signals, turn)
         if active:
-            self.config.decide(self.spec, turn)
-        if turn.now >= self.trend.due or self.goal.advisor.due == inf:
-            self.trend.add(turn.now, self.goal.advisor.reading, self.target, self.control.fact().ready)
+            self.config.decide(spec, turn)
+        if turn.now >= self.trend.due or advisor.due == inf:
+            self.trend.add(turn.now, advisor.reading, self.target, control.fact().ready)
+        self.due, self.dozing = turn.due, not self.goal.base or advisor.due == inf
+        return control.last_good() != last_good
 
     def retire(self, turn: Turn) -> bool:
         """Returns whether it may be forgotten. In shadow mode nothing is stopped, so that is at once."""
         if self.spec.mode == "shadow" and isinstance(self.control, Fleet):
             return True
         self.control.retire(self.spec, turn)
+        self.due = turn.due
         return self.control.empty
 
     def _start_again(self, now: float) -> None:

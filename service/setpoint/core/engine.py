@@ -1,6 +1,7 @@
 """The one engine behind the worker, `Replay`, the demo and the backtest. Events fold; only ticks decide."""
 
 from collections import Counter
+from collections.abc import Container
 
 from setpoint.core.accept import accept
 from setpoint.core.app import App
@@ -43,6 +44,10 @@ class Engine:
     def names(self) -> list[str]:
         """Tombstones included."""
         return list(self._owners)
+
+    def residents(self) -> Container[str]:
+        """A live view of the names."""
+        return self._owners.keys()
 
     def check(self, event: Event, at: float) -> None:
         """Raises what `fold` would."""

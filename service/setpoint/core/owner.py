@@ -56,7 +56,7 @@ class Owner(Struct):
     def decide(self, now: float, effects: Effects) -> None:
         if now - self.due > GAP_S:
             self.pace.gap_at = now
-        turn = Turn(now, self.name, self.pace, effects)
+        turn = Turn(now, self.name, self.pace, effects, len(effects.commands))
         if self.unannounced is not None:
             turn.announce(replace(self.accepted(), causes=self.unannounced))
             self.unannounced = None
@@ -83,7 +83,7 @@ class Owner(Struct):
             retiring=AppSpec(app=self.name, deployments=leaving) if leaving else None,
             deleting=subject.deleting,
             pins={name: each.goal.pin for name, each in deployments.items() if each.goal.pin},
-            last_good={name: good for name, each in deployments.items() if (good := each.last_good())},
+            last_good={name: good for name, each in deployments.items() if (good := each.control.last_good())},
         )
 
     def status(self, now: float | None = None) -> Status | None:

@@ -1,6 +1,7 @@
 """The latest that one producer has said about one deployment."""
 
 from math import inf
+from typing import Self
 
 from msgspec import Struct
 
@@ -13,27 +14,36 @@ _REMEMBERED_REPORTS = 16
 
 
 class Counter(Struct, gc=False, array_like=True):
+    """The `base` is where it stood when its rate was last taken, moved so that a fall counts for nothing."""
+
     value: float
     ts: float
     heard_at: float
-    rise: float = 0.0
-    span_s: float = 0.0
+    base: float
+    base_ts: float
     rate: float | None = None
 
+    @classmethod
+    def first(cls, value: float, ts: float, now: float) -> Self:
+        return cls(value, ts, now, value, ts)
+
+    @property
+    def rise(self) -> float:
+        return self.value - self.base
+
     def add(self, value: float, ts: float, now: float) -> None:
-        if value >= self.value:
-            self.rise += value - self.value
-            self.span_s += ts - self.ts
-        elif value < self.value * _SLIP:  # It was reset to zero.
-            self.rise += value
-            self.span_s += ts - self.ts
+        if value < self.value:
+            if value < self.value * _SLIP:  # It was reset to zero.
+                self.base = -self.rise
+            else:
+                self.base, self.base_ts = value - self.rise, self.base_ts + (ts - self.ts)
         self.value, self.ts, self.heard_at = value, ts, now
 
     def take_rate(self) -> float | None:
         """The mean since it was last taken. With no news it stands."""
-        if self.span_s >= _MIN_SPAN_S:
-            self.rate = self.rise / self.span_s
-            self.rise = self.span_s = 0.0
+        if (span_s := self.ts - self.base_ts) >= _MIN_SPAN_S:
+            self.rate = (self.value - self.base) / span_s
+            self.base, self.base_ts = self.value, self.ts
         elif self.rate == 0:  # A request, however soon it came, ends the proof of idleness.
             self.rate = self.rise / _MIN_SPAN_S
         return self.rate
@@ -59,12 +69,12 @@ class Source(Struct, gc=False, array_like=True):
         self.ongoing, self.queued, self.gauges = metric.ongoing, metric.queued, metric.gauges
         if metric.requests is not None:
             if self.requests is None:
-                self.requests = Counter(metric.requests, ts, now)
+                self.requests = Counter.first(metric.requests, ts, now)
             else:
                 self.requests.add(metric.requests, ts, now)
         if metric.late is not None:
             if self.late is None:
-                self.late = Counter(metric.late, ts, now)
+                self.late = Counter.first(metric.late, ts, now)
             else:
                 self.late.add(metric.late, ts, now)
         elif metric.requests is not None:  # The two belong together, so it has stopped counting late ones.

@@ -44,20 +44,23 @@ class Pace(Struct):
     recovering_until: float = -inf
 
 
-class Turn:
-    __slots__ = ("_address", "_effects", "_owner", "_pace", "_room", "cautious", "due", "gap_at", "now", "recovering")
+class Turn(Struct):
+    now: float
+    _owner: str
+    _pace: Pace
+    _effects: Effects
+    _commands_before: int
+    _address: dict[str, Any] = {}
+    due: float = inf
+    cautious: bool = False
 
-    def __init__(self, now: float, owner: str, pace: Pace, effects: Effects, room: int | None = None) -> None:
-        self.now = now
-        self.due = inf
-        self.gap_at = pace.gap_at
-        self.cautious = False
-        self.recovering = now < pace.recovering_until
-        self._owner = owner
-        self._pace = pace
-        self._effects = effects
-        self._room = len(effects.commands) + MAX_COMMANDS_PER_TURN if room is None else room
-        self._address: dict[str, Any] = {}
+    @property
+    def gap_at(self) -> float:
+        return self._pace.gap_at
+
+    @property
+    def recovering(self) -> bool:
+        return self.now < self._pace.recovering_until
 
     def about(self, address: dict[str, Any], caution_s: float) -> "Turn":
         """A turn for one deployment or pool, with a `due` of its own. Its commands carry `address`.
@@ -65,19 +68,18 @@ class Turn:
         It is `cautious` for `caution_s` after a gap in the log: answers may still be on their way, so nothing may
         shrink or time out. It is `recovering` for a while after the state was lost.
         """
-        turn = Turn(self.now, self._owner, self._pace, self._effects, self._room)
-        turn._address = address
-        if self.now < self.gap_at + caution_s:
-            turn.cautious = True
-            turn.due = self.gap_at + caution_s
-        if self.recovering:
-            turn.wake_at(self._pace.recovering_until)
+        now, pace = self.now, self._pace
+        turn = Turn(now, self._owner, pace, self._effects, self._commands_before, address)
+        if now < pace.gap_at + caution_s:
+            turn.cautious, turn.due = True, pace.gap_at + caution_s
+        if now < pace.recovering_until:
+            turn.wake_at(pace.recovering_until)
         return turn
 
     @property
     def full(self) -> bool:
         """Enough has been sent for one tick: `wake_at(now)`, and do the rest in the next."""
-        return len(self._effects.commands) >= self._room
+        return len(self._effects.commands) >= self._commands_before + MAX_COMMANDS_PER_TURN
 
     def next_seq(self) -> int:
         """A hybrid clock: it rises even when the last value was lost with Redis."""

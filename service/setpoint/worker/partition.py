@@ -27,7 +27,7 @@ class Partition:
     def __init__(self, bus: Bus, number: int, start: Mark, stored: Stored) -> None:
         self.engine = Engine()
         self.engine.clock = start.clock
-        self.router = Router(bus, number, start)
+        self.router = Router(bus, number, start, self.engine.residents())
         self.saver = Saver(self.engine, stored.number, set(stored.snapshots))
         self.calls: list[PolicyCall] = []
         self._traces = Traces(bus.topics)
@@ -52,14 +52,15 @@ class Partition:
     def read(self, records: Iterable[Record]) -> None:
         start, route = self.router.mark(), self.router.route
         for record in records:
-            match route(record):
-                case Event() as event:
-                    if rejected := self.fold(event, record, start):
-                        self.outbox.reject(rejected)
-                case Forward() as forward:
-                    self.outbox.forward(forward)
-                case Rejected() as rejected:
-                    self.outbox.reject(rejected)
+            routed = route(record)
+            if isinstance(routed, Event):
+                routed = self.fold(routed, record, start)
+            if routed is None:
+                continue
+            if isinstance(routed, Forward):
+                self.outbox.forward(routed)
+            else:
+                self.outbox.reject(routed)
 
     def fold(self, event: Event, record: Record, start: Mark, *, again: bool = False) -> Rejected | None:
         """`start` is at or before the record. What is folded `again` has had its effects already."""

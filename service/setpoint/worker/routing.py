@@ -1,5 +1,7 @@
 """What becomes of each record of the events topic: it is folded, forwarded, rejected or passed over."""
 
+from collections.abc import Container
+
 from msgspec import Struct
 
 from setpoint_adapters.bus import Bus
@@ -31,13 +33,15 @@ class Forward(Struct, frozen=True):
 class Router:
     """Reads one partition in order. The outcome depends only on the log and the keys, so every reader agrees."""
 
-    __slots__ = ("_bus", "_partition", "clock", "first_at", "last_tick", "offset")
+    __slots__ = ("_bus", "_partition", "_residents", "clock", "first_at", "last_tick", "offset")
 
-    def __init__(self, bus: Bus, partition: int, start: Mark = Mark()) -> None:  # noqa: B008
+    def __init__(self, bus: Bus, partition: int, start: Mark = Mark(), residents: Container[str] = ()) -> None:  # noqa: B008
+        """`residents` are owners known to live here, which saves hashing their names."""
         self.offset, self.clock, self.last_tick = start.offset, start.clock, start.last_tick
         self.first_at: float | None = None
         self._bus = bus
         self._partition = partition
+        self._residents = residents
 
     def mark(self) -> Mark:
         return Mark(self.offset, self.clock, self.last_tick)
@@ -54,7 +58,7 @@ class Router:
         except Refused as error:
             return self.reject(record, "malformed", str(error))
         if type(event) is Metric and not (record.headers and FORWARDED in dict(record.headers)):
-            return self._place(record, event, event.app)
+            return event if event.app in self._residents else self._place(record, event, event.app)
         return self._privileged(record, event)
 
     def tick(self) -> Outgoing:

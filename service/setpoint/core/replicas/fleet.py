@@ -50,7 +50,7 @@ class Fleet(Struct, tag="replicas"):
         self.books.claims.app, self.books.claims.deployment = self.app, self.deployment
 
     def __contains__(self, replica: str) -> bool:
-        """Whether this is a live replica. Asked for each metric."""
+        """Whether this is a live replica."""
         return replica in self.books.roster.replicas
 
     @property
