@@ -4,7 +4,7 @@ import asyncio
 import gc
 import os
 import signal
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 
 import pytest
 from aiokafka import AIOKafkaProducer
@@ -107,12 +107,81 @@ async def test_a_poll_that_raises_loses_no_record(log, topic, monkeypatch):
         assert [record.value for record in await take(reader, 1)] == [b"kept"]
 
 
+async def test_giving_up_on_records_that_await_a_retry_prints_no_traceback(log, topic, monkeypatch, caplog):
+    caplog.set_level("CRITICAL", "aiokafka")  # A captured record would keep the batch alive.
+    await log.send([Outgoing(topic, None, b"first", partition=0)])
+    client, unhandled = log._producer._client.client, []
+
+    async def lose_the_broker(*arguments, **options):
+        monkeypatch.setattr(client.cluster, "leader_for_partition", lambda partition: -1)
+        raise KafkaConnectionError
+
+    asyncio.get_running_loop().set_exception_handler(lambda loop, context: unhandled.append(context))
+    monkeypatch.setattr(client, "send", lose_the_broker)
+    monkeypatch.setattr(brokers, "CALL_TIMEOUT_S", 1)
+    with pytest.raises(Unreachable):
+        await log.send([Outgoing(topic, None, b"second", partition=0)])
+    monkeypatch.undo()
+    await asyncio.sleep(0.01)
+    gc.collect()  # An error that nobody has looked at is reported only then.
+    assert unhandled == []
+
+
 async def test_a_members_fault_reaches_the_poll(log, topic):
     member = Listener()
     member.assigned = lambda partitions: 1 / 0
     async with log.join(topic, topic, member) as joined:
         with pytest.raises(ZeroDivisionError):
             await poll_until(lambda: False, joined)
+
+
+async def test_a_member_that_rejoins_while_its_coordinator_is_away_gets_partitions_again(log, topic, monkeypatch):
+    member, searching, back = Listener(), asyncio.Event(), asyncio.Event()
+    async with log.join(topic, topic, member) as joined:
+        await poll_until(lambda: member.held, joined)
+        client = joined._client._client
+        look_up = client.coordinator_lookup
+
+        async def look_up_later(*arguments):
+            searching.set()
+            await back.wait()
+            return await look_up(*arguments)
+
+        monkeypatch.setattr(client, "coordinator_lookup", look_up_later)
+        joined._client._coordinator.coordinator_dead()
+        await poll_until(searching.is_set, joined)
+        await joined.rejoin()
+        back.set()
+        await poll_until(lambda: member.calls.count("assigned") == 2, joined)
+
+
+@pytest.mark.parametrize(
+    ("part", "step"), [("_coordinator", "_maybe_do_autocommit"), ("_fetcher", "_get_actions_per_node")]
+)
+async def test_a_member_outlives_a_fault_in_one_of_aiokafkas_own_tasks(log, topic, monkeypatch, part, step):
+    member = Listener()
+
+    def fail_once(*arguments):
+        monkeypatch.undo()
+        raise AssertionError
+
+    async with log.join(topic, topic, member) as joined:
+        await poll_until(lambda: member.held, joined)
+        monkeypatch.setattr(getattr(joined._client, part), step, fail_once)
+        await joined.rejoin()
+        with pytest.raises(Unreachable, match="Unexpected error"):
+            await poll_until(lambda: False, joined)
+        await log.send([Outgoing(topic, None, b"read", partition=0)])
+        records = []
+        async with asyncio.timeout(90):
+            while not records:
+                joined.seek(0, 0)  # Again after each rebalance.
+                with suppress(Unreachable):
+                    records = (await joined.poll(1)).get(0)
+        assert records[0].value == b"read"
+        assigned = member.calls.count("assigned")
+        await joined.rejoin()
+        await poll_until(lambda: member.calls.count("assigned") > assigned, joined)
 
 
 async def test_no_call_hangs_on_a_frozen_broker_and_all_work_afterwards(kafka, log, topic):
@@ -154,23 +223,3 @@ async def test_what_ended_a_discarded_client_does_not_end_its_caller(error):
         raise error
 
     assert await asyncio.gather(brokers.stopped(stop()), return_exceptions=True) == [None]
-
-
-async def test_giving_up_on_records_that_await_a_retry_prints_no_traceback(log, topic, monkeypatch, caplog):
-    caplog.set_level("CRITICAL", "aiokafka")  # A captured record would keep the batch alive.
-    await log.send([Outgoing(topic, None, b"first", partition=0)])
-    client, unhandled = log._producer._client.client, []
-
-    async def lose_the_broker(*arguments, **options):
-        monkeypatch.setattr(client.cluster, "leader_for_partition", lambda partition: -1)
-        raise KafkaConnectionError
-
-    asyncio.get_running_loop().set_exception_handler(lambda loop, context: unhandled.append(context))
-    monkeypatch.setattr(client, "send", lose_the_broker)
-    monkeypatch.setattr(brokers, "CALL_TIMEOUT_S", 1)
-    with pytest.raises(Unreachable):
-        await log.send([Outgoing(topic, None, b"second", partition=0)])
-    monkeypatch.undo()
-    await asyncio.sleep(0.01)
-    gc.collect()  # An error that nobody has looked at is reported only then.
-    assert unhandled == []

@@ -52,6 +52,7 @@ class KafkaReader:
 
     async def poll(self, timeout_s: float) -> Batches:
         await asyncio.sleep(0)  # With records in its buffer, `getmany` never yields.
+        self._revive()
         try:
             async with asyncio.timeout(timeout_s + POLL_GRACE_S):  # In a rebalance it overruns its own time-out.
                 fetched = await self._client.getmany(timeout_ms=timeout_s * 1000)
@@ -79,6 +80,14 @@ class KafkaReader:
     def pause(self, partition: int) -> None:
         if partition in self._next:
             self._client.pause(self._named(partition))
+
+    def _revive(self) -> None:
+        """An unexpected error ends one of aiokafka's background tasks for good, and the client would never recover."""
+        fetcher = self._client._fetcher
+        if (ended := fetcher._fetch_task).done():
+            fetcher._pending_tasks -= {task for task in fetcher._pending_tasks if task.done()}
+            fetcher._fetch_task = asyncio.create_task(fetcher._fetch_requests_routine())
+            raise self._brokers.failure(_cause_of(ended))
 
     def _check_quiet(self) -> None:
         """To `getmany`, a broker that has gone looks like a quiet topic."""
@@ -110,13 +119,16 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
         )
         self._member = member
         self._member_fault: Exception | None = None
-        self._joining = False
+        self._joining = True
+
+    def subscribe(self) -> None:
+        self._client.subscribe([self._topic], listener=self)
 
     async def rejoin(self) -> None:
         if not self._joining:
             self._joining = True
             self._next = {}
-            self._client.subscribe([self._topic], listener=self)
+            self._client._coordinator.request_rejoin()  # To subscribe anew while a broker is down would end its task.
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         self._joining = True
@@ -160,3 +172,16 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
             async with self._brokers.call():
                 with suppress(*_LOST_MEMBERSHIP):
                     await self._client.commit(held)
+
+    def _revive(self) -> None:
+        super()._revive()
+        coordinator = self._client._coordinator
+        if (ended := coordinator._coordination_task).done():
+            coordinator.request_rejoin()
+            coordinator._coordination_task = asyncio.create_task(coordinator._coordination_routine())
+            raise self._brokers.failure(_cause_of(ended))
+
+
+def _cause_of(ended: asyncio.Task[None]) -> Exception:
+    cause = None if ended.cancelled() else ended.exception()
+    return cause if isinstance(cause, Exception) else errors.KafkaError("one of the client's tasks has ended")

@@ -43,7 +43,7 @@ class KafkaLog:
         consumer = KafkaConsumer(self._brokers, topic, group, member, self._session_timeout_s)
         await consumer.start()
         try:
-            await consumer.rejoin()
+            consumer.subscribe()
             yield consumer
         finally:
             await consumer.stop()
