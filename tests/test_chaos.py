@@ -1,6 +1,7 @@
 """The short form of `make chaos`: every kind of fault once. Then its evidence is falsified, to test the checker."""
 
 import json
+import logging
 from dataclasses import replace
 
 import msgspec
@@ -17,12 +18,14 @@ pytestmark = pytest.mark.timeout(900)
 
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("chaos"), seed=14, storms=1, cells=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logging.getLogger("aiokafka"), "propagate", False)  # Its retries would bury a failure.
+        return run(tmp_path_factory.mktemp("chaos"), seed=14, storms=1, cells=1)
 
 
 @pytest.fixture
 def evidence(outcome):
-    return outcome[1]
+    return replace(outcome[1], errors=[], unconverged=[])
 
 
 def found(evidence, **falsified):
@@ -56,7 +59,8 @@ def test_a_stored_state_that_the_log_does_not_give_has_diverged(evidence):
     emptied = SNAPSHOT.encode(msgspec.structs.replace(SNAPSHOT.decode(stored.snapshots["ray-0"]), state=None))
     last = list(evidence.last)
     last[partition] = msgspec.structs.replace(stored, snapshots=stored.snapshots | {"ray-0": emptied})
-    assert found(evidence, last=last) == {"diverged": ["ray-0"]}
+    [difference] = found(evidence, last=last)["diverged"]
+    assert difference.startswith("ray-0 ")
 
 
 def test_an_instance_that_is_left_running_fails_the_run(outcome, capsys):

@@ -16,6 +16,7 @@ from setpoint_adapters.bus import Bus
 from setpoint_schemas import decode_command
 from setpoint_schemas.ports import Record, Stored
 from setpoint_schemas.topics import partition_of
+from support.differences import differences
 from support.judge import Judge, conflicting_ids
 
 
@@ -68,11 +69,12 @@ def findings(evidence):
 
 
 def _follow(judge, partition, records, stored, bus, number):
-    """Reads as far as the workers had when they stored this. Returns the owners whose state is not the judge's."""
+    """Reads as far as the workers had when they stored this. Returns each owner's first difference from the judge."""
     theirs = _rebuilt(bus, number, records, stored)
     judge.read(partition.engine, partition.router, records[partition.router.offset : theirs.router.offset])
-    names = {*partition.engine.names(), *theirs.engine.names()}
-    return sorted(name for name in names if _state(partition.engine, name) != _state(theirs.engine, name))
+    names = sorted({*partition.engine.names(), *theirs.engine.names()})
+    states = [(name, _state(partition.engine, name), _state(theirs.engine, name)) for name in names]
+    return [next(differences(judged, found, name), name) for name, judged, found in states if judged != found]
 
 
 def _rebuilt(bus, number, records, stored):

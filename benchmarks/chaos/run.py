@@ -1,13 +1,13 @@
 """One run: storms, a calm, a flush, another calm, and then everything is deleted."""
 
 import asyncio
+import os
 import secrets
+import sys
 import time
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
-import support
 from benchmarks.chaos import calm
 from benchmarks.chaos.checker import Evidence
 from benchmarks.chaos.faults import SESSION_TIMEOUT_S, Faults
@@ -32,7 +32,8 @@ FOUL = {"shortage": 0.1, "partial_fill": 0.2, "failed_termination": 0.05, "lost_
 
 class _Installation(Installation):
     def environment(self, **changed):
-        return super().environment(**changed) | {"PYTHONPATH": str(Path(support.__file__).parents[1])}
+        """Workers find the custom policy among the tests, and Setpoint wherever this process did."""
+        return super().environment(**changed) | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def run(folder, seed, storms, cells, *, break_outbox=False):
