@@ -23,12 +23,13 @@ ConditionType = Literal[
 
 
 class Condition(Struct, frozen=True, omit_defaults=True):
-    """Listed only while it holds."""
+    """Listed only while it holds. One that is `routine` is expected to pass by itself."""
 
     type: ConditionType
     since: float
     message: str
     deployment: str | None = None
+    routine: bool = False
 
 
 class Wait(Struct, frozen=True):

@@ -85,6 +85,7 @@ class PlacementPage(DeploymentEvent, frozen=True, kw_only=True, tag="placements"
     answers: Annotated[Seq, doc("The `seq` of the claims that the pool holds.")]
     grants: Annotated[dict[Id, Grant], doc("By replica. One that is left out still waits.")] = {}
     shortage: Annotated[str | None, doc("What those are waiting for.")] = None
+    blocked: Annotated[bool, doc("That is more than a boot.")] = False
 
     @property
     def from_worker(self) -> bool:

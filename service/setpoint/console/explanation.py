@@ -84,7 +84,8 @@ def amounts(resources: dict[str, float]) -> str:
 
 
 def _causes(name: str, conditions: Iterable[Condition]) -> list[Cause]:
-    return [Cause(each.type, name, each.since, each.message, remedy(each.type, name)) for each in conditions]
+    troubles = (each for each in conditions if not each.routine)  # The rest shows among the waits.
+    return [Cause(each.type, name, each.since, each.message, remedy(each.type, name)) for each in troubles]
 
 
 def _lacks_room(status: DeploymentStatus) -> bool:
@@ -100,7 +101,7 @@ def _of_its_pool(name: str, pool: PoolStatus | None, status: DeploymentStatus, a
     since = status.decisions[-1].ts if status.decisions else as_of
     if pool is None:
         return [Cause("WaitingForCapacity", name, since, f"There is no pool {name}.", "Apply it, or name another.")]
-    repeated = {each.type for each in status.conditions} & {"WaitingForCapacity"}
+    repeated = {each.type for each in status.conditions if not each.routine} & {"WaitingForCapacity"}
     causes = _causes(name, (each for each in pool.conditions if each.type not in repeated))
     if pool.mode == "shadow":
         message = "The pool is in shadow mode, so it launches nothing."

@@ -58,6 +58,7 @@ class _Page(Struct):
     heard_seq: int = 0
     closed_at: float | None = None
     shortage: str | None = None
+    blocked: bool = True  # Until its pool says otherwise.
 
     @property
     def full(self) -> bool:
@@ -86,6 +87,11 @@ class Claims(Struct):
     def empty(self) -> bool:
         """Nothing is claimed, and the pools know it."""
         return not self.pages and not self.strays
+
+    @property
+    def blocked(self) -> bool:
+        """Some replica waits for more than a boot."""
+        return any(page.blocked for page in self.pages.values() if page.held)
 
     def claim(self, replica: str, want: Want, now: float) -> None:
         """Ask for room for a replica that has not started."""
@@ -130,7 +136,7 @@ class Claims(Struct):
             return []
         if answer.seq <= page.heard_seq:
             return []
-        page.heard_seq, page.shortage = answer.seq, answer.shortage
+        page.heard_seq, page.shortage, page.blocked = answer.seq, answer.shortage, answer.blocked
         if answer.answers >= page.sent_seq:
             self.unanswered.discard(answer.page)
             if page.closed_at is not None:

@@ -54,7 +54,7 @@ SUMMARY = Codec(Summary)
 
 
 def summarize(status: Status) -> Summary:
-    conditions = tuple(dict.fromkeys(condition.type for condition in status.conditions))
+    conditions = tuple(dict.fromkeys(condition.type for condition in status.conditions if not condition.routine))
     if isinstance(status, AppStatus):
         return Summary(
             owner=status.app,
@@ -91,7 +91,7 @@ def _deployment(name: str, status: DeploymentStatus) -> DeploymentSummary:
         load=status.inputs.load,
         rate=status.inputs.rate,
         rollout=rollout.phase if rollout else None,
-        conditions=tuple(condition.type for condition in status.conditions),
+        conditions=tuple(condition.type for condition in status.conditions if not condition.routine),
     )
 
 

@@ -235,6 +235,32 @@ def test_a_stranger_that_turns_out_to_be_ours_is_counted_once():
     assert w.drained() == ["i-1"]
 
 
+def test_a_stranger_that_was_said_to_be_busy_stays_so_when_it_turns_out_to_be_ours():
+    w = Scripted({"small": SMALL})
+    w.report("i-1", "running", busy=True)
+    w.report("i-1", "running", request_id="earlier")
+    w.run(310, step=10)
+    assert w.drained() == []
+
+
+def test_a_stranger_that_its_owner_drained_is_no_room_until_it_runs_again():
+    w = Scripted({"small": SMALL})
+    w.report("i-a", "running")
+    w.report("i-a", "drained")
+    w.demand((GPU, 1))
+    assert w.shapes() == [{"small": 1}]
+    w.report("i-a", "running")
+    w.demand((GPU, 2))
+    assert (w.shapes(), w.terminated()) == ([{"small": 1}], [])
+
+
+def test_inventories_that_were_taken_before_a_report_do_not_end_its_instance():
+    w = running()
+    for age_s in (20, 10):
+        inventory(w, ts=w.epoch + w.t - age_s)
+    assert w.states() == {"running": 1}
+
+
 def test_an_instance_is_gone_when_two_inventories_in_a_row_miss_it():
     w = running(2)
     for ids in (["i-1"], ["i-1", "i-2"], ["i-1"]):
@@ -301,6 +327,19 @@ def test_a_repeated_notice_or_a_wave_of_them_is_one_failure():
     assert [each["failures"] for each in first] == [1]
     assert w.state()["backoffs"] == [first[0] | {"until": None}]
     assert w.shapes() == [{"spot": 2}, {"small": 1}, {"small": 1}]
+
+
+@pytest.mark.parametrize(("replaced", "drained_after_s"), [(True, 61), (False, 300)])
+def test_work_that_others_place_is_not_drained_on_a_notice_before_it_has_somewhere_to_go(replaced, drained_after_s):
+    w = Scripted({"spot": SPOT, "small": SMALL})
+    w.demand((GPU, 1))
+    w.fill()
+    noticed_at = w.t
+    w.report("i-1", "interrupted", "spot")
+    w.run(60, step=10)
+    w.fill(status="running" if replaced else "pending")
+    w.run(300, step=10)
+    assert w.times("instance.drain") == [noticed_at + drained_after_s]
 
 
 def test_a_reclaimed_type_is_a_last_resort_once_its_backoff_ends():

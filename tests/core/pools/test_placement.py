@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from setpoint_adapters.simulated import Weather
-from support.pools import DEAR, GPU, LARGE, SMALL, SPOT, Hosted
+from support.pools import DEAR, GPU, LARGE, SMALL, SPOT, Hosted, Scripted
 
 ROLES = {"prefill": {"count": 2, "resources": GPU}, "decode": {"count": 1, "resources": GPU}}
 
@@ -16,6 +16,10 @@ def serving(replicas, node_types=None, **spec):
     s.wait(120)
     assert s.ready() == replicas
     return s
+
+
+def need(resources):
+    return {"role": None, "count": 1, "resources": resources}
 
 
 def markets(s):
@@ -202,6 +206,48 @@ def test_a_page_whose_closing_was_never_heard_is_asked_about():
     s.replay.loses = lambda message: False
     s.wait(500)
     assert s.fleet() == {}
+
+
+def test_the_room_of_an_app_that_went_without_a_word_is_given_back_after_a_day():
+    w = Scripted({"small": SMALL})
+    w.step("claims", app="a", deployment="d", page=1, seq=1, needs=[need(GPU)], claims={"r": {}})
+    w.fill()
+    w.run(23 * 3600, step=3600)
+    assert w.drained() == []
+    w.run(3 * 3600, step=3600)
+    assert w.drained() == ["i-1"]
+
+
+def test_an_instance_with_more_adopted_replicas_than_can_be_counted_is_full_until_they_go():
+    vast = {"memory": 1e13}
+    w = Scripted({"small": SMALL | {"resources": vast}})
+    w.report("i-a", "running", busy=False)
+    for seq, replicas in enumerate(("abc", "a", "")):
+        claims = {name: {"cloud_ids": ["i-a"]} for name in replicas}
+        w.step("claims", app="a", deployment="d", page=1, seq=seq, needs=[need(vast)], claims=claims)
+        assert (w.state()["fact"]["used"].get("memory", 0) >= 1e13) == bool(replicas)
+
+
+@pytest.mark.parametrize(
+    ("settings", "deleted", "cause"),
+    [
+        ({}, False, "instances are on their way"),
+        ({"max_instances": 1}, False, "max_instances (1) is reached"),
+        ({"mode": "shadow"}, False, "it is in shadow mode"),
+        ({}, True, "it was deleted"),
+    ],
+)
+def test_only_a_wait_for_a_boot_is_routine(settings, deleted, cause):
+    s = Hosted({"small": SMALL}, **settings)
+    s.deploy(2)
+    s.wait(10)
+    if deleted:
+        s.send("delete", pool="gpu")
+        s.wait(70)
+    status = s.replay.status("shop")
+    (condition,) = status["conditions"]
+    assert f"pool gpu: {cause}" in condition["message"]
+    assert condition.get("routine", False) == ("on their way" in cause)
 
 
 def test_a_restart_at_every_step_changes_no_command():

@@ -47,6 +47,11 @@ class Storm(Hosted):
         self.lost_pool = False
         self.bundles = []
 
+    def rage(self, disturbances):
+        for _ in range(disturbances):
+            self.disturb()
+            self.wait(self.draw.choice([10, 30, 90]), STEP_S)
+
     def disturb(self):
         draw = self.draw
         match draw.choice(["resize"] * 5 + ["demand", "demand", "restart", "restart", "kill", "outage", "flush"]):
@@ -94,6 +99,43 @@ class Storm(Hosted):
         assert all(count <= NODE_TYPES[name].get("max", count) for name, count in self.fleet().items())
 
 
+class Meddled(Storm):
+    """An operator keeps editing the pool, and reports come late, twice and out of order."""
+
+    def __init__(self, seed, restarts=False):
+        self.held_back, self.lateness, self.restarts = [], 0.2, restarts
+        super().__init__(seed)
+
+    def disturb(self):
+        super().disturb()
+        draw = self.draw
+        if draw.random() < 0.3:
+            edits = [{}, {}, {}, {"price": 0.5}, {"resources": {"gpu": 2, "cpu": 6}}, {"market": "spot"}, {"max": 1}]
+            node_types = {name: it | draw.choice(edits) for name, it in NODE_TYPES.items() if draw.random() < 0.8}
+            caps = {"max_instances": draw.choice([3, 12, 60]), "max_hourly_cost": draw.choice([4, 16, 80])}
+            self.pool(node_types or NODE_TYPES, max_concurrent_launches=draw.choice([2, 100]), **caps, **TIMES)
+
+    def flush(self, owners):
+        """What an instance was launched as would be lost."""
+
+    def clear_up(self):
+        self.lateness = 0
+        super().clear_up()
+
+    def _report(self):
+        late, self.held_back = self.held_back, []
+        for report in (*super()._report(), *late):
+            if self.draw.random() < self.lateness:
+                self.held_back.append(report)
+            if self.draw.random() >= self.lateness:
+                yield report
+        if self.restarts:
+            self.replay.restart()
+
+    def _watch(self):
+        Hosted._watch(self)
+
+
 def check_transitions(s):
     states = {}
     for move in s.sent("instance.transition"):
@@ -103,13 +145,7 @@ def check_transitions(s):
     assert s.lost_pool or set(states.values()) <= FINAL
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_nothing_is_leaked_or_overcommitted_no_cap_is_passed_and_demand_is_met(seed):
-    s = Storm(seed)
-    for _ in range(40):
-        s.disturb()
-        s.wait(s.draw.choice([10, 30, 90]), STEP_S)
-
+def check_recovery(s):
     s.clear_up()
     s.wait(4000, step=20)
     settled = len(s.commands)
@@ -126,3 +162,25 @@ def test_nothing_is_leaked_or_overcommitted_no_cap_is_passed_and_demand_is_met(s
     s.wait(200, STEP_S)
     assert s.instances() == []
     check_transitions(s)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nothing_is_leaked_or_overcommitted_no_cap_is_passed_and_demand_is_met(seed):
+    s = Storm(seed)
+    s.rage(40)
+    check_recovery(s)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_the_same_holds_under_edits_and_disordered_reports(seed):
+    s = Meddled(seed)
+    s.rage(40)
+    check_recovery(s)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::8])
+def test_a_restart_between_every_report_and_its_tick_changes_no_command(seed):
+    plain, restarted = Meddled(seed), Meddled(seed, restarts=True)
+    plain.rage(25)
+    restarted.rage(25)
+    assert plain.commands == restarted.commands

@@ -6,9 +6,10 @@ from math import inf
 
 from msgspec import Struct
 
+from setpoint.core.pools.catalogue import Catalogue
 from setpoint.core.pools.instances import MAX_INSTANCES, Instance
 from setpoint.core.pools.mix import EPSILON, Allowance, Load, Offer, Purchase, cheapest_mix, held
-from setpoint.core.pools.room import Catalogue, Room, Seats
+from setpoint.core.pools.room import Room, Seats
 from setpoint.core.pools.shapes import Amounts, Shape
 from setpoint.core.pools.state import PoolState
 
@@ -21,7 +22,7 @@ class Proposal(Struct, frozen=True):
 
 class Buyer:
     def __init__(self, pool: PoolState, now: float) -> None:
-        self.pool, self.now, self.catalogue = pool, now, Catalogue(pool)
+        self.pool, self.now, self.catalogue = pool, now, Catalogue(pool.spec)
         self.uncovered = set[Shape]()  # Said to be covered, but there is no room for the cover.
 
     def can_wait(self, shape: Shape) -> bool:

@@ -11,8 +11,8 @@ from setpoint.core.pools.buyer import Buyer, Proposal
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.mix import cost
 from setpoint.core.pools.shapes import Shape
-from setpoint.core.pools.shrink import idle
 from setpoint.core.pools.state import Consolidation, PoolState
+from setpoint.core.pools.unused import idle
 from setpoint.core.turn import Turn
 
 LOOK_EVERY_S = 60.0
@@ -47,12 +47,12 @@ def _calm(pool: PoolState) -> bool:
 
 def _short(pool: PoolState) -> bool:
     """Something waits for room. What fits no node type would not take the room that a move counts on."""
-    return any(condition.type != "Infeasible" for condition in pool.shortages)
+    return pool.short_of_room("AtMax", "CostCapped", "WaitingForCapacity")
 
 
 def _sources(pool: PoolState, move: Consolidation) -> list[Instance]:
     sources = (pool.instances.live.get(name) for name in move.sources)
-    return [it for it in sources if it and it.staying and it.notice != "interrupted"]
+    return [it for it in sources if it and it.staying and it.notice in (None, "consolidation")]
 
 
 def _follow(pool: PoolState, move: Consolidation, now: float) -> None:

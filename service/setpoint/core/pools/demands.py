@@ -15,7 +15,7 @@ from setpoint_schemas.events import Demand
 MAX_REQUESTERS = 10_000
 MAX_SHAPES = 500
 WITHDRAWN_S = 3600.0  # How long a withdrawn demand is kept, so that a message which it overtook cannot undo it.
-ABANDONED_S = 86_400.0  # A deployment repeats its demand every minute. After this long, its withdrawal was lost.
+ABANDONED_S = 86_400.0  # A deployment repeats what it needs every minute. After this long, its withdrawal was lost.
 
 
 def key_of(shape: Shape) -> str:
@@ -56,14 +56,16 @@ class Demands(Struct):
             del self.requests[demand.requester]
         return counts != before.counts
 
-    def expire(self, now: float) -> float:
+    def expire(self, listening_since: float, now: float) -> float:
         """Withdraw for deployments that are no more. Returns when to look again."""
-        standing = [request for request in self.requests.values() if request.counts and request.seq >= 0]
-        for request in standing:
-            if now >= request.heard_at + ABANDONED_S:
+        ends = []
+        for request in (request for request in self.requests.values() if request.counts and request.seq >= 0):
+            if now < (end := max(request.heard_at, listening_since) + ABANDONED_S):
+                ends.append(end)
+            else:
                 self._recount(request.counts, {})
                 request.counts = {}
-        return min((request.heard_at + ABANDONED_S for request in standing if request.counts), default=inf)
+        return min(ends, default=inf)
 
     def settle(self, instances: Instances, now: float) -> dict[Shape, int]:
         """Give back the room that is no longer asked for, or no longer there. Returns what has none."""
@@ -71,8 +73,10 @@ class Demands(Struct):
         holders.sort(key=lambda it: (STAYING.get(it.state, 0), not it.busy, -sum(it.bundles.values())))
         left = dict(self.totals)
         for instance in holders:
+            # One that is only queued gives up all or nothing: what is left may fit on a cheaper type.
+            oversized = instance.state == "queued" and any(n > left[key] for key, n in instance.bundles.items())
             for key, count in list(instance.bundles.items()):
-                kept = min(count, left[key]) if instance.offers_room else 0
+                kept = min(count, left[key]) if instance.offers_room and not oversized else 0
                 left[key] -= kept
                 if kept < count:
                     self.hold(instance, self.shapes[key], kept - count, now)

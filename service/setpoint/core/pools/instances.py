@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from setpoint.core.pools.lifecycle import FINAL, MOVES, STAYING, Cause
-from setpoint.core.pools.shapes import Shape
+from setpoint.core.pools.shapes import Machine, Shape
 from setpoint.core.turn import Turn
 from setpoint_schemas.commands import InstanceDrain, InstanceTerminate, InstanceTransition
 from setpoint_schemas.messages import Notice
 from setpoint_schemas.values import InstanceState
 
 MAX_INSTANCES = 50_000
+MAX_USED = 2**64 - 1  # The most that can be stored. Only adopted replicas can pass a capacity, and so reach it.
 
 
 class Instance(Struct, omit_defaults=True):
@@ -27,7 +28,10 @@ class Instance(Struct, omit_defaults=True):
     launch_id: str | None = None
     requested_at: float | None = None
     cloud_id: str | None = None
+    seen_ts: float = 0.0  # Of the latest report.
+    launched_as: Machine | None = None  # Only if its type has been edited since.
     busy: bool = False
+    presumed_busy: bool = False
     notice: Notice | None = None
     terminations: int = 0
     code: str | None = None
@@ -44,6 +48,10 @@ class Instance(Struct, omit_defaults=True):
         return self.state in STAYING and self.notice is None
 
     @property
+    def in_service(self) -> bool:
+        return self.state == "running" and self.notice is None
+
+    @property
     def empty(self) -> bool:
         return not self.bundles and not self.tenants
 
@@ -58,11 +66,15 @@ class Instance(Struct, omit_defaults=True):
 
     def hold(self, holders: dict[str, int], key: str, shape: Shape, count: int, now: float) -> None:
         """Take room for one of its `bundles` or `tenants`. A negative count gives it back."""
-        shape.add_to(self.used, count)
+        for name, amount in shape.needs:
+            if (used := self.used.get(name, 0)) < MAX_USED:
+                self.used[name] = min(used + amount * count, MAX_USED)
         self.used_at = now
         holders[key] = holders.get(key, 0) + count
         if not holders[key]:
             del holders[key]
+        if self.empty:
+            self.used = {}
 
 
 class _Change(Struct, frozen=True, array_like=True):
@@ -97,6 +109,9 @@ class Instances(Struct):
         names = self.on_order.get(group_of(request_id, node_type), {})
         return (it for wanted in (True, False) for name in names if (it := self.live[name]).staying == wanted)
 
+    def queued(self) -> list[Instance]:
+        return [instance for instance in self.live.values() if instance.state == "queued"]
+
     def staying_by_type(self) -> Counter[str]:
         return Counter(instance.node_type for instance in self.live.values() if instance.offers_room)
 
@@ -116,7 +131,8 @@ class Instances(Struct):
 
     def adopt(self, node_type: str, price: float, cloud_id: str, request_id: str | None, now: float) -> Instance:
         instance = self._create(node_type, price, "allocated", "adopted", now)
-        instance.request_id, instance.busy = request_id, request_id is None
+        instance.request_id = request_id
+        instance.busy = instance.presumed_busy = request_id is None
         self.identify(instance, cloud_id)
         self._record(instance, None, "adopted")
         return instance

@@ -37,9 +37,8 @@ def _next_in_line(pool: PoolState) -> list[Instance]:
     each = max(1, limit - max(1, limit // 10)) if len(pool.spec.node_types) > 1 else limit
     requested = Counter(instance.node_type for instance in pool.instances if instance.state == "requested")
     lines: dict[str, deque[Instance]] = {}
-    for instance in pool.instances:
-        if instance.state == "queued":
-            lines.setdefault(instance.node_type, deque()).append(instance)
+    for instance in pool.instances.queued():
+        lines.setdefault(instance.node_type, deque()).append(instance)
     chosen = []
     for _ in range(limit - requested.total()):
         name = min((name for name, line in lines.items() if line), key=requested.__getitem__, default=None)

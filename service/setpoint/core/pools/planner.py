@@ -42,8 +42,11 @@ class Planner:
             if not pool.tenants.all[key].seats:
                 queue.setdefault(pool.tenants.kind(key), []).append(key)
         if bundles or queue:
+            idle = [instance for instance in pool.instances if instance.in_service and instance.empty]
             self._place(bundles, queue)
             self._place_uncovered(queue)
+            if any(instance.bundles for instance in idle):
+                thin_out(pool, self.catalogue, self.now)
         pool.tenants.grant(pool.instances)
         explain_shortages(self.buyer, bundles, queue)
 
@@ -87,8 +90,8 @@ class Planner:
 
     def _cancel_unused(self) -> None:
         pool, staying = self.pool, self.pool.instances.staying_by_type()
-        for instance in reversed(list(pool.instances)):
-            unused = instance.state == "queued" and instance.empty and not pool.awaits_replicas(instance)
+        for instance in reversed(pool.instances.queued()):
+            unused = instance.empty and not pool.awaits_replicas(instance)
             if unused and staying[instance.node_type] > pool.minimum(instance.node_type):
                 staying[instance.node_type] -= 1
                 pool.instances.move(instance, "unwanted", "unneeded", self.now)

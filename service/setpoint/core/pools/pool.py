@@ -1,11 +1,14 @@
 """A pool of cloud instances: what it does with each event, and at each tick."""
 
 from setpoint.core.claims import RESEND_S
-from setpoint.core.pools import launches, reports, shrink
+from setpoint.core.pools import launches, limits, reports
 from setpoint.core.pools.consolidation import abandon, consolidate
+from setpoint.core.pools.edits import take_spec
+from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.planner import Planner
 from setpoint.core.pools.state import PoolState
 from setpoint.core.pools.status import describe
+from setpoint.core.pools.unused import drain_unused
 from setpoint.core.turn import Turn
 from setpoint_schemas import events
 from setpoint_schemas.messages import ClaimPage
@@ -17,19 +20,8 @@ RECLAIM_S = 1.5 * RESEND_S  # After state is lost, the time in which every repli
 
 class Pool(PoolState, tag="pool"):
     def apply(self, spec: PoolSpec, now: float) -> None:
-        before = len(shrink.over_limits(self, strangers_too=True))
-        for instance in self.instances:
-            if instance.state == "queued" and self.spec.mode == "shadow":
-                self.instances.move(instance, "unwanted", "unneeded", now)
-            elif instance.node_type in spec.node_types:
-                instance.price = spec.node_types[instance.node_type].price
-            elif instance.state == "queued":
-                self.instances.move(instance, "unwanted", "limit", now)
-        if self.spec.mode == "shadow":
-            self.instances.unsent, self.idle_from = [], now
-        self.failures.keep_only(spec.node_types)
-        self.spec, self.deleting, self.gone, self.plan_at = spec, False, False, now
-        self.limits_lowered |= len(shrink.over_limits(self, strangers_too=True)) > before
+        take_spec(self, spec, now)
+        self.deleting, self.gone, self.plan_at = False, False, now
 
     def delete(self, now: float) -> None:
         self.deleting = True
@@ -63,12 +55,14 @@ class Pool(PoolState, tag="pool"):
         else:
             self._run(turn)
         self.tenants.settle(self.instances, turn.now)
+        for page in self.tenants.waiting_pages() if self.deleting else ():
+            self.tenants.explain(page, "it was deleted", blocked=True)
         self.tenants.answer(self.spec.pool, turn)
         self.instances.announce(turn)
         if turn.now < self.silent_from:
             turn.wake_at(self.silent_from)  # So that the stored status comes to say so.
         if self.deleting and not self.instances.unsent:
-            self.gone = self.spec.mode == "shadow" or not (self._blind or shrink.own(self))
+            self.gone = self.spec.mode == "shadow" or not (self._blind or self._own())
 
     def status(self, now: float) -> PoolStatus:
         return describe(self, now)
@@ -77,6 +71,10 @@ class Pool(PoolState, tag="pool"):
     def _blind(self) -> bool:
         """State was lost, and what the cloud holds is not known yet."""
         return self.recovering and not self.inventoried
+
+    def _own(self) -> list[Instance]:
+        """Those that Setpoint started, or has begun to stop."""
+        return [it for it in self.instances if it.request_id is not None or it.cloud_id is None or not it.staying]
 
     def _take(self, event: events.Event, now: float) -> bool:
         match event:
@@ -98,15 +96,15 @@ class Pool(PoolState, tag="pool"):
 
     def _run(self, turn: Turn) -> None:
         may_shrink = not (turn.cautious or turn.recovering)
-        backlog = len(self.instances.unsent)
+        changes = len(self.instances.unsent)
         launches.time_out(self, turn)
+        limits.trim_queue(self, turn.now)
         if may_shrink:
-            shrink.enforce_limits(self, turn.now)
-        if len(self.instances.unsent) > backlog:
-            self.plan_at = turn.now
-        self._plan(turn)
+            limits.enforce_limits(self, turn.now)
+        self._plan(turn, changes)
         if may_shrink and not self.roll_call.silent(turn.now):
-            shrink.drain_unused(self, turn)
+            limits.make_way(self, turn.now)
+            drain_unused(self, turn)
             consolidate(self, turn)
         launches.launch(self, turn)
         launches.watch_deadlines(self, turn)
@@ -116,24 +114,27 @@ class Pool(PoolState, tag="pool"):
         """What it would launch stays queued."""
         if self.consolidation is not None:
             abandon(self, turn.now)
-        for instance in shrink.over_limits(self, strangers_too=True):
-            if instance.state == "queued":
-                self.instances.move(instance, "unwanted", "limit", turn.now)
-                self.plan_at = turn.now
-        self._plan(turn)
+        changes = len(self.instances.unsent)
+        limits.trim_queue(self, turn.now)
+        self._plan(turn, changes)
         self.instances.unsent = []
         turn.wake_at(self.plan_at)
 
     def _wind_up(self, turn: Turn) -> None:
         launches.time_out(self, turn)
-        for instance in shrink.own(self):
+        for instance in self._own():
             self.instances.move(instance, "unwanted", "deleted", turn.now)
         launches.watch_deadlines(self, turn)
 
-    def _plan(self, turn: Turn) -> None:
-        if turn.now < self.plan_at:
+    def _plan(self, turn: Turn, changes_before: int) -> None:
+        """If a plan is due, or this turn has moved an instance."""
+        if turn.now < self.plan_at and len(self.instances.unsent) == changes_before:
             return
-        self.plan_at = min(self.failures.next_change(turn.now), self.demands.expire(turn.now))
+        self.plan_at = min(
+            self.failures.next_change(turn.now),
+            self.demands.expire(turn.gap_at, turn.now),
+            self.tenants.expire(self.instances, turn.gap_at, turn.now),
+        )
         reclaimed_at = self.created_at + RECLAIM_S
         early = turn.recovering and turn.now < reclaimed_at
         if early:

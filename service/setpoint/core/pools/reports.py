@@ -1,5 +1,7 @@
 """What actuators say about instances. Each function returns whether there is something to decide."""
 
+from itertools import chain
+
 from setpoint.core.pools.instances import MAX_INSTANCES, Instance
 from setpoint.core.pools.state import PoolState
 from setpoint_schemas.events import CommandResult, InstanceStatus, Inventory, LaunchFailed, TerminateFailed
@@ -53,7 +55,8 @@ def take_inventory(pool: PoolState, inventory: Inventory, now: float) -> bool:
     resumed = pool.roll_call.silent(now)
     if resumed:
         pool.resumed_at = now
-    roll = pool.roll_call.take(inventory, [*pool.instances.by_cloud_id, *pool.tenants.strangers], now)
+    seen = (it.cloud_id for it in pool.instances if it.cloud_id is not None and it.seen_ts <= inventory.ts)
+    roll = pool.roll_call.take(inventory, chain(seen, pool.tenants.strangers), now)
     if roll is None:
         return resumed
     pool.observed_at = now
@@ -90,29 +93,36 @@ def _recognise(pool: PoolState, instance: Instance, report: InstanceStatus, now:
     """One that was adopted as a stranger turns out to come from a request, which need wait for it no more."""
     if instance.request_id is not None or report.request_id is None:
         return False
-    instance.request_id, instance.busy = report.request_id, False
+    instance.request_id = report.request_id
+    if instance.presumed_busy:
+        instance.busy = instance.presumed_busy = False
     if (double := _arriving(pool, report)) is not None:
         pool.instances.move(double, "gone", "adopted", now)
     return True
 
 
 def _advance(pool: PoolState, instance: Instance, report: InstanceStatus, now: float) -> bool:
-    instances, news = pool.instances, report.busy not in (None, instance.busy)
-    if news:
-        instance.busy, instance.used_at = not instance.busy, now
-    if report.status == "running" and instances.move(instance, "running", "running", now):
-        pool.failures.succeeded(instance)
-        if instance.notice == "evicted":  # A stranger that took longer than boot_timeout.
-            instances.give_notice(instance, None)
-        return True
-    if report.status == "interrupted" and instance.notice != "interrupted":
-        instances.give_notice(instance, "interrupted")
-        if instance.node_type in pool.spec.node_types:
-            pool.failures.reclaimed(instance.node_type, pool.spec.backoff, now)
-        return True
-    if report.status == "drained" and _may_end(pool, instance):
-        return instances.move(instance, "drained", "drained", now) or news
-    return news
+    instances, before = pool.instances, (instance.state, instance.notice, instance.busy)
+    instance.seen_ts = min(report.ts, now)
+    if report.busy is not None:
+        instance.presumed_busy = False
+        if report.busy != instance.busy:
+            instance.busy, instance.used_at = report.busy, now
+    match report.status:
+        case "running":
+            if booted := instances.move(instance, "running", "running", now):
+                pool.failures.succeeded(instance)
+            if instance.notice == "evicted" and instance.staying and (booted or instance.foreign):
+                instances.give_notice(instance, None)  # A stranger that was slow to boot, or had been drained.
+        case "interrupted" if instance.notice != "interrupted":
+            instances.give_notice(instance, "interrupted")
+            if instance.node_type in pool.spec.node_types:
+                pool.failures.reclaimed(instance.node_type, pool.spec.backoff, now)
+        case "drained" if _may_end(pool, instance):
+            instances.move(instance, "drained", "drained", now)
+        case "drained" if instance.foreign and instance.offers_room:
+            instances.give_notice(instance, "evicted")
+    return (instance.state, instance.notice, instance.busy) != before
 
 
 def _may_end(pool: PoolState, instance: Instance) -> bool:

@@ -1,49 +1,14 @@
 """Free room on the instances that a pool has, or has on their way."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
+from setpoint.core.pools.catalogue import Catalogue
 from setpoint.core.pools.instances import Instance
-from setpoint.core.pools.lifecycle import STAYING
-from setpoint.core.pools.shapes import Amounts, Shape, amounts
+from setpoint.core.pools.shapes import Amounts, Shape
 from setpoint.core.pools.state import PoolState
 
 Seats = list[tuple[Instance, int]]
-
-
-class Catalogue:
-    """What each node type can hold."""
-
-    def __init__(self, pool: PoolState) -> None:
-        self._types = pool.spec.node_types
-        self.capacity = {name: amounts(node_type.resources) for name, node_type in self._types.items()}
-        self._hosts: dict[Shape, frozenset[str]] = {}
-
-    def hosts(self, shape: Shape) -> frozenset[str]:
-        if shape not in self._hosts:
-            sold = (name for name, node_type in self._types.items() if shape.market in (None, node_type.market))
-            self._hosts[shape] = frozenset(name for name in sold if shape.times_in(self.capacity[name], 1))
-        return self._hosts[shape]
-
-    def guests(self, node_type: str, shapes: Iterable[Shape]) -> frozenset[Shape]:
-        return frozenset(shape for shape in shapes if node_type in self.hosts(shape))
-
-    def fullness(self, instance: Instance) -> float:
-        """Of its most used resource. Above 1 after its type was made smaller."""
-        capacity = self.capacity.get(instance.node_type, {})
-        return max((used / capacity.get(name, 0.5) for name, used in instance.used.items()), default=0.0)
-
-    def hardest_first(self, shapes: Iterable[Shape]) -> list[Shape]:
-        def ease(shape: Shape) -> tuple[int, float]:
-            hosts = self.hosts(shape)
-            return len(hosts), -min((shape.share_of(self.capacity[name]) for name in hosts), default=0.0)
-
-        return sorted(shapes, key=ease)
-
-    def best_first(self, instances: Iterable[Instance]) -> list[Instance]:
-        """Those nearest to running. Then the busy, where work that others place already is. Then the fullest."""
-        usable = (instance for instance in instances if instance.offers_room)
-        return sorted(usable, key=lambda it: (STAYING[it.state], not it.busy, -self.fullness(it)))
 
 
 class Room:
@@ -59,7 +24,7 @@ class Room:
         seats, hosts, index = Seats(), self._catalogue.hosts(shape), self._passed.get(shape, 0)
         while count and hosts and index < len(self._instances):
             instance = self._instances[index]
-            if instance.node_type in hosts and not (shape.managed and self._pool.closed(instance)):
+            if instance.node_type in hosts and self._admits(instance, shape):
                 free = self._free_on(instance)
                 if fit := shape.times_in(free, count):
                     shape.add_to(free, -fit)
@@ -77,8 +42,13 @@ class Room:
             rest[shape] = wanted[shape] - sum(count for _, count in seats[shape])
         return seats, +rest
 
+    def _admits(self, instance: Instance, shape: Shape) -> bool:
+        if instance.launched_as is not None and shape.market not in (None, instance.launched_as.market):
+            return False
+        return not (shape.managed and self._pool.closed(instance))
+
     def _free_on(self, instance: Instance) -> Amounts:
         if instance.id not in self._free:
-            capacity = self._catalogue.capacity[instance.node_type]
+            capacity = self._catalogue.capacity_of(instance)
             self._free[instance.id] = {name: total - instance.used.get(name, 0) for name, total in capacity.items()}
         return self._free[instance.id]

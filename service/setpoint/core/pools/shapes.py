@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from setpoint_schemas.specs import NodeType
 from setpoint_schemas.values import Market
 
 UNIT = 1_000_000
@@ -28,6 +29,17 @@ def total(parts: Iterable[Amounts]) -> dict[str, float]:
     for part in parts:
         summed.update(part)
     return units(dict(summed.most_common(MAX_SHOWN)))
+
+
+class Machine(Struct, frozen=True, array_like=True):
+    """What one instance of a node type is."""
+
+    capacity: Amounts
+    market: Market
+
+    @classmethod
+    def of(cls, node_type: NodeType) -> "Machine":
+        return cls(amounts(node_type.resources), node_type.market)
 
 
 class Shape(Struct, frozen=True, array_like=True):

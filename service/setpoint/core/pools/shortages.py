@@ -17,7 +17,7 @@ def explain_shortages(buyer: Buyer, bundles: Load, queue: Mapping[Kind, Sequence
     pool, tenants = buyer.pool, buyer.pool.tenants
     short: dict[Kind, int] = {((shape, 1),): count for shape, count in bundles.items() if count}
     short |= {kind: len(keys) for kind, keys in queue.items() if keys}
-    causes = _Causes(buyer).of_all(short) if short else {}
+    causes = dict(zip(short, map(_Causes(buyer).of, short), strict=True)) if short else {}
     sentences: dict[ConditionType, list[str]] = {}
     unmet = Amounts()
     for kind, count in short.items():
@@ -29,9 +29,13 @@ def explain_shortages(buyer: Buyer, bundles: Load, queue: Mapping[Kind, Sequence
     pool.unmet = total([unmet])
     since = {condition.type: condition.since for condition in pool.shortages}
     pool.shortages = [Condition(type_, since.get(type_, buyer.now), _first(said)) for type_, said in sentences.items()]
-    for name in dict.fromkeys(tenants.all[key].page for key in tenants.waiting):
-        _, cause = causes.get(tenants.pages[name].kind, (None, "instances are on their way"))
-        tenants.explain(name, f"pool {pool.spec.pool}: {cause}")
+    for name in tenants.waiting_pages():
+        if pool.spec.mode == "shadow":
+            tenants.explain(name, "it is in shadow mode", blocked=True)
+        elif (kind := tenants.pages[name].kind) in causes:
+            tenants.explain(name, causes[kind][1], blocked=True)
+        else:
+            tenants.explain(name, "instances are on their way", blocked=False)
 
 
 def _first(sentences: list[str]) -> str:
@@ -44,10 +48,7 @@ class _Causes:
         self.buyer, self.allowance = buyer, buyer.allowance()
         self.offers = {offer.node_type: offer for offer in buyer.offers()}
 
-    def of_all(self, kinds: Mapping[Kind, int]) -> dict[Kind, tuple[ConditionType, str]]:
-        return {kind: self._of(kind) for kind in kinds}
-
-    def _of(self, kind: Kind) -> tuple[ConditionType, str]:
+    def of(self, kind: Kind) -> tuple[ConditionType, str]:
         spec, allowance = self.buyer.pool.spec, self.allowance
         if not all(self.buyer.catalogue.hosts(shape) for shape, _ in kind):
             return "Infeasible", "no node type has those resources in that market"

@@ -10,8 +10,10 @@ from setpoint.core.pools.instances import Instance, Instances
 from setpoint.core.pools.tenants import Tenants
 from setpoint.core.roll_call import ACTUATOR_SILENT_S, RollCall
 from setpoint.core.sight import Sight
-from setpoint_schemas.conditions import Condition
+from setpoint_schemas.conditions import Condition, ConditionType
 from setpoint_schemas.specs import PoolSpec
+
+WHOLE_POOL = "*"
 
 
 class Consolidation(Struct):
@@ -41,7 +43,7 @@ class PoolState(Struct):
     resumed_at: float = -inf  # When inventories came again after a silence.
     idle_from: float = -inf
     recovering: bool = False
-    limits_lowered: bool = False
+    lowered: set[str] = set()  # The node types, or WHOLE_POOL, whose lowered limits have yet to be enforced.
     plan_at: float = -inf
     unmet: dict[str, float] = {}
     shortages: list[Condition] = []
@@ -54,6 +56,9 @@ class PoolState(Struct):
         """When the actuator counts as silent, unless it is heard from."""
         since = self.unanswered_since if self.roll_call.heard_at is None else self.roll_call.heard_at
         return inf if since is None else since + ACTUATOR_SILENT_S
+
+    def short_of_room(self, *causes: ConditionType) -> bool:
+        return any(condition.type in causes for condition in self.shortages)
 
     def closed(self, instance: Instance) -> bool:
         """It may run work that is not in the books."""

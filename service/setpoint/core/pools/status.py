@@ -6,12 +6,13 @@ from heapq import nsmallest
 
 from msgspec.structs import replace
 
+from setpoint.core.pools.catalogue import Catalogue
 from setpoint.core.pools.consolidation import GIVE_UP_S
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.launches import deadline
-from setpoint.core.pools.shapes import amounts, total, units
-from setpoint.core.pools.shrink import idle
+from setpoint.core.pools.shapes import total, units
 from setpoint.core.pools.state import PoolState
+from setpoint.core.pools.unused import idle
 from setpoint_schemas.conditions import Condition, Wait
 from setpoint_schemas.plain import counted
 from setpoint_schemas.pool_status import BackoffStatus, InstanceSummary, NodeTypeStatus, PoolFact, PoolGoal, PoolStatus
@@ -32,7 +33,7 @@ def describe(pool: PoolState, now: float) -> PoolStatus:
     instances, shadow = list(pool.instances), pool.spec.mode == "shadow"
     would_launch = Counter(it.node_type for it in instances if shadow and it.state == "queued")
     real = [it for it in instances if not (shadow and it.state == "queued")]
-    listed = nsmallest(MAX_LISTED, real, key=lambda it: it.state == "running" and it.notice is None)
+    listed = nsmallest(MAX_LISTED, real, key=lambda it: it.in_service)
     return PoolStatus(
         pool=pool.spec.pool,
         as_of=now,
@@ -77,12 +78,11 @@ def _goal(pool: PoolState, staying: list[Instance]) -> PoolGoal:
 
 def _fact(pool: PoolState, seen: list[Instance]) -> PoolFact:
     running, known = [instance for instance in seen if instance.state == "running"], pool.observed_at is not None
-    capacity = {name: amounts(node_type.resources) for name, node_type in pool.spec.node_types.items()}
     return PoolFact(
         instances=len(seen) if known else None,
         running=len(running) if known else None,
         hourly_cost=_cost(seen) if known else None,
-        capacity=total(capacity.get(instance.node_type, {}) for instance in running),
+        capacity=total(map(Catalogue(pool.spec).capacity_of, running)),
         used=total(instance.used for instance in running),
         observed_at=pool.observed_at,
     )

@@ -1,11 +1,12 @@
 """The pool's side of the talk with deployments: which replica has which room."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 
 from msgspec import Struct
 
 from setpoint.core.claims import RESEND_S
-from setpoint.core.pools.demands import WITHDRAWN_S
+from setpoint.core.pools.demands import ABANDONED_S, WITHDRAWN_S
 from setpoint.core.pools.instances import Instance, Instances
 from setpoint.core.pools.shapes import Shape
 from setpoint.core.turn import Turn
@@ -27,6 +28,7 @@ class Page(Struct):
     replicas: list[str] = []
     told_at: float = 0.0
     shortage: str | None = None
+    blocked: bool = False
 
     def key_of(self, replica: str) -> str:
         return f"{self.app}/{self.deployment}/{replica}"
@@ -65,11 +67,21 @@ class Tenants(Struct):
         self.untold.add(name)
         claims = message.claims if page.kind else {}
         dropped = [page.key_of(replica) for replica in page.replicas if replica not in claims]
-        for key in dropped:
-            self._remove(key, instances, now)
+        self._drop(dropped, instances, now)
         page.seq, page.heard_at, page.replicas = message.seq, now, list(claims)
         news = [self._take_claim(name, replica, claim, instances, now) for replica, claim in claims.items()]
         return bool(dropped) or any(news)
+
+    def expire(self, instances: Instances, listening_since: float, now: float) -> float:
+        """Close the pages of apps that are no more. Returns when to look again."""
+        ends = []
+        for page in (page for page in self.pages.values() if page.replicas):
+            if now < (end := max(page.heard_at, listening_since) + ABANDONED_S):
+                ends.append(end)
+            else:
+                self._drop([page.key_of(replica) for replica in page.replicas], instances, now)
+                page.replicas = []
+        return min(ends, default=inf)
 
     def seat(self, key: str, seats: Sequence[Instance | None], now: float) -> None:
         self.all[key].seats = [instance.id if instance else "" for instance in seats]
@@ -125,10 +137,15 @@ class Tenants(Struct):
                 del self.waiting[key]
                 self.untold.add(tenant.page)
 
-    def explain(self, name: str, shortage: str | None) -> None:
-        if self.pages[name].shortage != shortage:
-            self.pages[name].shortage = shortage
+    def explain(self, name: str, shortage: str, blocked: bool) -> None:
+        """What a page's waiting replicas wait for. They are `blocked` unless it is only a boot."""
+        page = self.pages[name]
+        if (page.shortage, page.blocked) != (shortage, blocked):
+            page.shortage, page.blocked = shortage, blocked
             self.untold.add(name)
+
+    def waiting_pages(self) -> list[str]:
+        return list(dict.fromkeys(self.all[key].page for key in self.waiting))
 
     def answer(self, pool: str, turn: Turn) -> None:
         """A page that is not heard of is sent again, so that an app which has forgotten it can say so."""
@@ -144,7 +161,7 @@ class Tenants(Struct):
     def _tell(self, page: Page, pool: str, turn: Turn) -> None:
         tenants = ((replica, self.all[page.key_of(replica)]) for replica in page.replicas)
         grants = {replica: Grant(it.cloud_ids, it.notice) for replica, it in tenants if it.cloud_ids}
-        page.told_at = turn.now
+        page.told_at, short = turn.now, len(grants) < len(page.replicas)
         message = PlacementPage(
             ts=turn.now,
             app=page.app,
@@ -154,7 +171,8 @@ class Tenants(Struct):
             seq=turn.next_seq(),
             answers=page.seq,
             grants=grants,
-            shortage=(page.shortage or "room is being looked for") if len(grants) < len(page.replicas) else None,
+            shortage=f"pool {pool}: {page.shortage or 'room is being looked for'}" if short else None,
+            blocked=short and page.blocked,
         )
         turn.tell(message)
 
@@ -187,6 +205,15 @@ class Tenants(Struct):
                 self.strangers.setdefault(cloud_id, []).append(key)
             else:
                 instances.changed.add(instance.id)
+
+    def _drop(self, keys: list[str], instances: Instances, now: float) -> None:
+        """Those that shared a queued instance with them look for room again: they may fit on a cheaper type."""
+        seats = dict.fromkeys(seat for key in keys for seat in self.all[key].seats)
+        for key in keys:
+            self._remove(key, instances, now)
+        for instance in (instances.live[seat] for seat in seats if seat in instances.live):
+            for key in list(instance.tenants) if instance.state == "queued" else ():
+                self.unseat(key, instances, now)
 
     def _remove(self, key: str, instances: Instances, now: float) -> None:
         self.unseat(key, instances, now)

@@ -1,10 +1,11 @@
-"""After demand falls, which instances are kept for what is left of it: the cheapest that hold it."""
+"""When more instances run than demand needs, which are kept for it: the cheapest that hold it."""
 
 from collections import Counter
 
+from setpoint.core.pools.catalogue import Catalogue
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.mix import EPSILON, Allowance, Offer, cheapest_mix, cost, held
-from setpoint.core.pools.room import Catalogue, Room
+from setpoint.core.pools.room import Room
 from setpoint.core.pools.shapes import Shape
 from setpoint.core.pools.state import PoolState
 
@@ -38,7 +39,7 @@ def thin_out(pool: PoolState, catalogue: Catalogue, now: float) -> None:
 
 def _sort_out(pool: PoolState, catalogue: Catalogue) -> tuple[list[Instance], dict[str, list[Instance]]]:
     """The running instances that stay whatever is reserved on them, and the others by type. Both fullest first."""
-    running = [it for it in catalogue.best_first(pool.instances) if it.state == "running"]
+    running = [it for it in catalogue.best_first(pool.instances) if it.in_service and it.launched_as is None]
     counts, kept, optional = Counter[str](), [], dict[str, list[Instance]]()
     for instance in sorted(running, key=lambda it: not (it.tenants or pool.closed(it))):
         counts[instance.node_type] += 1

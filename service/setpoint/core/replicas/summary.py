@@ -54,7 +54,8 @@ def conditions(books: Books, roll_call: RollCall, unanswered_since: float, now: 
         yield Condition("ActuatorSilent", roll_call.heard_at + ACTUATOR_SILENT_S, sentence)
     if (first := books.roster.longest_waiting("placing")) is not None and first.id not in books.placed:
         waiting, shortage = counted(books.roster.count("placing"), "replica"), books.claims.shortage(first.id)
-        yield Condition("WaitingForCapacity", first.since, f"No place yet for {waiting}: {shortage.rstrip('.')}.")
+        sentence = f"No place yet for {waiting}: {shortage.rstrip('.')}."
+        yield Condition("WaitingForCapacity", first.since, sentence, routine=not books.claims.blocked)
     if versions.rolled_back:
         sentence = (
             f"Version {versions.wanted} kept failing, so {versions.good} is back. "

@@ -1,0 +1,103 @@
+"""Which instances go when a pool is over its limits, or has lost a node type."""
+
+from collections import Counter
+from collections.abc import Iterable
+from math import ceil
+
+from setpoint.core.percent import amount
+from setpoint.core.pools.instances import Instance
+from setpoint.core.pools.lifecycle import STAYING
+from setpoint.core.pools.mix import EPSILON
+from setpoint.core.pools.state import WHOLE_POOL, PoolState
+from setpoint_schemas.specs import PoolSpec
+
+
+class _Tally:
+    """Some instances, held against the limits. The tests say whether one of them is part of an excess."""
+
+    def __init__(self, spec: PoolSpec, instances: Iterable[Instance]) -> None:
+        self.spec, self.by_type, self.count, self.cost = spec, Counter[str](), 0, 0.0
+        for instance in instances:
+            self.add(instance, 1)
+
+    def add(self, instance: Instance, times: int) -> None:
+        self.by_type[instance.node_type] += times
+        self.count += times
+        self.cost += instance.price * times
+
+    def over_type(self, instance: Instance) -> bool:
+        node_type = self.spec.node_types.get(instance.node_type)
+        return node_type is None or (node_type.max is not None and self.by_type[instance.node_type] > node_type.max)
+
+    def over_pool(self, instance: Instance) -> bool:
+        budget = self.spec.max_hourly_cost
+        dear = budget is not None and self.cost > budget + EPSILON and instance.price > 0
+        return dear or self.count > self.spec.max_instances
+
+
+def trim_queue(pool: PoolState, now: float) -> None:
+    """Nothing is launched past a limit, whoever's instances fill it and however little is known of them."""
+    if queued := pool.instances.queued():
+        tally = _Tally(pool.spec, pool.instances)
+        for instance in reversed(queued):
+            if tally.over_type(instance) or tally.over_pool(instance):
+                tally.add(instance, -1)
+                pool.instances.move(instance, "unwanted", "limit", now)
+
+
+def enforce_limits(pool: PoolState, now: float) -> None:
+    """Replicas on a type that was removed serve until they are replaced, if the pool is within its limits."""
+    excess, pool.lowered = _excess(pool), set()
+    staying = _Tally(pool.spec, (instance for instance in pool.instances if excess and instance.staying))
+    for instance in excess:
+        if not _orphaned(pool, instance) or staying.over_pool(instance):
+            staying.add(instance, -1)
+            pool.instances.move(instance, "unwanted", "limit", now)
+        elif instance.notice != "evicted":
+            pool.instances.give_notice(instance, "evicted")
+
+
+def make_way(pool: PoolState, now: float) -> None:
+    """Where a cap leaves no room for their replacements, instances of a removed type go a few at a time."""
+    if pool.short_of_room("AtMax", "CostCapped") and all(instance.state == "running" for instance in pool.instances):
+        orphans = [instance for instance in pool.instances if _orphaned(pool, instance)]
+        for instance in orphans[: max(1, amount(pool.spec.max_disruption, len(pool.instances.live), ceil))]:
+            pool.instances.move(instance, "unwanted", "limit", now)
+
+
+def _orphaned(pool: PoolState, instance: Instance) -> bool:
+    serving = instance.state == "running" and bool(instance.tenants) and not instance.foreign
+    return serving and instance.node_type not in pool.spec.node_types
+
+
+def _excess(pool: PoolState) -> list[Instance]:
+    """The least useful ones. Busy strangers count only on the operator's word: a limit that was lowered."""
+
+    def answers_to(instance: Instance, *limits: str) -> bool:
+        return not instance.foreign or not pool.lowered.isdisjoint(limits)
+
+    def over_type(instance: Instance) -> bool:
+        return tally.over_type(instance) and answers_to(instance, instance.node_type)
+
+    def over_pool(instance: Instance) -> bool:
+        return tally.over_pool(instance) and answers_to(instance, WHOLE_POOL)
+
+    def over_pool_and_minimum(instance: Instance) -> bool:
+        return over_pool(instance) and tally.by_type[instance.node_type] > pool.minimum(instance.node_type)
+
+    staying = [it for it in pool.instances if it.staying and it.notice != "interrupted"]
+    counted = [it for it in reversed(staying) if answers_to(it, it.node_type, WHOLE_POOL)]
+    counted.sort(key=lambda it: (-STAYING[it.state], it.busy or not it.empty, len(it.tenants), it.busy))
+    tally, excess = _Tally(pool.spec, counted), dict[str, Instance]()
+    for over in (over_type, over_pool_and_minimum, over_pool):
+        for instance in counted:
+            if instance.id not in excess and over(instance):
+                excess[instance.id] = instance
+                tally.add(instance, -1)
+    for instance in reversed(list(excess.values())):  # A dear one that went last may have made room for the first.
+        tally.add(instance, 1)
+        if over_type(instance) or over_pool(instance):
+            tally.add(instance, -1)
+        else:
+            del excess[instance.id]
+    return list(excess.values())

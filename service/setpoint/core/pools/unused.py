@@ -1,0 +1,40 @@
+"""Gives back the instances that are idle, and those under notice that their work has left."""
+
+from collections import Counter
+
+from setpoint.core.pools.instances import Instance
+from setpoint.core.pools.state import PoolState
+from setpoint.core.turn import Turn
+
+
+def idle(pool: PoolState) -> list[tuple[Instance, float]]:
+    """Those that may go for being idle, each with the time at which it does."""
+    running = [it for it in pool.instances if it.in_service]
+    counts, found = Counter(it.node_type for it in running), []
+    for instance in sorted((it for it in running if it.empty), key=lambda it: it.used_at):
+        needed = pool.closed(instance) or pool.awaits_replicas(instance)
+        if not needed and counts[instance.node_type] > pool.minimum(instance.node_type):
+            counts[instance.node_type] -= 1
+            found.append((instance, max(instance.used_at, pool.idle_from) + pool.spec.idle_timeout))
+    return found
+
+
+def drain_unused(pool: PoolState, turn: Turn) -> None:
+    _drain_noticed(pool, turn)
+    for instance, due in idle(pool):
+        if turn.timed_out(due):
+            pool.instances.move(instance, "unwanted", "idle", turn.now)
+
+
+def _drain_noticed(pool: PoolState, turn: Turn) -> None:
+    """Work serves on until it has somewhere else to run. A drain would end it."""
+    booting = any(instance.bundles and instance.state != "running" for instance in pool.instances)
+    bundles_wait = booting or pool.short_of_room("WaitingForCapacity")
+    for instance in pool.instances:
+        if not instance.staying or instance.notice is None:
+            continue
+        if instance.tenants or instance.foreign or (instance.adopted and pool.tenants.unlocated):
+            continue
+        may_serve = bundles_wait and instance.notice == "interrupted" and instance.state == "running"
+        if not may_serve or turn.timed_out(instance.used_at + pool.spec.drain_timeout):
+            pool.instances.move(instance, "unwanted", instance.notice, turn.now)
