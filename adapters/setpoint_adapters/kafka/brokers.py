@@ -126,6 +126,8 @@ def _cause(error: Exception) -> str:
             return "no answer in time"
         case errors.UnknownTopicOrPartitionError(args=()):  # How aiokafka gives up waiting for metadata.
             return "no answer in time, or a topic is missing"
+        case errors.ProducerClosed():
+            return "given up, because an earlier write failed"
         case ssl.SSLCertVerificationError():
             return f"its certificate is not trusted ({error.verify_message})"
         case ConnectionError(errno=int(code)):
