@@ -44,7 +44,7 @@ class Window(Struct, array_like=True):
         return area / (ends[-1] - begin)
 
     def _first_within(self, length_s: float) -> int:
-        return min(bisect_right(self.ends, self.ends[-1] - length_s), len(self.ends) - 1)
+        return bisect_right(self.ends, self.ends[-1] - length_s, 0, len(self.ends) - 1)
 
 
 class Delay(Struct, array_like=True):

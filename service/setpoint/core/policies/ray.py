@@ -21,14 +21,16 @@ class RayPolicy(Policy, tag="ray"):
         self.loads.add(now, measure.against(target * each), spec.look_back_period_s)
         load = self._aggregate(spec)
         need = load / each
-        detail = f"A load of {load:.5g} at {each:g} a replica needs {round_up(need)}"
+        enough = round_up(need)
+        detail = f"A load of {load:.5g} at {each:g} a replica needs {enough}"
         if situation.cold and not situation.waking:
-            return Advice(round_up(need), detail)
+            return Advice(enough, detail)
         if situation.waking or not situation.ready:
             least = round_up(spec.upscaling_factor or 1) if load else 0
             return Advice(max(least, target), f"{detail}, but no replica is ready yet" if load or target else detail)
-        wanted = _damped(spec, need, situation.ready)
-        if wanted != round_up(need):
+        factor = spec.upscaling_factor if need > situation.ready else spec.downscaling_factor
+        wanted = _damped(need, situation.ready, factor) if factor else enough
+        if wanted != enough:
             detail += f", or {wanted} with the scaling factor"
         if wanted > target:
             delay_s = spec.upscale_delay_s
@@ -48,8 +50,7 @@ class RayPolicy(Policy, tag="ray"):
         return max(self.loads.values) if spec.aggregation_function == "max" else min(self.loads.values)
 
 
-def _damped(spec: RaySpec, need: float, ready: int) -> int:
-    factor = (spec.upscaling_factor if need > ready else spec.downscaling_factor) or 1.0
+def _damped(need: float, ready: int, factor: float) -> int:
     wanted = round_up(ready + factor * (need - ready))
     if round_up(need) < ready == wanted:  # Damping may slow a shrink, but not stall it.
         wanted -= 1
