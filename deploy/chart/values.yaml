@@ -42,7 +42,7 @@ actuator:
   enabled: true
   replicas: 2
   dryRun: false       # Log commands instead of carrying them out. Its roles then allow no write.
-  only: []            # Names or patterns of apps and pools. Unset: all.
+  only: []            # Names or patterns of apps and pools, for the scraper too. Unset: all.
   maxReplicas: null   # Of one deployment, whatever a spec says.
   maxInstances: null  # Of one pool.
   cloud: ""           # ec2: also launch, drain and terminate the Nodes of pools.

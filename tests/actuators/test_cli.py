@@ -1,9 +1,9 @@
 """`setpoint actuate`, as a process on real Kafka and Redis."""
 
 import json
+import re
 import subprocess
 import sys
-import time
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -29,8 +29,7 @@ POOL = {
 
 def demand(setpoint, **counts):
     bundles = [{"resources": {name: 1}, "count": count} for name, count in counts.items()]
-    event = {"type": "demand", "ts": time.time(), "pool": "gpu", "requester": "jobs", "bundles": bundles}
-    setpoint.run("publish", "-", stdin=json.dumps(event))
+    setpoint.send({"type": "demand", "pool": "gpu", "requester": "jobs", "bundles": bundles})
 
 
 def deliver_the_launch_again(kafka, prefix):
@@ -51,7 +50,7 @@ def test_a_pool_on_ec2_grows_shrinks_and_fails(kafka, redis, ec2, prefix, tmp_pa
     with Installation(tmp_path, kafka=kafka.address, redis=redis.url, prefix=prefix) as setpoint:
         setpoint.start("serve", "--http", address)
         actuator = setpoint.start("actuate", "ec2", "--endpoint-url", ec2.url)
-        setpoint.run("apply", "-f", "-", stdin=json.dumps(POOL))
+        setpoint.apply(POOL)
 
         demand(setpoint, a10=2, l4=1)
         actuator.wait_until(lambda: ec2.states(prefix) == ["running"] * 3)
@@ -59,7 +58,7 @@ def test_a_pool_on_ec2_grows_shrinks_and_fails(kafka, redis, ec2, prefix, tmp_pa
         actuator.kill()
         deliver_the_launch_again(kafka, prefix)
         actuator = setpoint.start("actuate", "ec2", "--endpoint-url", ec2.url)
-        actuator.wait_until(lambda: any("instance.launch" in line and "done" in line for line in _lines(actuator)))
+        actuator.wait_until(lambda: re.search('"outcome": "done".*"instance.launch"', actuator.output))
         assert sorted(each["InstanceType"] for each in ec2.instances(prefix).values()) == [A10, A10, L4]
 
         demand(setpoint)
@@ -68,15 +67,11 @@ def test_a_pool_on_ec2_grows_shrinks_and_fails(kafka, redis, ec2, prefix, tmp_pa
         ec2.capacity[A10], ec2.errors[L4] = 0, "VcpuLimitExceeded"
         demand(setpoint, a10=2, l4=1)
         actuator.wait_until(lambda: len(document(address, "/api/status/gpu")["launch_errors"]) == 2)
-        [status] = setpoint.documents("status", "gpu", "--json")
+        status = document(address, "/api/status/gpu")
         errors = sorted((each["node_type"], each["count"], each["codes"]) for each in status["launch_errors"])
         assert errors == [("a10", 2, ["InsufficientInstanceCapacity"]), ("l4", 1, ["VcpuLimitExceeded"])]
         assert len({each["request_id"] for each in status["launch_errors"]}) == 1
         assert actuator.stop() == 0
-
-
-def _lines(process):
-    return process.output.splitlines()
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 """The Helm chart, installed on a real API server. Its processes run with their own settings, secrets and accounts."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
 
 import pytest
@@ -10,6 +8,7 @@ from ruamel.yaml import YAML
 
 from setpoint_adapters.settings_loader import load_settings
 from support.ec2 import IMAGE
+from support.foreign import Site, Vllm
 from support.installation import Installation
 from support.kube import POD_SPEC, Kube
 from support.pages import document
@@ -54,32 +53,14 @@ def install(release, setpoint, prod):
 
 @pytest.fixture
 def vllm():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Vllm) as server:
-        server.running = 0
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    """It answers for every Pod."""
+    server = Vllm()
+    with Site(lambda _: server.page()) as server.site:
         yield server
-        server.shutdown()
-
-
-class Vllm(BaseHTTPRequestHandler):
-    """Every Pod at once: each is serving `server.running` requests."""
-
-    def do_GET(self):
-        labels = '{engine="0",model_name="llama"}'
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(
-            f"# TYPE vllm:num_requests_running gauge\nvllm:num_requests_running{labels} {self.server.running}\n"
-            f"# TYPE vllm:num_requests_waiting gauge\nvllm:num_requests_waiting{labels} 0.0\n"
-            f"# TYPE vllm:request_success_total counter\nvllm:request_success_total{labels} 7.0\n".encode()
-        )
-
-    def log_message(self, *_):
-        pass
 
 
 def apply(setpoint, **deployment):
-    setpoint.run("apply", "-f", "-", stdin=json.dumps({"app": "chat", "deployments": {"llm": deployment}}))
+    setpoint.apply({"app": "chat", "deployments": {"llm": deployment}})
 
 
 def status(release):
@@ -89,17 +70,21 @@ def status(release):
 def test_it_shadows_an_hpa_then_scales_a_vllm_deployment_up_and_down(release, install, setpoint, prod, vllm):
     install(scraper={"args": ["--interval", "500ms"]})
     processes = {component: release.start(component) for component in ("worker", "actuator", "scraper")}
-    container = {"name": "vllm", "image": "vllm", "ports": [{"containerPort": vllm.server_port}]}
+    container = {"name": "vllm", "image": "vllm", "ports": [{"containerPort": vllm.site.port}]}
     workload, hpa = prod.workload("vllm", 2, pod_spec={"containers": [container]}), prod.autoscaler("vllm")
     for pod in prod.wait_for_pods(2):
         prod.make_ready(pod)
     policy = {"type": "ray", "target_ongoing_requests": 4, "look_back_period_s": 0}
     spec = {"workload": workload, "max_replicas": 9, "policy": policy | {"upscale_delay_s": 0, "downscale_delay_s": 0}}
 
-    vllm.running = 10
-    apply(setpoint, **spec, mode="shadow")
+    apply(setpoint, **spec | {"workload": workload | {"name": "vlm"}}, mode="shadow")
     for component, process in processes.items():
-        process.wait_until(lambda component=component: release.passes_its_probes(component))
+        process.wait_until(release.probes(component))
+    cause = f"there is no Deployment {prod.namespace}/vlm"
+    wait_until(lambda: cause in str(document(release.addresses["worker"], "/api/explain/chat/llm")), "the cause")
+
+    vllm.running.set(10)
+    apply(setpoint, **spec, mode="shadow")
     wait_until(lambda: (seen := status(release)) and (seen["goal"]["target"], seen["fact"]["ready"]) == (5, 2), "5")
     assert prod.replicas("vllm") == 2
 
@@ -108,12 +93,13 @@ def test_it_shadows_an_hpa_then_scales_a_vllm_deployment_up_and_down(release, in
     assert prod.replicas("vllm") == 2
 
     prod.delete(hpa)
-    vllm.running = 12
+    vllm.running.set(12)
     wait_until(lambda: prod.replicas("vllm") == 6, "the Deployment to grow")
 
-    vllm.running = 0
+    vllm.running.set(0)
     wait_until(lambda: prod.replicas("vllm") == 1, "the Deployment to shrink")
     wait_until(lambda: status(release)["fact"]["replicas"] == 1, "the actuator's report")
+    assert "ObserveFailed" not in str(status(release)["conditions"])
     for process in processes.values():
         assert "forbidden" not in process.output
     assert [process.stop() for process in processes.values()] == [0, 0, 0]
@@ -183,7 +169,7 @@ def test_an_instance_joins_the_cluster_hosts_a_replica_and_is_drained(release, i
     pool = {"pool": "gpu", "max_instances": 1, "idle_timeout": "1s", "node_types": {"a10": node_type}}
     managed = {"control": "replicas", "workload": {"namespace": prod.namespace}, "template": POD_SPEC}
     app = {"app": "chat", "deployments": {"llm": managed | {"max_replicas": 1, "pool": "gpu", "resources": {"gpu": 1}}}}
-    setpoint.run("apply", "-f", "-", stdin=f"{json.dumps(pool)}\n---\n{json.dumps(app)}")
+    setpoint.apply(pool, app)
 
     [cloud_id] = wait_until(lambda: ec2.instances(prefix), "an instance")
     assert prod.pods() == {}
@@ -191,7 +177,7 @@ def test_an_instance_joins_the_cluster_hosts_a_replica_and_is_drained(release, i
     [pod] = prod.wait_for_pods(1).values()
     assert prefix in json.dumps(pod["spec"]["affinity"])
 
-    setpoint.run("delete", "chat")
+    setpoint.send({"type": "delete", "app": "chat"})
     actuator.wait_until(lambda: ec2.states(prefix) == ["terminated"])
     assert prod.get(f"/api/v1/nodes/{prefix}")["spec"]["unschedulable"]
     assert "forbidden" not in actuator.output
@@ -265,7 +251,9 @@ def test_a_secret_reaches_only_the_pods_that_need_it():
 
 
 def test_values_reach_the_actuator_as_written():
-    actuator = container(rendered(actuator={"only": ["*"], "maxReplicas": 0, "maxInstances": 1_000_000}), "actuator")
+    objects = rendered(actuator={"only": ["*"], "maxReplicas": 0, "maxInstances": 1_000_000})
+    actuator = container(objects, "actuator")
+    assert "--only *" in " ".join(container(objects, "scraper")["args"])
     assert "--only * --max-instances 1000000 --max-replicas 0" in " ".join(actuator["args"])
     assert actuator["image"].endswith(f":{version('setpoint')}")
 
@@ -285,6 +273,7 @@ def test_the_operators_objects_hold_the_alerts():
         ({"image": {"repository": ""}}, "set image.repository"),
         ({"settings": SERVERS | {"kafka_password": "hunter2"}}, "use secrets.kafka_password"),
         ({"settings": SERVERS | {"redis": "redis://:hunter2@redis"}}, "use secrets.redis"),
+        ({"settings": SERVERS | {"scrape": {"targets": [{"token": "hunter2"}]}}}, "use token_file"),
         ({"secrets": {"signingKey": {"name": "keys", "key": "signing"}}}, "signingKey"),
         ({"actuator": {"dryrun": True}}, "dryrun"),
     ],

@@ -92,7 +92,7 @@ def test_its_services_export_every_metric_and_label_that_alerts_and_panels_name(
 ):
     with Installation(tmp_path, kafka=kafka.address, redis=redis.url, prefix=prefix) as setpoint:
         addresses = [_start(setpoint, service) for service in compose["services"].values() if "build" in service]
-        setpoint.run("apply", "-f", "-", stdin=SPECS)
+        setpoint.apply(*YAML(typ="safe").load_all(SPECS))
         wait_until(lambda: all(page(address, "/readyz") for address in addresses), "the services to be ready")
         producer = Producer({"bootstrap.servers": kafka.address})
         producer.produce(f"{prefix}.events", b"not JSON")

@@ -3,6 +3,9 @@
 import asyncio
 import json
 
+import pytest
+from structlog.testing import capture_logs
+
 from setpoint.ingest.topics import translate_topics
 from setpoint_adapters.bus import Bus, read_to_end
 from setpoint_adapters.clock import LoopClock
@@ -11,7 +14,7 @@ from setpoint_adapters.settings_loader import load_settings
 from setpoint_schemas.ports import Outgoing, Topic
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
-from support.foreign import adapter_record
+from support.foreign import adapter_record, applied
 from support.virtual_time import run_virtually
 from support.world import EPOCH
 
@@ -47,3 +50,33 @@ def test_one_worker_reads_only_fresh_samples_and_another_takes_over():
         return [json.loads(record.value)["ongoing"] async for record in read_to_end(bus.log, bus.topics.events)]
 
     assert run_virtually(story()) == [2, 4, 6, 8]
+
+
+MISTAKES = {
+    "none": ({}, []),
+    "the topic": ({"topic": "sample"}, ["the topic sample does not exist"]),
+    "the app": ({"app": "caht"}, ["no app named caht has been applied; did you mean chat?"]),
+    "a label": ({"match": {"pod": "p1"}}, ["no record has held any of active with the labels {'pod': 'p1'}"]),
+    "a metric": ({"mapping": "other"}, ["no record has held any of activ"]),
+}
+
+
+@pytest.mark.parametrize(("mistake", "causes"), MISTAKES.values(), ids=MISTAKES)
+def test_a_mistake_in_a_route_is_logged(mistake, causes):
+    mappings = {"mine": {"ongoing": "active"}, "other": {"ongoing": "activ"}}
+    settings = load_settings(mappings=mappings, ingest=[ROUTE | mistake])
+
+    async def story():
+        clock = LoopClock(start=EPOCH)
+        bus = await Bus.open(MemoryLog(clock), Topics(), Keyring([]), clock, 1)
+        await bus.log.create([Topic(name="samples", partitions=1)])
+        await bus.send([bus.announcement(applied("chat"))])
+        worker = asyncio.create_task(translate_topics(settings, bus, MemoryStore()))
+        for _ in range(5):
+            await asyncio.sleep(30)
+            await bus.log.send([Outgoing("samples", None, adapter_record("active", 1, clock.now(), pod="p0"))])
+        await asyncio.wait([worker], timeout=2)
+
+    with capture_logs() as logs:
+        run_virtually(story())
+    assert sorted({each["error"] for each in logs if each["log_level"] == "warning"}) == causes

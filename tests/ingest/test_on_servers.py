@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from setpoint import client
 from support.foreign import Instrumented, Site, Vllm, adapter_record, ec2_record, telegraf_record
-from support.installation import Installation
+from support.installation import Installation, fetch
 from support.kube import Kube
 from support.servers import free_port, wait_until
 
@@ -81,6 +81,7 @@ def setpoint(kafka, redis, tmp_path_factory):
     route = {"mapping": "mine", "deployment": "llm", "linger": "200ms"}
     config = {
         "mappings": {"mine": {"kind": "gateway", "ongoing": "requests.active | requests_active"}},
+        "scrape": {"timeout": 60},
         "ingest": [{"topic": f"{prefix}.{each}", "format": each, **route} for each in FORMATS],
     }
     (folder / "config.json").write_text(json.dumps(config))
@@ -141,16 +142,13 @@ def test_unkeyed_events_drive_scaling_from_any_partition(setpoint):
     setpoint.outside.wait_for_target("direct", 15, report)
 
 
-def connection(setpoint):
-    return {name: setpoint.settings[name] for name in ("kafka", "prefix", "signing_key")}
-
-
 async def test_ec2_events_reach_the_pool_that_holds_the_instance(setpoint):
     outside = setpoint.outside
     running = {"type": "instance.status", "pool": "gpu", "node_type": "a10", "status": "running"}
-    async with client.Producer(**connection(setpoint)) as producer:
+    async with setpoint.producer() as producer:
         await producer.send(running | {"cloud_id": "i-1"}, running | {"cloud_id": "i-2"})
     wait_until(lambda: outside.seen("commands", cloud_id="i-2", to="running"), "the instances to be adopted")
+    wait_until(lambda: "i-2" in fetch(setpoint.worker, "/api/status/gpu")[1], "the store to hold them")
     outside.produce("ec2", b"{", ec2_record("i-stranger"), ec2_record("i-1"), ec2_record("i-2", "terminated"))
     wait_until(lambda: outside.seen("commands", cloud_id="i-2", to="terminated"), "i-2 to end")
     wait_until(lambda: outside.seen("events", cloud_id="i-1", status="interrupted", pool="gpu"), "the notice")
@@ -176,7 +174,7 @@ def test_scrape_with_a_static_target_and_pods(setpoint, kubernetes, prefix):
         )
         kube.set_status(starting, phase="Running", podIP="127.0.0.1", podIPs=[{"ip": "127.0.0.1"}])
         spec = {"max_replicas": 5, "workload": workload, "policy": {"capacity_rps": 10, "max_wait": 2}}
-        setpoint.run("apply", "-f", "-", stdin=json.dumps({"app": "pods", "deployments": {"llm": spec}}))
+        setpoint.apply({"app": "pods", "deployments": {"llm": spec}})
         http = f"127.0.0.1:{free_port()}"
         flags = "--kubeconfig", kubernetes.kubeconfig, "--interval", "250ms", "--http", http
         scraper = setpoint.start("scrape", f"static/llm={site.address}", *flags)
@@ -190,7 +188,7 @@ def test_scrape_with_a_static_target_and_pods(setpoint, kubernetes, prefix):
 
 async def test_the_producer_checks_all_before_it_sends_any(setpoint):
     good = {"type": "metric", "app": "produced", "deployment": "llm", "source": "s", "ongoing": 8}
-    async with client.Producer(**connection(setpoint)) as producer:
+    async with setpoint.producer() as producer:
         with pytest.raises(client.Refused, match="queued"):
             await producer.send(good | {"ongoing": 40}, good | {"queued": -1})
         await producer.send(good)
@@ -227,7 +225,7 @@ def test_a_gateway_with_the_middleware_drives_scaling(setpoint):
         return PlainTextResponse("hello")
 
     app = Starlette(routes=[Route("/chat", chat)])
-    producer = client.Producer(**connection(setpoint))
+    producer = setpoint.producer()
     app.add_middleware(client.LoadMiddleware, "gateway/llm", producer=producer, interval="250ms")
     with served(app) as url, ThreadPoolExecutor(6) as users:
         replies = [users.submit(lambda: urllib.request.urlopen(f"{url}/chat").read()) for _ in range(6)]
@@ -236,5 +234,5 @@ def test_a_gateway_with_the_middleware_drives_scaling(setpoint):
         finally:
             release.set()
         assert [reply.result() for reply in replies] == [b"hello"] * 6
-    outside.wait_for_target("gateway", 1)
+        outside.wait_for_target("gateway", 1)
     assert outside.seen("events", app="gateway", queued=6, ongoing=0, requests=6)

@@ -7,9 +7,10 @@ from contextlib import asynccontextmanager
 import pytest
 from structlog.testing import capture_logs
 
+from setpoint.actuators import Limits
 from setpoint.ingest.scraper import Scraper
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.clock import SystemClock
+from setpoint_adapters.clock import LoopClock, SystemClock
 from setpoint_adapters.foreign.pages import MAX_PAGE_BYTES, open_pages
 from setpoint_adapters.foreign.settings import ScrapeSettings, Target
 from setpoint_adapters.memory import MemoryLog
@@ -17,9 +18,10 @@ from setpoint_adapters.secret import Secret
 from setpoint_schemas import Refused
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
-from support.foreign import Site, Vllm
-from support.installation import Installation
+from support.cli import setpoint
+from support.foreign import Site, Vllm, applied
 from support.servers import free_port
+from support.virtual_time import run_virtually
 
 
 async def fetched(answer, timeout_s=30, token=None):
@@ -103,18 +105,52 @@ async def test_a_failed_scrape_is_silence_is_logged_once_and_holds_up_no_other()
     assert [each["event"] for each in logs if each.get("source") == broken.address] == ["a scrape failed", "recovered"]
 
 
+def discovering(targets=(), only=("*",), **apps):
+    """The deployments whose Pods were looked for, and the warnings, in a minute."""
+    asked = set()
+
+    async def discover(watched, target):
+        asked.add(f"{watched.app}/{watched.deployment}")
+        return []
+
+    async def run():
+        clock = LoopClock(start=1000)
+        bus = await Bus.open(MemoryLog(clock), Topics(), Keyring([]), clock, 1)
+        await bus.send([bus.announcement(applied(app, **spec)) for app, spec in apps.items()])
+        scraper = Scraper(bus, None, ScrapeSettings(targets=targets), {}, discover, Limits(owners=only))
+        await asyncio.wait([asyncio.create_task(scraper.run())], timeout=60)
+
+    with capture_logs() as logs:
+        run_virtually(run())
+    return asked, sorted(each["error"] for each in logs if each["log_level"] == "warning")
+
+
+def test_a_target_that_no_spec_names_or_that_goes_stale_is_logged_once():
+    targets = [Target(app=app, deployment=name) for app, name in [("chat", "llm"), ("caht", "llm"), ("chat", "lm")]]
+    assert discovering(targets, chat={}, brisk={"stale_after": 3})[1] == [
+        "chat has no deployment named lm; did you mean llm?",
+        "it is scraped every 5s, but a report goes stale after 3s",
+        "no app named caht has been applied; did you mean chat?",
+    ]
+
+
+def test_the_pods_of_another_clusters_app_are_not_looked_for_here():
+    assert discovering(only=("*_eu",), chat_eu={}, chat_us={}) == ({"chat_eu/llm"}, [])
+
+
 MISTAKES = {
     "no target": ([], "there is nothing to scrape"),
     "no deployment": (["chat=http://127.0.0.1:1"], "expected APP/DEPLOYMENT=URL"),
+    "no Pods to pick among": (["chat/llm=127.0.0.1:1", "--only", "chat"], "needs --kubernetes"),
     "a password": (["chat/llm=http://me:hunter2@127.0.0.1:1"], "may hold no password"),
     "an unknown mapping": (["chat/llm=127.0.0.1:1", "--mapping", "vlm"], "did you mean vllm?"),
 }
 
 
 @pytest.mark.parametrize(("arguments", "cause"), MISTAKES.values(), ids=MISTAKES)
-def test_a_mistake_on_the_command_line_gets_one_line(arguments, cause, tmp_path):
-    done = Installation(tmp_path, kafka=f"127.0.0.1:{free_port()}").attempt("scrape", *arguments)
+def test_a_mistake_on_the_command_line_gets_one_line(arguments, cause):
+    done = setpoint("scrape", *arguments, "--kafka", f"127.0.0.1:{free_port()}")
     [line] = done.stderr.splitlines()
-    assert done.returncode == 1
+    assert done.exit_code == 1
     assert cause in line
     assert "hunter2" not in line

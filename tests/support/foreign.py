@@ -12,6 +12,9 @@ from opentelemetry.sdk.metrics import Counter, Histogram, MeterProvider
 from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
 
+from setpoint_schemas import parse_spec
+from setpoint_schemas.accepted import AcceptedSpec
+
 
 class Vllm:
     """vLLM's metrics, as its client library writes them."""
@@ -93,6 +96,12 @@ class Instrumented:
         if encoding == "json":
             return json_format.MessageToJson(message, use_integers_for_enums=True).encode()
         return message.SerializeToString()
+
+
+def applied(app, **llm):
+    return AcceptedSpec(
+        owner=app, ts=0, app=parse_spec({"app": app, "deployments": {"llm": {"max_replicas": 1, **llm}}})
+    )
 
 
 def adapter_record(name, value, ts, **labels):

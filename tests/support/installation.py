@@ -1,15 +1,17 @@
 """One installation of Setpoint on real servers, driven through its command line as a user would."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from itertools import count
 from pathlib import Path
 
-from support.servers import Process, free_port
+from setpoint.client import Producer, Unreachable
+from support.servers import Process, free_port, wait_until
 
 SETPOINT = [sys.executable, "-m", "setpoint"]
 
@@ -35,6 +37,24 @@ class Installation(ExitStack):
         done = self.attempt(*arguments, stdin=stdin, **changed)
         assert done.returncode == 0, f"setpoint {arguments[0]} exited with {done.returncode}: {done.stderr}"
         return done.stdout
+
+    def send(self, *events: dict) -> None:
+        """Far cheaper than a command, but it waits only for the topics, and not for a worker's answer."""
+
+        async def sent() -> bool:
+            with suppress(Unreachable):
+                async with self.producer() as producer:
+                    await producer.send(*events)
+                    return True
+            return False
+
+        wait_until(lambda: asyncio.run(sent()), "the events topic")
+
+    def apply(self, *specs: dict) -> None:
+        self.send(*({"type": "apply", "spec": spec} for spec in specs))
+
+    def producer(self) -> Producer:
+        return Producer(**{name: self.settings.get(name) for name in ("kafka", "prefix", "signing_key")})
 
     def documents(self, *arguments: object) -> list[dict]:
         return [json.loads(line) for line in self.run(*arguments).splitlines()]

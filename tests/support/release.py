@@ -56,10 +56,11 @@ class Release(ExitStack):
         assert address in arguments
         return self.enter_context(Process([*SETPOINT, *arguments], folder / f"{component}.log", os.environ | variables))
 
-    def passes_its_probes(self, component):
+    def probes(self, component):
+        """A test of whether it passes them all."""
         [container] = self.pod_spec(component)["containers"]
         paths = [container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")]
-        return all(page(self.addresses[component], path) for path in paths)
+        return lambda: all(page(self.addresses[component], path) for path in paths)
 
     def kubeconfig(self, account, folder):
         token = self.kube.create(f"{self.kube.core}/serviceaccounts/{account}/token", {"spec": {}})["status"]["token"]

@@ -111,6 +111,10 @@ class Assembler:
         self._sources: dict[Origin, _Source] = {}
         self._series = 0
 
+    @property
+    def has_sources(self) -> bool:
+        return bool(self._sources)
+
     def add(self, sample: Sample, now: float) -> None:
         """Raises `Refused`. A sample that the route does not ask for is ignored."""
         level = any(each.matches(sample) for each in self._levels)

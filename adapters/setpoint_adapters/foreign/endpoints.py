@@ -7,6 +7,7 @@ from msgspec import Struct
 from setpoint_adapters.foreign.meter import Origin
 from setpoint_adapters.foreign.settings import Target
 from setpoint_schemas import Refused
+from setpoint_schemas.convert import suggest
 
 VLLM_PORT = 8000
 
@@ -35,7 +36,7 @@ def pod_url(target: Target, ip: str, ports: Mapping[str, int], annotations: Mapp
     port = str(target.port or annotations.get("prometheus.io/port") or _likeliest(ports))
     number = ports.get(port) or (int(port) if port.isascii() and port.isdigit() and len(port) <= 5 else 0)
     if not 0 < number < 65_536:
-        raise Refused(f"it has no port {port[:63]}")
+        raise Refused(f"it has no port {port[:63]}; {suggest(port, ports)}")
     path = target.path or annotations.get("prometheus.io/path") or "/metrics"
     scheme = "https" if annotations.get("prometheus.io/scheme") == "https" else "http"
     return f"{scheme}://{f'[{ip}]' if ':' in ip else ip}:{number}/{path.removeprefix('/')}"

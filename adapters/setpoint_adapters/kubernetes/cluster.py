@@ -159,8 +159,7 @@ async def open_cluster(kubeconfig: Path | None = None, context: str | None = Non
         config = _configuration(kubeconfig, context)
         connection = ConnectionParams(timeout=httpx2.Timeout(_TIMEOUT_S)).httpx_params(config)
     except Exception as error:  # lightkube lets out whatever its YAML parser, its models and `ssl` raise.
-        hint = "check --kubeconfig and --context"
-        raise Refused(f"cannot load the Kubernetes configuration: {_cause(error)}; {hint}") from None
+        raise Refused(f"cannot load the Kubernetes configuration (see --kubeconfig): {_cause(error)}") from None
     # Verify as kubectl does. Python 3.13 also demands key identifiers, which some EKS authorities lack.
     connection["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32)  # Each watch holds a connection.

@@ -1,5 +1,7 @@
 {{- if .Values.scraper.enabled }}
-{{- $scraper := dict "root" . "component" "scraper" "args" (list "scrape" "--kubernetes") "secrets" "^kafka_" }}
+{{- $args := list "scrape" "--kubernetes" }}
+{{- range .Values.actuator.only }}{{ $args = concat $args (list "--only" .) }}{{ end }}
+{{- $scraper := dict "root" . "component" "scraper" "args" $args "secrets" "^kafka_" }}
 {{- /* Two at once would each count a source's arrivals from their own start. */}}
 {{- include "setpoint.process" (merge (dict "strategy" (dict "type" "Recreate")) $scraper) }}
 {{- if .Values.rbac.create }}

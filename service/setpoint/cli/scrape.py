@@ -27,6 +27,9 @@ async def scrape(
     kubernetes: Annotated[bool, Option("--kubernetes", help="Scrape the Pods of every deployment.")] = False,
     kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Implies --kubernetes.")] = None,
     context: Annotated[str | None, Option(metavar="NAME", help="Of the kubeconfig. Implies --kubernetes.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="NAME", help="The Pods of only these apps. Repeat it, or use a pattern.")
+    ] = None,
     mapping: Annotated[str | None, Option(metavar="NAME", help="Which metrics to read.  [default: vllm]")] = None,
     interval: Annotated[str | None, Option(metavar="DURATION", help="Between scrapes.  [default: 5s]")] = None,
     http: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")] = None,
@@ -40,6 +43,7 @@ async def scrape(
       setpoint scrape --kubernetes
       setpoint scrape chat/llm=http://gpu-1:8000 chat/llm=http://gpu-2:8000
     """
+    from setpoint.actuators import Limits
     from setpoint.ingest.scraper import Scraper
     from setpoint_adapters.foreign.pages import open_pages
     from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
@@ -51,6 +55,8 @@ async def scrape(
     wanted = _with_flags(settings.scrape, targets or [], mapping=mapping, interval=interval)
     find_mapping(wanted.mapping, settings.mappings)
     _check_targets(wanted, kubernetes)
+    if only and not kubernetes:
+        raise Refused("--only picks among Pods, so it needs --kubernetes")
     waiting = ["waiting for Kafka"]
 
     async def run() -> None:
@@ -68,7 +74,7 @@ async def scrape(
                 await stack.enter_async_context(listening(health_app(ready=lambda: waiting), http))
             bus = await stack.enter_async_context(open_bus(settings, patient=True))
             waiting.clear()
-            await Scraper(bus, pages, wanted, settings.mappings, discover).run()
+            await Scraper(bus, pages, wanted, settings.mappings, discover, Limits(owners=tuple(only or ["*"]))).run()
 
     with telemetry("setpoint-scrape"), stop_on_signal() as stop:
         await unless_stopped(run(), stop)

@@ -30,13 +30,14 @@ async def serve(
     """
     from setpoint.ingest.topics import translate_topics
     from setpoint.policy_runner import load_policies
-    from setpoint.web import mount_console
+    from setpoint.web import mount_console, warn_if_unguarded
     from setpoint.worker.process import Process
     from setpoint_adapters.clock import SystemClock
     from setpoint_adapters.telemetry.setup import telemetry
     from setpoint_adapters.wiring import open_store
 
     with telemetry("setpoint-worker"):
+        warn_if_unguarded(http, settings.http_token)
         process = Process(settings, load_policies(policy or []), partial(translate_topics, settings))
         async with open_store(settings) as store:  # Connections of its own, so that viewers cannot hold up a commit.
             await process.run(http, lambda app: mount_console(app, store, SystemClock(), settings.http_token))

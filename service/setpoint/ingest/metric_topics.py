@@ -24,6 +24,7 @@ from setpoint_schemas.ports import Consumer, Reader
 
 POLL_S = 0.25
 MAX_LAG_S = 15.0
+FRUITLESS_S = 120.0  # Twice the minute that OpenTelemetry's SDKs leave between exports.
 
 logger = structlog.get_logger()
 
@@ -41,8 +42,11 @@ class MetricTopic:
         self._names = frozenset(name for _, mapping in self._routes for name in mapping.names)
         self._assemblers: list[Assembler] = []
         self._chosen = False
+        self._chosen_at = 0.0
         self._rebalancing = False
         self._incomplete = Trouble("a source's report is incomplete", topic=self._topic)
+        self._unknown = Trouble("a route names what no spec does", topic=self._topic)
+        self._fruitless = [Trouble("a route finds nothing", topic=self._topic) for _ in routes]
 
     async def revoked(self) -> None:
         self._rebalancing = True
@@ -59,6 +63,7 @@ class MetricTopic:
                 self._assemblers = [Assembler(route, mapping) for route, mapping in self._routes]
                 while not self._chosen:
                     await membership.poll(POLL_S)
+                self._chosen_at = self._bus.clock.now()
                 while self._chosen:
                     await self._read_from_end(membership)
 
@@ -84,6 +89,7 @@ class MetricTopic:
                 # In a thread, so that a vast record cannot hold up the worker's heartbeats and ticks.
                 failures = await asyncio.to_thread(take_each, records, partial(self._take, clock.now()))
                 await self._tally.add(len(records), failures)
+                self._check_routes(clock.now())
             if clock.monotonic() >= report_at:
                 report_at = clock.monotonic() + POLL_S
                 await membership.poll(0)  # Its partitions stay paused. This only keeps its place in the group.
@@ -103,13 +109,25 @@ class MetricTopic:
         if first:
             raise first
 
+    def _check_routes(self, now: float) -> None:
+        """Records have just come. A route that never takes one has a wrong mapping or a wrong `match`."""
+        for assembler, trouble, (route, mapping) in zip(self._assemblers, self._fruitless, self._routes, strict=True):
+            if assembler.has_sources:
+                trouble.over()
+            elif now - self._chosen_at > FRUITLESS_S:
+                labels = f" with the labels {route.match}" if route.match else ""
+                trouble.report(f"no record has held any of {', '.join(sorted(mapping.names))}{labels}", now)
+
     async def _report(self, now: float) -> None:
         def incomplete(origin: Origin, error: Refused) -> None:
             self._incomplete.report(f"{origin.app}/{origin.deployment} from {origin.source}: {error}", now)
 
-        await self._bus.publish(
-            [report for each in self._assemblers for report in each.reports(now, self._specs.max_wait, incomplete)]
-        )
+        reports = [
+            report for each in self._assemblers for report in each.reports(now, self._specs.max_wait, incomplete)
+        ]
+        if stray := next((each for each in reports if not self._specs.deployment(each.app, each.deployment)), None):
+            self._unknown.note(self._specs.why_unknown(stray.app, stray.deployment), now)
+        await self._bus.publish(reports)
 
     async def _ends(self) -> dict[int, int]:
         return {partition: held.stop for partition, held in (await offsets_of(self._bus, self._topic)).items()}

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import structlog
 from opentelemetry import metrics
 
+from setpoint.actuators import Limits
 from setpoint.ingest.specs import Specs
 from setpoint.ingest.trouble import Trouble
 from setpoint_adapters.bus import Bus
@@ -28,7 +29,7 @@ _scrapes = metrics.get_meter("setpoint").create_counter("setpoint.scrapes", "{sc
 
 
 class Scraper:
-    """Without `discover`, only targets with `urls` are scraped."""
+    """Without `discover`, only targets with `urls` are scraped. With it, so are the Pods of the apps in `limits`."""
 
     def __init__(
         self,
@@ -37,12 +38,14 @@ class Scraper:
         settings: ScrapeSettings,
         mappings: dict[str, Mapping],
         discover: Discover | None = None,
+        limits: Limits | None = None,
     ) -> None:
         self._bus = bus
         self._pages = pages
         self._settings = settings
         self._mappings = mappings
         self._discover = discover
+        self._limits = limits or Limits()
         self._specs = Specs(bus)
 
     async def run(self) -> None:
@@ -53,12 +56,26 @@ class Scraper:
             for endpoint in static:
                 group.create_task(self._scrape(endpoint))
             logger.info("scraping", urls=len(static), pods=bool(self._discover))
-            if self._discover:
-                deployments = _Tasks(group, self._scrape_pods)
-                listed = {(endpoint.origin.app, endpoint.origin.deployment) for endpoint in static}
-                while True:
-                    deployments.keep(self._specs.deployments() - listed)
-                    await self._bus.clock.sleep(min(self._settings.interval, 1))
+            checks, discoveries = _Tasks(group, self._check), _Tasks(group, self._scrape_pods)
+            configured = {(target.app, target.deployment) for target in self._settings.targets}
+            listed = {(endpoint.origin.app, endpoint.origin.deployment) for endpoint in static}
+            while True:
+                applied = self._specs.deployments() if self._discover else ()
+                on_pods = {(app, name) for app, name in applied if self._limits.allows(app)} - listed
+                discoveries.keep(on_pods)
+                checks.keep(configured | on_pods)
+                await self._bus.clock.sleep(min(self._settings.interval, 1))
+
+    async def _check(self, key: tuple[str, str]) -> None:
+        trouble = Trouble("a target does not fit its spec", app=key[0], deployment=key[1])
+        async for now in self._beats():
+            trouble.note(self._misfit(*key), now)
+
+    def _misfit(self, app: str, deployment: str) -> str | None:
+        spec, interval = self._specs.deployment(app, deployment), self._settings.interval
+        if spec and spec.stale_after <= interval:
+            return f"it is scraped every {interval:g}s, but a report goes stale after {spec.stale_after:g}s"
+        return self._specs.why_unknown(app, deployment)
 
     async def _scrape_pods(self, key: tuple[str, str]) -> None:
         assert self._discover

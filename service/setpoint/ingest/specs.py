@@ -5,7 +5,10 @@ from contextlib import aclosing
 from setpoint.actuators.watchlist import follow_specs
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.foreign.meter import Origin
+from setpoint_adapters.retry import persist
+from setpoint_schemas.convert import suggest
 from setpoint_schemas.policies import PredictiveSpec
+from setpoint_schemas.ports import OffsetLost, Unreachable
 from setpoint_schemas.specs import AppSpec, DeploymentSpec
 
 
@@ -13,8 +16,11 @@ class Specs:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._apps: dict[str, AppSpec] = {}
+        self._loaded = False
 
     async def follow(self) -> None:
+        newest = await persist(self._bus.specs, self._bus.clock, errors=(Unreachable, OffsetLost))
+        self._apps, self._loaded = {owner: each.app for owner, each in newest.items() if each.app}, True
         async with aclosing(follow_specs(self._bus)) as changes:
             async for accepted in changes:
                 if accepted.app:
@@ -27,6 +33,14 @@ class Specs:
 
     def deployment(self, app: str, name: str) -> DeploymentSpec | None:
         return self._apps[app].deployments.get(name) if app in self._apps else None
+
+    def why_unknown(self, app: str, name: str) -> str | None:
+        """Workers drop the metrics of an unknown deployment, and only their sender can say so."""
+        if not self._loaded or self.deployment(app, name):
+            return None
+        if app not in self._apps:
+            return f"no app named {app} has been applied; {suggest(app, self._apps)}"
+        return f"{app} has no deployment named {name}; {suggest(name, self._apps[app].deployments)}"
 
     def max_wait(self, origin: Origin) -> float | None:
         spec = self.deployment(origin.app, origin.deployment)

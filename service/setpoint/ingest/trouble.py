@@ -20,7 +20,13 @@ class Trouble:
             self._logged_at = now
             logger.warning(self._what, error=str(error), **self._about)
 
+    def note(self, error: str | None, now: float) -> None:
+        if error:
+            self.report(error, now)
+        else:
+            self.over()
+
     def over(self) -> None:
         if self._logged_at is not None:
             self._logged_at = None
-            logger.info("recovered", **self._about)
+            logger.info("recovered", was=self._what, **self._about)

@@ -3,11 +3,13 @@
 import hmac
 from ipaddress import ip_address
 
+import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from setpoint.web.api import failure
 from setpoint_adapters.secret import Secret
+from setpoint_adapters.telemetry.health import parse_address
 
 EMPTY_STYLE = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"  # Plotly adds its rules to an empty <style>.
 SAFETY_HEADERS = {
@@ -19,6 +21,8 @@ SAFETY_HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+
+logger = structlog.get_logger()
 
 
 class Guard:
@@ -34,6 +38,16 @@ class Guard:
         if not self._token and _is_rebound(request):
             return failure(403, "on loopback and with no http_token, use localhost or an IP address as the host")
         return await handler(request)
+
+
+def warn_if_unguarded(address: str, token: Secret | None) -> None:
+    host, _ = parse_address(address)
+    try:
+        private = ip_address(host).is_loopback
+    except ValueError:
+        private = host.lower() == "localhost"
+    if not (token or private):
+        logger.warning("no http_token is set: whoever can reach the dashboard may read the whole fleet", http=address)
 
 
 async def add_safety_headers(request: web.Request, response: web.StreamResponse) -> None:
