@@ -1,15 +1,15 @@
 """Runs users' policies, so that one which raises, hangs or returns nonsense harms only itself."""
 
-import ctypes
 import pkgutil
-import threading
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from importlib.metadata import entry_points
 from numbers import Real
 from typing import Any
 
 from setpoint.core.policies.context import PolicyCall
 from setpoint.core.policies.state import freeze
+from setpoint.timed_threads import Overdue, TimedThreads
 from setpoint_schemas.convert import suggest
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.messages import PolicyAnswer
@@ -18,19 +18,16 @@ from setpoint_schemas.times import format_duration
 from setpoint_schemas.values import MAX_COUNT
 
 Policies = Mapping[str, Callable[[Any], Any]]
+_Decided = tuple[dict[str, float], dict[str, bytes]]  # Counts and states, by deployment.
 
 MAX_APP_STATE_BYTES = 512 * 1024  # As base64 it still fits in one event.
 _MAX_ERROR_CHARS = 500
 
 
-class _Overdue(BaseException):
-    """Raised inside a policy that has run out of time. It is no `Exception`, so that `except Exception` lets it by."""
-
-
 class PolicyRunner:
     def __init__(self, policies: Policies) -> None:
         self._policies = dict(policies)
-        self._overdue: dict[tuple[str, str | None], threading.Thread] = {}
+        self._threads = TimedThreads()
 
     def answer(self, call: PolicyCall, ts: float) -> PolicyAnswer:
         """Blocks for at most the call's time-out, and never raises."""
@@ -43,23 +40,16 @@ class PolicyRunner:
             ts=ts, app=call.app, deployment=call.deployment, call=call.call, replicas=counts, states=states
         )
 
-    def _run(self, call: PolicyCall) -> tuple[dict[str, float], dict[str, bytes]] | str:
+    def _run(self, call: PolicyCall) -> _Decided | str:
         if (policy := self._policies.get(call.name)) is None:
             return f"it is not registered in the worker ({suggest(call.name, self._policies)})"
         asker = (call.app, call.deployment)
-        if asker in self._overdue and self._overdue[asker].is_alive():
+        if self._threads.is_stuck(asker):
             return f"an earlier call passed its time-out of {format_duration(call.timeout_s)} and has not ended"
-        self._overdue.pop(asker, None)
-        outcomes: list[tuple[dict[str, float], dict[str, bytes]] | str] = []
-        thread = threading.Thread(target=_call, args=(policy, call, outcomes), name="setpoint-policy", daemon=True)
-        thread.start()
-        thread.join(call.timeout_s)
-        if outcomes:
-            return outcomes[0]
-        # A thread cannot be killed, but this ends a loop in Python code, which would otherwise hog the interpreter.
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(_Overdue))
-        self._overdue[asker] = thread
-        return f"it took longer than its time-out of {format_duration(call.timeout_s)}"
+        try:
+            return self._threads.run(asker, partial(_call, policy, call), call.timeout_s)
+        except TimeoutError:
+            return f"it took longer than its time-out of {format_duration(call.timeout_s)}"
 
 
 def load_policies(named: Iterable[str] = ()) -> dict[str, Callable[[Any], Any]]:
@@ -84,20 +74,20 @@ def _import(name: str, target: str) -> Callable[[Any], Any]:
     return policy
 
 
-def _call(policy: Callable[[Any], Any], call: PolicyCall, outcomes: list[Any]) -> None:
+def _call(policy: Callable[[Any], Any], call: PolicyCall) -> _Decided | str:
     names = set(call.contexts)  # Taken first, since the policy may change the dict that it is given.
     try:
         returned = policy(call.contexts if call.deployment is None else call.contexts[call.deployment])
-        outcomes.append(_checked(returned, call.deployment, names))
-    except _Overdue:
-        pass
+        return _checked(returned, call.deployment, names)
+    except Overdue:
+        raise
     except Refused as error:
-        outcomes.append(str(error))
+        return str(error)
     except BaseException as error:
-        outcomes.append(f"it raised {type(error).__name__}: {error}")
+        return f"it raised {type(error).__name__}: {error}"
 
 
-def _checked(returned: object, deployment: str | None, names: set[str]) -> tuple[dict[str, float], dict[str, bytes]]:
+def _checked(returned: object, deployment: str | None, names: set[str]) -> _Decided:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise Refused(f"it returned {shown(returned)} instead of (replicas, state)")
     counts, states = returned if deployment is None else ({deployment: part} for part in returned)
