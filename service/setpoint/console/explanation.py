@@ -133,7 +133,7 @@ def _reasons(status: DeploymentStatus) -> Iterable[str]:
     if status.retiring:
         yield "It is no longer in the spec, so the replicas that Setpoint started are stopped."
     elif goal.target is None:
-        needed = "an answer from its policy" if "PolicyFailed" in held else "a metric"
+        needed = "a count from its policy" if status.policy == "custom" and status.inputs.fresh_sources else "a metric"
         yield f"With no initial_replicas, the first target needs {needed} or a report of what runs."
     elif "Pinned" in held:
         yield f"It is pinned at {goal.target}, over its policy and its bounds."

@@ -9,7 +9,7 @@ from setpoint.core.policies.base import Advice, Policy, Situation
 from setpoint.core.policies.registry import AnyPolicy, keeps_memory, new_policy
 from setpoint.core.reading import Reading
 from setpoint.core.turn import Turn
-from setpoint_schemas.policies import DeploymentPolicySpec
+from setpoint_schemas.policies import CustomSpec, DeploymentPolicySpec
 
 
 class Advisor(Struct):
@@ -20,6 +20,12 @@ class Advisor(Struct):
     reading: Reading | None = None
     advice: Advice | None = None
     blind_since: float = inf  # Sources are fresh, but do not report what the policy needs.
+
+    @property
+    def unanswered(self) -> bool:
+        """A custom policy has had usable metrics and given no count, which is no fault of the sources."""
+        usable = self.reading is not None and (self.reading.busy or self.reading.idle)
+        return isinstance(self.spec, CustomSpec) and usable and self.advice is None
 
     def apply(self, spec: DeploymentPolicySpec | None, now: float) -> None:
         if not keeps_memory(self.spec, spec):

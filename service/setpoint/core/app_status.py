@@ -41,7 +41,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
         fact=control.fact(),
         inputs=_inputs(deployment, now),
         conditions=[
-            *_goal_conditions(deployment, now, bool(failures)),
+            *_goal_conditions(deployment, now),
             *failures,
             *deployment.sight.conditions(),
             *control.conditions(spec, now),
@@ -72,15 +72,14 @@ def _inputs(deployment: Deployment, now: float) -> Inputs:
     )
 
 
-def _goal_conditions(deployment: Deployment, now: float, policy_failed: bool) -> Iterator[Condition]:
+def _goal_conditions(deployment: Deployment, now: float) -> Iterator[Condition]:
     goal = deployment.goal
     if deployment.retiring:
         return
     if (pin := goal.pin) is not None:
         end = "it is unpinned" if pin.until is None else format_time(pin.until)
         yield Condition("Pinned", pin.since, f"The target is held at {pin.replicas} until {end}.")
-    blameless = policy_failed and goal.advisor.blind_since < inf  # The sources are fresh, and the fault is not theirs.
-    if goal.advisor.spec is not None and not blameless and (stale := _staleness(deployment, now)):
+    if goal.advisor.spec is not None and not goal.advisor.unanswered and (stale := _staleness(deployment, now)):
         yield stale
     advice, high = goal.advisor.advice, goal.bounds.high
     if advice is not None and pin is None:
@@ -115,7 +114,8 @@ def _goal_waits(deployment: Deployment) -> Iterator[Wait]:
     if deployment.retiring:
         return
     if deployment.target is None:
-        yield Wait("an actuator's report or a metric, to set the first target")
+        lacking = "a count from its policy" if goal.advisor.unanswered else "a metric"
+        yield Wait(f"an actuator's report or {lacking}, to set the first target")
     elif advice is not None and advice.wanted is not None and goal.pin is None:
         wanted = min(max(advice.wanted, goal.bounds.low), goal.bounds.high)
         if wanted != goal.base:

@@ -1,3 +1,5 @@
+import gc
+import threading
 import time
 
 import pytest
@@ -156,6 +158,27 @@ def test_a_policy_that_never_answered_does_not_blame_the_metrics():
     world.deploy(policy={"type": "custom", "name": "mine"}, max_replicas=5)
     world.steady(60, 5, step=5)
     assert list(world.conditions()) == ["PolicyFailed"]
+
+
+def test_a_deployment_that_is_always_skipped_does_not_blame_the_metrics():
+    world = World(policies={"mine": lambda contexts: ({"a": 3}, None)})
+    world.apply({"type": "custom", "name": "mine"}, a={"max_replicas": 5}, b={"max_replicas": 5})
+    load_both(world, 60)
+    assert world.conditions("b") == {}
+    assert "a count from its policy" in world.status("b")["waiting"][0]["what"]
+    world.run(60)
+    assert "No fresh metric" in world.conditions("b")["MetricsStale"]
+
+
+def test_calls_share_a_thread_which_ends_with_the_runner():
+    threads = set()
+    world = one(lambda ctx: (threads.add(threading.current_thread()) or 2, None))
+    world.steady(30, 5)
+    [thread] = threads
+    del world
+    gc.collect()
+    thread.join(30)
+    assert not thread.is_alive()
 
 
 def test_bounds_and_a_wake_hold_even_when_it_fails():
