@@ -191,6 +191,15 @@ class TestWrongCapacity:
         service.serve(5 * MINUTE, 20)
         assert service.serve(20 * MINUTE, 20).on_time >= 0.99
 
+    def test_replicas_that_have_only_just_come_do_not_count_as_slow(self):
+        world = World()
+        world.deploy(policy={"capacity_rps": 1}, max_replicas=500, initial_replicas=100)
+        for step, ready in enumerate([20] * 12 + [100] * 2):
+            world.tell("scale.observed", replicas=world.target() or 100, ready=ready)
+            world.metric(requests=300 * step, ongoing=200, queued=100 * step)
+            world.run(10, step=10)
+        assert set(re.findall(r"at ([\d.]+) a replica", str(world.status()))) == {"1"}
+
     def test_a_slow_spell_is_forgotten(self):
         service = Service(7)
         service.serve(20 * MINUTE, 5)

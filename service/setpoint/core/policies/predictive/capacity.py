@@ -29,7 +29,8 @@ class Capacity(Struct, array_like=True):
     mean_ongoing: float = 0.0
     load: float | None = None
     queued: float = 0.0
-    settled: float = 0.0  # `ongoing`, averaged over the time that a request takes.
+    settled_ongoing: float = 0.0  # This and the next are averages over the time that a request takes.
+    settled_ready: float = 0.0
     behind: bool = False
 
     def rps(self, spec: PredictiveSpec) -> float:
@@ -48,12 +49,14 @@ class Capacity(Struct, array_like=True):
         if self.factor > _CLOSE:
             self.memory_s, self.queued_at = HOUR_S, situation.now
         was_behind, self.behind = self.behind, self._is_behind(spec, situation, rate)
-        ready_rps = max(1, situation.ready) * self.rps(spec)
-        self.settled = blend(self.settled, reading.ongoing, elapsed_s, reading.ongoing / ready_rps)
+        service_s = max(elapsed_s, reading.ongoing / (max(1, situation.ready) * self.rps(spec)))
+        self.settled_ongoing = blend(self.settled_ongoing, reading.ongoing, elapsed_s, service_s)
+        self.settled_ready = min(situation.ready, blend(self.settled_ready, situation.ready, elapsed_s, service_s))
         if self.behind and was_behind:
             self.memory_s = min(WEEK_S, max(self.memory_s, _RELAPSE * (situation.now - self.queued_at)))
             self.queued_at = situation.now
-            if self.settled >= _CLOSE * reading.ongoing:  # Replicas that have just filled up have finished nothing yet.
+            # Replicas that have just come, or just filled up, have finished nothing yet.
+            if self.settled_ready >= _CLOSE * situation.ready and self.settled_ongoing >= _CLOSE * reading.ongoing:
                 self._measure(situation, elapsed_s)
         self.load, self.queued = None if reading.load is None else reading.load.seen, reading.queued
 
@@ -78,11 +81,11 @@ class Capacity(Struct, array_like=True):
         return mostly_late or reading.queued > rate * spec.max_wait or self.backlog(spec, situation) > 0
 
     def _measure(self, situation: Situation, elapsed_s: float) -> None:
-        reading, stated_rps = situation.reading, situation.ready * self.stated_rps
+        reading, stated_rps = situation.reading, self.settled_ready * self.stated_rps
         if reading.rate is None or reading.load is None or self.load is None:
             return
         served_rps = reading.rate.seen - (reading.load.seen - self.load) / elapsed_s
         evidence_s = max(elapsed_s, _EVIDENCE_REQUESTS / (stated_rps * self.factor))
         self.factor = min(1.0, max(_LEAST_FACTOR, blend(self.factor, served_rps / stated_rps, elapsed_s, evidence_s)))
-        self.slots = reading.ongoing / situation.ready
+        self.slots = reading.ongoing / self.settled_ready
         self.mean_rate, self.mean_ongoing = stated_rps * self.factor, reading.ongoing
