@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import os
 import signal
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -108,15 +109,14 @@ async def test_a_poll_that_raises_loses_no_record(log, topic, monkeypatch):
 
 
 async def test_giving_up_on_records_that_await_a_retry_prints_no_traceback(log, topic, monkeypatch, caplog):
-    caplog.set_level("CRITICAL", "aiokafka")  # A captured record would keep the batch alive.
+    monkeypatch.setattr(logging.getLogger("aiokafka"), "propagate", False)  # Its records would keep the batch alive.
     await log.send([Outgoing(topic, None, b"first", partition=0)])
-    client, unhandled = log._producer._client.client, []
+    client = log._producer._client.client
 
     async def lose_the_broker(*arguments, **options):
         monkeypatch.setattr(client.cluster, "leader_for_partition", lambda partition: -1)
         raise KafkaConnectionError
 
-    asyncio.get_running_loop().set_exception_handler(lambda loop, context: unhandled.append(context))
     monkeypatch.setattr(client, "send", lose_the_broker)
     monkeypatch.setattr(brokers, "CALL_TIMEOUT_S", 1)
     with pytest.raises(Unreachable):
@@ -124,7 +124,7 @@ async def test_giving_up_on_records_that_await_a_retry_prints_no_traceback(log, 
     monkeypatch.undo()
     await asyncio.sleep(0.01)
     gc.collect()  # An error that nobody has looked at is reported only then.
-    assert unhandled == []
+    assert caplog.get_records("call") == []
 
 
 async def test_a_members_fault_reaches_the_poll(log, topic):

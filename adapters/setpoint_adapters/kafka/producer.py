@@ -74,8 +74,6 @@ class _Client(AIOKafkaProducer):  # type: ignore[misc]
 
     def _fail_queued(self) -> None:
         queue = self._message_accumulator
-        batches = queue._pending_batches
-        batches.update(*queue._batches.values())  # One that awaits a retry would raise as it takes itself out.
+        # A batch that awaits a retry would raise as it takes itself out of this set.
+        queue._pending_batches.update(*queue._batches.values())
         queue.fail_all(ProducerClosed())
-        for batch in batches:
-            batch._drain_waiter.cancel()  # It has failed, and mostly nobody waits for it. That needs no log line.
