@@ -6,8 +6,6 @@ A flush rightly changes what is decided, so it ends an era. The next is judged f
 from collections import defaultdict
 from dataclasses import dataclass
 
-import msgspec
-
 from setpoint.worker.catch_up import Rebuild
 from setpoint.worker.formats import CHECKPOINT, OUTBOX
 from setpoint.worker.partition import Partition
@@ -16,7 +14,7 @@ from setpoint_adapters.bus import Bus
 from setpoint_schemas import decode_command
 from setpoint_schemas.ports import Record, Stored
 from setpoint_schemas.topics import partition_of
-from support.differences import differences
+from support.differences import differences, spelled_out
 from support.judge import Judge, conflicting_ids
 
 
@@ -86,7 +84,7 @@ def _rebuilt(bus, number, records, stored):
 
 def _state(engine, name):
     owner = engine.owner(name)
-    return owner and msgspec.to_builtins(owner) | {"as_of": None}
+    return owner and spelled_out(owner) | {"as_of": None}
 
 
 def _within(gaps, value, partitions):

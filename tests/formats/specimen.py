@@ -6,12 +6,6 @@ from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
-from setpoint.core.policies.custom import CustomPolicy
-from setpoint.core.policies.state import thaw
-from setpoint.core.trend import Trend
-
 HERE = Path(__file__).parent
 
 
@@ -47,26 +41,3 @@ class Specimen:
 
 def _revived(document):
     return b64decode(document["$"]) if document.keys() == {"$"} else document
-
-
-def spelled_out(value):
-    """Every field by its name, even where it is stored by position, left out as a default, or packed in bytes."""
-    match value:
-        case Trend():
-            return {"due": value.due, "points": spelled_out(value.points())}
-        case CustomPolicy():
-            return _fields(value) | {"state": spelled_out(thaw(value.state))}
-        case msgspec.Struct():
-            return _fields(value)
-        case dict():
-            return {str(key): spelled_out(item) for key, item in value.items()}
-        case set() | frozenset():
-            return sorted(map(spelled_out, value), key=repr)
-        case list() | tuple():
-            return [spelled_out(item) for item in value]
-    return value
-
-
-def _fields(struct):
-    tag = struct.__struct_config__.tag
-    return ({"(tag)": tag} if tag else {}) | spelled_out(msgspec.structs.asdict(struct))

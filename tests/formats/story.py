@@ -121,6 +121,8 @@ class Story:
         spot.interrupt(self._rig.now(), 30)
         self._shift(10, kpa=150)
         await self._send(events.Delete, app="deleting")
+        roomier = {"cpu": {"resources": {"cpu": 12}, "price": 0.3}}
+        await self._send(events.Apply, spec=GPU | {"node_types": GPU["node_types"] | roomier})
         stranger = {"cloud_id": "i-stranger", "node_type": "one", "status": "running", "busy": True}
         await self._send(events.InstanceStatus, pool="unserved", **stranger)
         await self._send(events.Metric, app="ray", deployment="llm", source="pod-0", kind="replica", ongoing=3)

@@ -10,7 +10,7 @@ from redis import Redis as Client
 from structlog.testing import capture_logs
 
 from formats.meaning import accepted, opened
-from formats.specimen import HERE, Specimen, spelled_out
+from formats.specimen import HERE, Specimen
 from formats.story import POLICIES, remembering
 from setpoint import Replay
 from setpoint.core import owner
@@ -26,7 +26,7 @@ from setpoint_schemas import decode_event, encode
 from setpoint_schemas.ports import Lease
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
-from support.differences import differences
+from support.differences import differences, spelled_out
 from support.rig import PARTITIONS, Log, Rig
 from support.virtual_time import run_virtually
 

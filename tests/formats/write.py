@@ -10,7 +10,7 @@ from redis import Redis as Client
 from structlog.testing import capture_logs
 
 from formats.meaning import accepted, opened
-from formats.specimen import HERE, Specimen, spelled_out
+from formats.specimen import HERE, Specimen
 from formats.story import Negligent, Story, remembering
 from setpoint.core.owner import FORMAT, Owner
 from setpoint.worker.recording import recording
@@ -19,6 +19,7 @@ from setpoint_adapters.secret import Secret
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.wiring import open_store
 from setpoint_schemas.ports import Commit, Lease
+from support.differences import spelled_out
 from support.rig import Rig
 from support.servers import Redis
 from support.virtual_time import run_virtually

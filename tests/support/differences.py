@@ -1,4 +1,33 @@
-"""How two documents differ."""
+"""Stored state as plain documents, and how two of them differ."""
+
+import msgspec
+
+from setpoint.core.policies.custom import CustomPolicy
+from setpoint.core.policies.state import thaw
+from setpoint.core.trend import Trend
+
+
+def spelled_out(value):
+    """Every field by its name, even where it is stored by position, left out as a default, or packed in bytes."""
+    match value:
+        case Trend():
+            return {"due": value.due, "points": spelled_out(value.points())}
+        case CustomPolicy():
+            return _fields(value) | {"state": spelled_out(thaw(value.state))}
+        case msgspec.Struct():
+            return _fields(value)
+        case dict():
+            return {str(key): spelled_out(item) for key, item in value.items()}
+        case set() | frozenset():
+            return sorted(map(spelled_out, value), key=repr)
+        case list() | tuple():
+            return [spelled_out(item) for item in value]
+    return value
+
+
+def _fields(struct):
+    tag = struct.__struct_config__.tag
+    return ({"(tag)": tag} if tag else {}) | spelled_out(msgspec.structs.asdict(struct))
 
 
 def differences(then, now, path=""):
