@@ -11,7 +11,7 @@ from setpoint_adapters.kubernetes.manifests import CLOUD_ID
 from setpoint_adapters.kubernetes.objects import Metadata, Node, Pod
 from setpoint_adapters.kubernetes.watches import Watches
 from setpoint_adapters.kubernetes.workload import refuse_if_paused
-from setpoint_schemas.commands import Command, InstanceDrain
+from setpoint_schemas.commands import Command, InstanceDrain, InstanceTerminate
 from setpoint_schemas.events import Event, InstanceStatus
 from setpoint_schemas.platform import Observation, Platform, Watched, WatchedPool
 
@@ -42,9 +42,11 @@ class NodePools(Platform):
         return isinstance(watched, WatchedPool) and self._cloud.serves(watched)
 
     async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
-        if isinstance(command, InstanceDrain) and (node := await self._node_of(command, now)):
-            await self._drain(node, command.pool)
-            return []
+        if isinstance(command, InstanceDrain | InstanceTerminate) and (node := await self._node_of(command)):
+            refuse_if_paused(node, f"Node {node.name}")
+            if isinstance(command, InstanceDrain) and await self._holds(command, now):
+                await self._drain(node, command.pool)
+                return []
         revealed = await self._cloud.carry_out(command, now)
         return [await self._refined(event, {}) for event in revealed]
 
@@ -80,12 +82,13 @@ class NodePools(Platform):
         busy = held or any(pod.metadata.annotations.get(CLOUD_ID) != event.cloud_id for pod in work)
         return replace(event, status="running" if node.ready else "pending", busy=busy)
 
-    async def _node_of(self, command: InstanceDrain, now: float) -> Node | None:
-        own = (await self._cloud.observe(WatchedPool(command.pool), now)).inventory or ()
-        return (await nodes_by_cloud_id(self._cluster)).get(command.cloud_id) if command.cloud_id in own else None
+    async def _node_of(self, command: InstanceDrain | InstanceTerminate) -> Node | None:
+        return (await nodes_by_cloud_id(self._cluster)).get(command.cloud_id)
+
+    async def _holds(self, command: InstanceDrain, now: float) -> bool:
+        return command.cloud_id in ((await self._cloud.observe(WatchedPool(command.pool), now)).inventory or ())
 
     async def _drain(self, node: Node, pool: str) -> None:
-        refuse_if_paused(node, f"Node {node.name}")
         cordon = {"metadata": {"annotations": {_DRAINING: pool}}, "spec": {"unschedulable": True}}
         await self._cluster.patch(f"{_NODES}/{node.name}", cordon)
         blocked = []

@@ -584,3 +584,13 @@ async def test_a_node_outside_the_pool_is_not_drained(kube, platform, cloud, pre
     await platform.carry_out(command := commands.drain(prefix), 0)
     assert "unschedulable" not in kube.get(f"/api/v1/nodes/{prefix}-a")["spec"]
     assert cloud.asked == [command]
+
+
+async def test_a_paused_node_is_neither_drained_nor_terminated(kube, platform, cloud, prefix):
+    cloud.instances = {prefix: "running"}
+    kube.node(f"{prefix}-a", prefix)
+    kube.patch(f"/api/v1/nodes/{prefix}-a", PAUSE)
+    for command in (commands.drain(prefix), commands.terminate(prefix)):
+        with pytest.raises(Refused, match="is paused"):
+            await platform.carry_out(command, 0)
+    assert cloud.asked == []
