@@ -10,11 +10,13 @@ from contextlib import asynccontextmanager
 from random import Random
 
 from benchmarks.chaos.checker import Flush
+from setpoint.worker.formats import OUTBOX
+from setpoint_schemas.topics import Topics
 from support.servers import free_port
 
 WORKERS = 3
 SESSION_TIMEOUT_S = 3
-TRIES_TO_AIM = 40
+TRIES_TO_AIM = 60
 PATIENCE_S = 180
 
 
@@ -115,8 +117,9 @@ class Faults:
             async with self._vault.holding_writes():
                 await asyncio.sleep(0.3)
                 os.kill(worker.pid, signal.SIGSTOP)
-            stored = await self._vault.copy()
-            if orphaned := [partition for partition in _partitions_of(worker) if stored[partition].outbox]:
+                before = await self._vault.copy()
+            after = await self._vault.copy()
+            if orphaned := [at for at in _partitions_of(worker) if _commands_in(after[at]) - _commands_in(before[at])]:
                 return orphaned
         return []
 
@@ -139,6 +142,10 @@ async def _down(server):
     server.kill()
     yield
     await asyncio.to_thread(server.start)
+
+
+def _commands_in(stored):
+    return {record.value for record in OUTBOX.salvage(stored.outbox) or () if record.topic == Topics().commands}
 
 
 def _logged(worker):
