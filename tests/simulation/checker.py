@@ -11,6 +11,7 @@ from setpoint.worker.routing import Router
 from setpoint_schemas import decode_command
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.rejected import Rejected
+from support.differences import spelled_out
 from support.judge import Judge, conflicting_ids
 
 
@@ -76,4 +77,4 @@ async def _check_state(reference, fleet):
         stored = await fleet.owner(name)
         assert stored, f"{name} was not stored"
         expected.as_of = stored.as_of
-        assert msgspec.to_builtins(stored) == msgspec.to_builtins(expected), f"the state of {name} differs"
+        assert spelled_out(stored) == spelled_out(expected), f"the state of {name} differs"
