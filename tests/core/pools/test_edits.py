@@ -101,6 +101,17 @@ def test_demand_that_returns_keeps_the_cheapest_of_the_idle():
     assert w.drained() == [large]
 
 
+def test_a_pool_that_is_made_again_hears_what_its_instances_hold_before_it_uses_or_drains_them():
+    s = serving(2, {"small": SMALL})
+    s.pool({"small": SMALL}, mode="shadow")
+    s.send("delete", pool="gpu")
+    s.wait(5)
+    s.pool({"small": SMALL}, idle_timeout=10)
+    s.deploy(1, "other")
+    s.wait(200)
+    assert (s.fewest_ready["api"], s.ready("other"), s.fleet()) == (2, 1, {"small": 3})
+
+
 def test_a_lowered_cost_takes_no_more_than_it_must():
     w = Scripted(SIZES)
     w.demand((GPU, 10))

@@ -368,6 +368,16 @@ def test_a_deleted_pool_ends_what_it_started_even_on_its_way_and_is_then_forgott
         w.state()
 
 
+def test_a_deleted_pool_that_lost_its_state_is_not_forgotten_while_its_actuator_is_away():
+    w = running()
+    w.step("delete")
+    w.replay.lose_state("gpu")
+    w.run(1000, step=100)
+    assert "for an actuator" in w.state()["waiting"][0]["what"]
+    w.report("i-1", "drained", request_id=w.request())
+    assert w.terminated() == ["i-1"]
+
+
 def test_the_status_names_every_live_instance():
     w = Scripted({"small": SMALL})
     for number in range(60):

@@ -2,9 +2,13 @@
 
 from collections import Counter
 
+import msgspec
 import pytest
 
+from setpoint.console.overview import rows_of
+from setpoint.worker.fleet import summarize
 from setpoint_adapters.simulated import Weather
+from setpoint_schemas.status import AppStatus
 from support.pools import DEAR, GPU, LARGE, SMALL, SPOT, Hosted, Scripted
 
 ROLES = {"prefill": {"count": 2, "resources": GPU}, "decode": {"count": 1, "resources": GPU}}
@@ -248,6 +252,8 @@ def test_only_a_wait_for_a_boot_is_routine(settings, deleted, cause):
     (condition,) = status["conditions"]
     assert f"pool gpu: {cause}" in condition["message"]
     assert condition.get("routine", False) == ("on their way" in cause)
+    (row,) = rows_of(summarize(msgspec.convert(status, AppStatus)))
+    assert row.state == ("scaling" if "on their way" in cause else "attention")
 
 
 def test_a_restart_at_every_step_changes_no_command():

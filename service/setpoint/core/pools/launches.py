@@ -31,6 +31,13 @@ def launch(pool: PoolState, turn: Turn) -> None:
         pool.instances.request(instance, request_id, command.id, turn.now)
 
 
+def inherited(pool: PoolState, instance: Instance) -> bool:
+    """An earlier pool of this name launched it. A request id ends in a `seq`, which follows the clock."""
+    name, _, seq = (instance.request_id or "").rpartition("-")
+    first = f"{int(pool.created_at * 1e6):x}"
+    return name == pool.spec.pool and len(seq) == len(first) and seq < first
+
+
 def _next_in_line(pool: PoolState) -> list[Instance]:
     """The types take turns. None may fill the last tenth of the slots, so one that is stuck cannot stop the rest."""
     limit = pool.spec.max_concurrent_launches

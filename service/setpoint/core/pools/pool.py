@@ -15,7 +15,9 @@ from setpoint_schemas.messages import ClaimPage
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.specs import PoolSpec
 
-RECLAIM_S = 1.5 * RESEND_S  # After state is lost, the time in which every replica's place is told again.
+RECLAIM_S = (
+    1.5 * RESEND_S
+)  # For a pool that starts with instances, the time in which each replica's place is told again.
 
 
 class Pool(PoolState, tag="pool"):
@@ -46,7 +48,7 @@ class Pool(PoolState, tag="pool"):
     def decide(self, turn: Turn) -> None:
         """`turn` already carries the pool's name."""
         if self.recovering != turn.recovering:
-            self.recovering, self.plan_at = turn.recovering, turn.now
+            self.recovering, self.lost_state, self.plan_at = turn.recovering, True, turn.now
         self.idle_from = max(self.idle_from, turn.gap_at, self.resumed_at)
         if self.spec.mode == "shadow":
             self._shadow(turn)
@@ -62,15 +64,10 @@ class Pool(PoolState, tag="pool"):
         if turn.now < self.silent_from:
             turn.wake_at(self.silent_from)  # So that the stored status comes to say so.
         if self.deleting and not self.instances.unsent:
-            self.gone = self.spec.mode == "shadow" or not (self._blind or self._own())
+            self.gone = self.spec.mode == "shadow" or not (self.may_own_more or self._own())
 
     def status(self, now: float) -> PoolStatus:
         return describe(self, now)
-
-    @property
-    def _blind(self) -> bool:
-        """State was lost, and what the cloud holds is not known yet."""
-        return self.recovering and not self.inventoried
 
     def _own(self) -> list[Instance]:
         """Those that Setpoint started, or has begun to stop."""
@@ -136,8 +133,8 @@ class Pool(PoolState, tag="pool"):
             self.tenants.expire(self.instances, turn.gap_at, turn.now),
         )
         reclaimed_at = self.created_at + RECLAIM_S
-        early = turn.recovering and turn.now < reclaimed_at
-        if early:
-            self.plan_at = min(self.plan_at, reclaimed_at)
-        if not self._blind:
+        inherited = (launches.inherited(self, instance) for instance in self.instances)
+        if early := turn.now < reclaimed_at and (turn.recovering or any(inherited)):
+            self.plan_at, self.idle_from = min(self.plan_at, reclaimed_at), max(self.idle_from, reclaimed_at)
+        if not self.blind:
             Planner(self, turn.now).plan(seat_replicas=not early)

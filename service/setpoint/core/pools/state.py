@@ -43,6 +43,7 @@ class PoolState(Struct):
     resumed_at: float = -inf  # When inventories came again after a silence.
     idle_from: float = -inf
     recovering: bool = False
+    lost_state: bool = False
     lowered: set[str] = set()  # The node types, or WHOLE_POOL, whose lowered limits have yet to be enforced.
     plan_at: float = -inf
     unmet: dict[str, float] = {}
@@ -56,6 +57,16 @@ class PoolState(Struct):
         """When the actuator counts as silent, unless it is heard from."""
         since = self.unanswered_since if self.roll_call.heard_at is None else self.roll_call.heard_at
         return inf if since is None else since + ACTUATOR_SILENT_S
+
+    @property
+    def blind(self) -> bool:
+        """State was lost, and what the cloud holds is not known yet."""
+        return self.recovering and not self.inventoried
+
+    @property
+    def may_own_more(self) -> bool:
+        """Than its books show. It must not be forgotten then, however long its actuator stays away."""
+        return self.blind or (self.lost_state and self.observed_at is None)
 
     def short_of_room(self, *causes: ConditionType) -> bool:
         return any(condition.type in causes for condition in self.shortages)

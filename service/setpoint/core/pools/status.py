@@ -142,6 +142,8 @@ def _conditions(pool: PoolState, now: float) -> list[Condition]:
 def _waits(pool: PoolState, instances: list[Instance], now: float) -> Iterator[Wait]:
     if pool.recovering:
         yield Wait("state was lost: for reports and demand to come again, before anything shrinks")
+    elif pool.deleting and pool.may_own_more:
+        yield Wait("state was lost: for an actuator to report what is left to stop")
     for state, what in AWAITED.items():
         if alike := [instance for instance in instances if instance.state == state]:
             ends = (deadline(pool, instance) for instance in alike)
