@@ -5,6 +5,7 @@ for each application. Neither side has a cluster, a network or a store.
 """
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -124,6 +125,7 @@ def measure(deployments: int, per_app: int, rounds: int) -> dict[str, float]:
     ours, rays, random = Ours(apps), Rays(apps), Random(1)
     levels = {(app, name): random.uniform(1, 4) for app, names in apps.items() for name in names}
     times = []
+    gc.freeze()  # Or each side would pay for walking the other's objects.
     for _ in range(WARM_UP_ROUNDS + rounds):
         levels = {name: level * random.lognormvariate(0, 0.05) for name, level in levels.items()}
         samples = {name: [round(random.uniform(0, 2 * mean)) for _ in range(REPLICAS)] for name, mean in levels.items()}

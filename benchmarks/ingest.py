@@ -15,8 +15,10 @@ from aiokafka import AIOKafkaConsumer
 from faststream.kafka import KafkaBroker
 from load import Fleet, events_per_s, require, servers, watch
 
+from setpoint_adapters.kafka.consumer import GATHER_BYTES, GATHER_MS, MAX_POLL_RECORDS
+
 PEER_WARM_UP_S = 2
-MAX_RECORDS = 2000
+GATHERING = {"fetch_max_wait_ms": GATHER_MS, "fetch_min_bytes": GATHER_BYTES}  # As a busy worker fetches.
 
 
 class Report(msgspec.Struct, gc=False):
@@ -58,7 +60,7 @@ async def bare(address: str, topic: str, meter: Meter, **options: object) -> Non
     decode = msgspec.json.Decoder(Report).decode
     async with AIOKafkaConsumer(topic, bootstrap_servers=address, **options) as consumer:
         while not meter.done.is_set():
-            for records in (await consumer.getmany(timeout_ms=1000, max_records=MAX_RECORDS)).values():
+            for records in (await consumer.getmany(timeout_ms=1000, max_records=MAX_POLL_RECORDS)).values():
                 for record in records:
                     decode(record.value)
                 meter.count(len(records))
@@ -67,7 +69,7 @@ async def bare(address: str, topic: str, meter: Meter, **options: object) -> Non
 async def faststream(address: str, topic: str, meter: Meter, **options: object) -> None:
     broker = KafkaBroker(address, logger=None)
 
-    @broker.subscriber(topic, batch=True, max_records=MAX_RECORDS, **options)
+    @broker.subscriber(topic, batch=True, max_records=MAX_POLL_RECORDS, **options)
     async def handle(events: list[dict]) -> None:
         meter.count(len(events))
 
@@ -108,7 +110,7 @@ def main() -> None:
                 print(f"{options.deployments // per_app} apps of {per_app}: {ours[per_app]}", flush=True)
                 require(isclose(ours[per_app]["events_per_s"], rate, rel_tol=0.05), "the worker did not keep pace")
                 if per_app == 1:
-                    live = peers(fleet, rate, options.seconds / 2, auto_offset_reset="latest")
+                    live = peers(fleet, rate, options.seconds / 2, auto_offset_reset="latest", **GATHERING)
                 fleet.verify(worker)
         backlog = peers(fleet, rate, options.seconds, auto_offset_reset="earliest")
     cost = max(each["us_per_event"] for each in ours.values())

@@ -278,12 +278,14 @@ def servers() -> Iterator[tuple[Kafka, Redis]]:
 
 
 def producer(address: str, **options: object) -> confluent_kafka.Producer:
-    return confluent_kafka.Producer({"bootstrap.servers": address, "partitioner": "murmur2_random", **options})
+    return confluent_kafka.Producer(
+        {"bootstrap.servers": address, "log_level": 2, "partitioner": "murmur2_random", **options}
+    )
 
 
 def command_reader(address: str, topics: Topics, **options: object) -> confluent_kafka.Consumer:
     reader = confluent_kafka.Consumer(
-        {"bootstrap.servers": address, "group.id": "unused", "enable.auto.commit": False, **options}
+        {"bootstrap.servers": address, "log_level": 2, "group.id": "unused", "enable.auto.commit": False, **options}
     )
     reader.assign([confluent_kafka.TopicPartition(topics.commands, number, 0) for number in range(PARTITIONS)])
     return reader

@@ -15,6 +15,8 @@ MAX_POLL_RECORDS = 2000
 MAX_FETCH_BYTES = 8 * 1024 * 1024
 FETCH_WAIT_MS = 100  # A `seek` takes effect only when the fetch that is in flight has returned.
 POLL_GRACE_S = 0.05
+BUSY_RECORDS_PER_S = 500
+GATHER_MS, GATHER_BYTES = 10, 256 * 1024
 
 _LOST_MEMBERSHIP = (errors.CommitFailedError, errors.RebalanceInProgressError, errors.IllegalStateError)
 
@@ -25,6 +27,7 @@ class KafkaReader:
         self._topic = topic
         self._next: dict[int, int] = {}  # For each partition held: the offset after the last record handed out.
         self._quiet_since: float | None = None
+        self._counted, self._counting_since = 0, time.monotonic()
         self._client = AIOKafkaConsumer(
             **brokers.options(
                 enable_auto_commit=False,
@@ -68,6 +71,7 @@ class KafkaReader:
         batches = {named.partition: records for named, records in fetched.items() if named.partition in self._next}
         for partition, records in batches.items():
             self._next[partition] = records[-1].offset + 1
+        self._pace(sum(map(len, batches.values())))
         if batches:
             self._quiet_since = None
         else:
@@ -88,6 +92,16 @@ class KafkaReader:
             fetcher._pending_tasks -= {task for task in fetcher._pending_tasks if task.done()}
             fetcher._fetch_task = asyncio.create_task(fetcher._fetch_requests_routine())
             raise self._brokers.failure(_cause_of(ended))
+
+    def _pace(self, records: int) -> None:
+        """A fetch costs as much as a hundred records, so on a busy topic the broker gathers some before it answers."""
+        self._counted += records
+        if (elapsed_s := time.monotonic() - self._counting_since) >= 1:
+            busy = self._counted >= BUSY_RECORDS_PER_S * elapsed_s
+            fetcher = self._client._fetcher
+            fetcher._fetch_max_wait_ms = GATHER_MS if busy else FETCH_WAIT_MS
+            fetcher._fetch_min_bytes = GATHER_BYTES if busy else 1
+            self._counted, self._counting_since = 0, time.monotonic()
 
     def _check_quiet(self) -> None:
         """To `getmany`, a broker that has gone looks like a quiet topic."""

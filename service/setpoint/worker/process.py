@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import Any
@@ -23,6 +24,7 @@ from setpoint_adapters.wiring import open_bus, open_store
 from setpoint_schemas.ports import Store
 
 GC_THRESHOLDS = 50_000, 20, 100  # A full collection walks every owner's state, and stops everything while it does.
+SWITCH_INTERVAL_S = 0.0002  # The loop waits this long after each system call while a scrape or a policy runs.
 
 Companion = Callable[[Bus, Store], Coroutine[Any, Any, None]]  # Runs beside the worker, until cancelled.
 
@@ -42,6 +44,7 @@ class Process:
         extend(app := health_app(self._unhealthy, self._unready))
         gc.freeze()
         gc.set_threshold(*GC_THRESHOLDS)
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
         with stop_on_signal() as stop:
             async with listening(app, address), AsyncExitStack() as servers:
                 if worker := await unless_stopped(self._connect(servers), stop):
