@@ -27,10 +27,12 @@ check: $(VENV)/.has-dev ## Check style, types and the direction of imports
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(SCRIPT) -m support.biome check --error-on-warnings service
 
 format: $(VENV)/.has-dev ## Format the code and sort its imports
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
+	$(SCRIPT) -m support.biome check --write --linter-enabled=false service
 
 docs: $(VENV)/.has-dev ## Redraw the manual's reference tables from the structs
 	@$(SCRIPT) -m support.reference

@@ -1,5 +1,3 @@
-"use strict";
-
 const data = JSON.parse(document.getElementById("data").textContent);
 const boxes = [...document.querySelectorAll("#results input")];
 const moment = (second) => new Date((data.start + second) * 1000).toISOString().slice(0, 19);
@@ -21,7 +19,10 @@ function area(name, yaxis, y, width, more = {}) {
 
 function series() {
   const needed = data.rate.map((rate) => rate / data.capacity);
-  const all = [area("traffic", "y", data.rate, 1, { showlegend: false }), area("needed, if always full", "y2", needed, 0)];
+  const all = [
+    area("traffic", "y", data.rate, 1, { showlegend: false }),
+    area("needed, if always full", "y2", needed, 0),
+  ];
   data.runs.forEach((run, index) => {
     if (!boxes[index].checked) return;
     const color = colour("--colour", boxes[index]);
@@ -34,11 +35,20 @@ function layout() {
   const axis = { gridcolor: colour("--line"), zerolinecolor: colour("--line"), automargin: true };
   const panel = (domain) => ({ ...axis, domain, rangemode: "tozero", fixedrange: true, hoverformat: ",.2f" });
   const title = (text, y) => ({
-    text, y, x: 0, xref: "paper", yref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false,
+    text,
+    y,
+    x: 0,
+    xref: "paper",
+    yref: "paper",
+    xanchor: "left",
+    yanchor: "bottom",
+    showarrow: false,
     font: { size: 13, color: colour("--ink") },
   });
   const limit = { color: colour("--bad"), width: 1, dash: "dash" };
-  const shapes = [{ type: "line", xref: "paper", x0: 0, x1: 1, yref: "y3", y0: data.maxWait, y1: data.maxWait, line: limit }];
+  const shapes = [
+    { type: "line", xref: "paper", x0: 0, x1: 1, yref: "y3", y0: data.maxWait, y1: data.maxWait, line: limit },
+  ];
   if (data.warmUp) {
     const shade = { fillcolor: colour("--traffic"), opacity: 0.12, line: { width: 0 } };
     shapes.push({ type: "rect", x0: moment(0), x1: moment(data.warmUp), yref: "paper", y0: 0, y1: 1, ...shade });
@@ -67,6 +77,6 @@ function layout() {
 
 const draw = () => Plotly.react("charts", series(), layout(), { responsive: true, displayModeBar: false });
 
-boxes.forEach((box) => box.addEventListener("change", draw));
+for (const box of boxes) box.addEventListener("change", draw);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 draw();

@@ -27,7 +27,8 @@ export function chartCard(trend) {
 }
 
 export async function drawChart(trend, { as_of, deployment: { goal, fact, inputs } }) {
-  const Plotly = await (loading ??= load());
+  loading ??= load();
+  const Plotly = await loading;
   const element = document.getElementById("chart");
   if (!element) return;
   const latest = { ts: as_of, load: inputs.load, rate: inputs.rate, target: goal.target, ready: fact.ready };

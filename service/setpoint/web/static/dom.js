@@ -17,8 +17,11 @@ export function h(selector, ...children) {
 // Changes only what differs, so that focus, selection and scrolling outlive a refresh.
 export function patch(parent, children) {
   const [olds, fresh] = [[...parent.childNodes], present(children)];
-  fresh.forEach((node, index) => (olds[index] ? morph(olds[index], node) : parent.append(node)));
-  olds.slice(fresh.length).forEach((node) => node.remove());
+  for (const [index, node] of fresh.entries()) {
+    if (olds[index]) morph(olds[index], node);
+    else parent.append(node);
+  }
+  for (const node of olds.slice(fresh.length)) node.remove();
 }
 
 function morph(old, fresh) {

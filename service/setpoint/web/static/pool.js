@@ -45,10 +45,8 @@ export function poolPage(told) {
 // A pool in brief, beside a deployment that draws on it.
 export function poolCard(pool) {
   const types = Object.entries(pool.node_types).filter(([, it]) => Object.keys(it.states).length);
-  const type = ([name, it]) => [
-    h("dt", name),
-    h("dd", `${figure(it.states.running ?? 0)} running · ${money(it.hourly_cost)}/h`),
-  ];
+  const tally = (states) => Object.entries(states).map(([state, count]) => `${figure(count)} ${words(state)}`);
+  const type = ([name, it]) => [h("dt", name), h("dd", `${tally(it.states).join(", ")} · ${money(it.hourly_cost)}/h`)];
   const cost = `${money(pool.fact.hourly_cost)} an hour`;
   return card(
     "pool",
