@@ -16,12 +16,13 @@ from setpoint_adapters.clock import LoopClock
 from support.virtual_time import run_virtually
 from support.world import EPOCH
 
+URL = "http://127.0.0.1:54321/#/chat/llm"
 SIZES = [(80, 24), (200, 60), (40, 12), (3, 2)]
 
 
 def frame(stage, lines, width, height):
     console = Console(file=io.StringIO(), width=width, height=height)
-    console.print(View(stage, lines, "caption"))
+    console.print(View(stage, lines, URL, 8))
     return console.file.getvalue()
 
 
@@ -154,5 +155,5 @@ def test_a_frame_fits_the_terminal(width, height):
 def test_a_frame_shows_the_fleet_and_the_latest_line():
     run = told(0)
     assert "0 of 0 ready" in run.blank
-    for text in f"of {run.stage.target} ready", "v2 ●●●", run.lines[-1].text:
+    for text in f"{URL} ", "Ctrl-C", f"of {run.stage.target} ready", "v2 ●●●", run.lines[-1].text:
         assert text in run.frames[80, 24]

@@ -30,7 +30,7 @@ async def show(*, duration_s: float | None, speed: float, seed: int, address: st
             url = f"{await _serve_dashboard(stage, address, stack)}/#/{APP}/{DEPLOYMENT}"
             if on_terminal:
                 stack.callback(_print_all, lines)
-                view = View(stage, lines, f"{speed:g}x speed. Dashboard: {url}")
+                view = View(stage, lines, url, speed)
                 live = stack.enter_context(Live(view, console=console, screen=True, auto_refresh=False))
                 stack.callback(asyncio.create_task(_draw(live)).cancel)
             else:

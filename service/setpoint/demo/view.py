@@ -30,7 +30,8 @@ MARKS = {
     "interrupted": ("●", "red"),
 }
 LEAVING = ("◌", "dim")
-LEGEND = ("█ traffic  ", "cyan"), ("█ overload  ", "red"), ("░ ready capacity", "green")
+FLEET_LEGEND = ("● ready  ", "green"), ("○ starting  ", "yellow"), ("● reclaimed  ", "red"), ("◌ leaving", "dim")
+CHART_LEGEND = ("█ traffic  ", "cyan"), ("█ overload  ", "red"), ("░ ready capacity", "green")
 BARS = " ▁▂▃▄▅▆▇█"
 SECONDS_A_COLUMN = 6
 AXIS_WIDTH = 4
@@ -39,10 +40,11 @@ AXIS_WIDTH = 4
 class View:
     """It fills the terminal, whatever its size. The story gets the rows that are left."""
 
-    def __init__(self, stage: Stage, lines: Sequence[Line], caption: str) -> None:
+    def __init__(self, stage: Stage, lines: Sequence[Line], url: str, speed: float) -> None:
         self._stage = stage
         self._lines = lines
-        self._caption = caption
+        self._url = url
+        self._speed = speed
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width, height = console.size
@@ -50,14 +52,16 @@ class View:
         chart = _chart(list(self._stage.gateway.history), width - 4 - AXIS_WIDTH, rows=max(3, min(10, height // 5)))
         parts = (
             self._heading(),
-            _panel(Text("\n").join(chart), "Requests a second  ", *LEGEND),
-            _panel(self._fleet(), "Fleet"),
+            _panel(Text("\n").join(chart), "Requests a second  ", *CHART_LEGEND),
+            _panel(self._fleet(), "Fleet  ", *FLEET_LEGEND),
         )
         above = [row for part in parts for row in console.render_lines(part, options)]
         room = max(1, height - len(above) - 2)
         told = console.render_lines(self._story(room), options.update(width=max(1, width - 4)))[-room:]
         told += [[Segment("")]] * (room - len(told))
-        below = console.render_lines(_panel(SegmentLines(told, new_lines=True), "What happens"), options)
+        story = _panel(SegmentLines(told, new_lines=True), "What happens")
+        story.subtitle, story.subtitle_align = Text(f"{self._speed:g}x speed; Ctrl-C ends it", "default"), "right"
+        below = console.render_lines(story, options)
         yield SegmentLines((above + below)[:height], new_lines=True)
 
     def _heading(self) -> Table:
@@ -67,7 +71,9 @@ class View:
         heading.add_column(justify="right", no_wrap=True)
         worker = ("worker up", "green") if stage.worker_is_up else ("WORKER DOWN", "bold red")
         clock = f"  {elapsed(stage.clock.now() - stage.began_at)} "
-        heading.add_row(Text.assemble((" Setpoint ", "bold reverse"), " ", self._caption), Text.assemble(worker, clock))
+        heading.add_row(
+            Text.assemble((" Setpoint ", "bold reverse"), " Dashboard: ", self._url), Text.assemble(worker, clock)
+        )
         return heading
 
     def _fleet(self) -> Table:
