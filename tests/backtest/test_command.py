@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -54,10 +55,24 @@ def test_a_trace_is_all_that_it_needs_and_it_says_what_it_assumed():
     result = setpoint("backtest", "-", stdin=TRAFFIC)
     assert result.exit_code == 0
     assert "13,800 requests in 16m from 2026-01-05T00:00:00Z" in result.stdout
-    assert "1 a second, for each replica  (default; --capacity)" in result.stdout
+    assert "1 a second, for each replica (default; --capacity)" in result.stdout
+    assert "So short a trace says little" in result.stdout
     table = result.stdout.split("─\n")[1].split("\n\n")[0].splitlines()
     assert [row.split()[0] for row in table] == ["predictive", "hpa", "kpa", "ray", "skypilot", "fixed", "lower"]
     assert result.stderr == ""
+
+
+def test_a_narrow_terminal_gets_whole_words_and_whole_figures(monkeypatch):
+    piped = setpoint("backtest", "traffic.csv", "--only", "ray").stdout
+    for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "50"}.items():
+        monkeypatch.setenv(name, value)
+    shown = re.sub(r"\x1b\[[\d;]*m", "", setpoint("backtest", "traffic.csv", "--only", "ray").stdout)
+    assert [word for word in shown.split() if "─" not in word] == [word for word in piped.split() if "─" not in word]
+    assert max(map(len, shown.rpartition("\n\n")[2].splitlines())) <= 50
+
+
+def test_a_spec_in_the_place_of_the_trace_is_pointed_to_its_option():
+    assert "goes after --spec" in setpoint("backtest", "chat.yaml").stderr
 
 
 def test_options_reach_the_model():

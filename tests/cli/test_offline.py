@@ -151,6 +151,13 @@ def test_every_command_has_help_with_an_example(path):
     assert f"setpoint {' '.join(path)}" in result.stdout.partition("Example")[2]
 
 
+@pytest.mark.parametrize("group", [(), ("actuate",), ("rollout",)], ids=str)
+def test_no_summary_of_a_command_is_cut_short(group):
+    listed = setpoint(*group, "--help").stdout.partition("Commands:")[2]
+    assert listed
+    assert "..." not in listed
+
+
 def test_version():
     assert setpoint("--version").stdout.startswith("setpoint 0.")
 

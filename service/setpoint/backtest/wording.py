@@ -11,6 +11,8 @@ from setpoint_schemas.values import MAX_COUNT
 
 COLUMNS = ("Policy", "Setting", "Replica-hours", "Cost", "On time", "Wait p50", "Wait p95", "Wait p99", "Changes")
 
+_SHORT_S = 12 * 3600
+
 
 def cells(entry: Entry) -> list[str]:
     score = entry.outcome.score
@@ -68,6 +70,8 @@ def remarks(comparison: Comparison) -> list[str]:
     ]
     if "capacity_rps" in comparison.scenario.assumed:
         said.append("The capacity is a guess from the traffic. Give --capacity before you trust the costs.")
+    if comparison.scenario.trace.seconds < _SHORT_S:
+        said.append("So short a trace says little, above all of a policy that learns. Several days say more.")
     peers = [entry for entry in comparison.policies if entry.contender.name in PEER_METRICS]
     if peers and comparison.tuned:
         said.append("Peers have their best target in hindsight, with their default windows and delays.")

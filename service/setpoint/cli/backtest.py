@@ -74,6 +74,8 @@ def backtest(
 
     if example == (trace is not None):
         raise Refused("give either a TRACE, or --example to try it on generated traffic")
+    if trace is not None and trace.suffix.lower() in (".yaml", ".yml"):
+        raise Refused(f"{trace} looks like a spec, which goes after --spec; give it with a TRACE or --example")
     if html is not None:
         _check_report_path(html, [*(spec or ()), *([trace] if trace else ())])
     options = {

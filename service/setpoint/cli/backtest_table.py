@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from setpoint.backtest import wording
 from setpoint.backtest.comparison import Comparison
@@ -31,20 +32,20 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def show(comparison: Comparison) -> None:
-    # A figure that is cut short misleads, so on a narrow terminal the lines wrap instead.
-    console, scenario = Console(width=_UNLIMITED, markup=False, highlight=False, emoji=False), comparison.scenario
+    console, scenario = Console(markup=False, highlight=False, emoji=False), comparison.scenario
+    console.soft_wrap = not console.is_terminal  # A pipe gets one line to grep.
     console.print(printable(f"Backtest of {scenario.trace.name}"), style="bold")
     for line in (wording.traffic(scenario), *scenario.trace.notes):
         console.print(printable(line))
     console.print()
     for label, value, option in wording.assumptions(scenario):
-        console.print(f"{label:14}{value}", end="")
-        console.print(f"  (default; {option})" if option else "", style="dim")
+        console.print(Text.assemble(f"{label:14}{value}", (f" (default; {option})" if option else "", "dim")))
     console.print()
-    table = _table(comparison)
-    if console.is_terminal and console.measure(table).maximum > Console().width:
+    # A figure that is cut short misleads, so on a narrow terminal the table's lines run over instead.
+    table, unlimited = _table(comparison), Console(width=_UNLIMITED, markup=False, highlight=False, emoji=False)
+    if console.is_terminal and unlimited.measure(table).maximum > console.width:
         table.padding = 0
-    console.print(table)
+    unlimited.print(table)
     console.print()
     console.print(printable(wording.verdict(comparison)), style="bold")
     for remark in wording.remarks(comparison):

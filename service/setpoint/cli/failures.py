@@ -17,7 +17,7 @@ from setpoint_schemas.ports import OffsetLost, Unreachable
 EXPECTED = (Refused, Unreachable, OffsetLost, OSError)
 
 
-class Commands(TyperGroup):
+class ReportsFailures(TyperGroup):
     def make_context(self, *args: Any, **options: Any) -> Any:
         with _reported():
             return super().make_context(*args, **options)

@@ -22,11 +22,17 @@ from setpoint.cli import (
     status,
     validate,
 )
-from setpoint.cli.failures import Commands
+from setpoint.cli.failures import ReportsFailures
+from setpoint.cli.listing import ListsInFull
+
+
+class _Commands(ReportsFailures, ListsInFull):
+    pass
+
 
 app = Typer(
     name="setpoint",
-    cls=Commands,
+    cls=_Commands,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # Its tracebacks can show local variables, and so secrets.
@@ -74,8 +80,8 @@ for command in (
     schema.schema,
 ):
     app.command()(command)
-app.add_typer(actuate.app)
-app.add_typer(rollout.app)
+app.add_typer(actuate.app, cls=ListsInFull)
+app.add_typer(rollout.app, cls=ListsInFull)
 
 
 def main() -> None:

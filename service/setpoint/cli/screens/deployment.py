@@ -11,11 +11,11 @@ MAX_REPLICAS_SHOWN = 20
 
 
 def evidence(status: DeploymentStatus, now: float) -> Iterator[str]:
-    yield from labelled("Goal", _goal(status))
-    yield from labelled("Fact", _fact(status.fact, now))
-    yield from labelled("Inputs", _inputs(status.inputs, now))
+    yield labelled("Goal", _goal(status))
+    yield labelled("Fact", _fact(status.fact, now))
+    yield labelled("Inputs", _inputs(status.inputs, now))
     if status.config:
-        yield from labelled("Config", _config(status.config))
+        yield labelled("Config", _config(status.config))
     if status.fleet:
         yield from _fleet(status.fleet, now)
     yield from table(
@@ -63,13 +63,13 @@ def _config(config: ConfigStatus) -> str:
 
 def _fleet(fleet: FleetStatus, now: float) -> Iterator[str]:
     versions = ", ".join(f"{count:,} of {version}" for version, count in fleet.versions.items()) or "none"
-    yield from labelled("Replicas", tally(fleet.states))
-    yield from labelled("Versions", f"{versions}; {fleet.version} is in force")
+    yield labelled("Replicas", tally(fleet.states))
+    yield labelled("Versions", f"{versions}; {fleet.version} is in force")
     if rollout := fleet.rollout:
         counts = f"{rollout.updated} updated, {rollout.ready} of them ready, {rollout.outdated} outdated"
         counts += f", {rollout.held} held by the partition" if rollout.held else ""
         phase = f"{rollout.phase.replace('_', ' ')} for {age(rollout.since, now)}"
-        yield from labelled("Rollout", f"{phase}: {counts}; {counted(rollout.failures, 'failure')}")
+        yield labelled("Rollout", f"{phase}: {counts}; {counted(rollout.failures, 'failure')}")
     unusual_first = sorted(fleet.replicas, key=lambda it: it.state == "ready" and not it.leaving)
     shown = sorted(unusual_first[:MAX_REPLICAS_SHOWN], key=fleet.replicas.index)
     yield from table(

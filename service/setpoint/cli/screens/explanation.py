@@ -11,16 +11,16 @@ from setpoint.console.explanation import Explanation
 def screen(told: Explanation) -> Iterator[str]:
     yield from warned(told.warning)
     yield title(told.headline)
-    yield from labelled("Why", told.why)
+    yield labelled("Why", told.why)
     for cause in told.causes:
         of = "" if cause.of == told.name else f" in pool {cause.of}"
-        yield from labelled("Cause", f"{cause.type}{of}, for {age(cause.since, told.now)}: {cause.message}", "yellow")
-        yield from labelled("", f"-> {cause.remedy}")
+        yield labelled("Cause", f"{cause.type}{of}, for {age(cause.since, told.now)}: {cause.message}", "yellow")
+        yield labelled("", f"-> {cause.remedy}")
     for wait in told.waiting:
         until = "" if wait.until is None else f", until {deadline(wait.until, told.now)}"
-        yield from labelled("Waiting", f"{wait.what}{until}", "cyan")
+        yield labelled("Waiting", f"{wait.what}{until}", "cyan")
     if not (told.causes or told.waiting or told.warning):
-        yield from labelled("Waiting", "for nothing", "green")
+        yield labelled("Waiting", "for nothing", "green")
     yield ""
     if told.deployment:
         yield from deployment.evidence(told.deployment, told.now)

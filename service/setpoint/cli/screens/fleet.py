@@ -39,7 +39,7 @@ def of_an_owner(status: Status, warning: str | None, now: float) -> Iterator[str
 
 
 def warned(warning: str | None) -> Iterable[str]:
-    return [*labelled("Warning", warning, "red"), ""] if warning else []
+    return [labelled("Warning", warning, "red"), ""] if warning else []
 
 
 def _tables(rows: list[Row], conditions: Iterable[str]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from setpoint_schemas.times import format_duration, format_time
 
 UNKNOWN = "-"
 LABEL_WIDTH = 10
+NARROWEST, WIDEST = 30, 140  # The columns that a paragraph may have.
 
 Cell = str | float | None
 
@@ -23,17 +24,11 @@ def show(lines: Iterable[str]) -> None:
 
 
 def title(text: str) -> str:
-    return style(printable(text), bold=True)
+    return style(_hanging(printable(text), 0), bold=True)
 
 
-def labelled(label: str, text: str, colour: str | None = None) -> Iterator[str]:
-    """Wrapped only on a terminal, so that a pipe gets one line to grep."""
-    lines = [printable(text)]
-    if sys.stdout.isatty():
-        width = max(40, min(shutil.get_terminal_size().columns, 140) - LABEL_WIDTH)
-        lines = textwrap.wrap(lines[0], width, break_on_hyphens=False) or lines
-    yield style(f"{label:{LABEL_WIDTH}}", fg=colour, bold=True) + lines[0]
-    yield from (" " * LABEL_WIDTH + line for line in lines[1:])
+def labelled(label: str, text: str, colour: str | None = None) -> str:
+    return style(f"{label:{LABEL_WIDTH}}", fg=colour, bold=True) + _hanging(printable(text), LABEL_WIDTH)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[str]:
@@ -42,8 +37,21 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[str
     if not cells:
         return
     widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
-    head, *body = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *cells))
+    *before, _ = (width + 2 for width in widths)
+    head, *body = (
+        ("".join(map(str.ljust, row, before)) + _hanging(row[-1], sum(before))).rstrip() for row in (header, *cells)
+    )
     yield from ("", style(head, dim=True), *body)
+
+
+def _hanging(text: str, indent: int) -> str:
+    """Text that begins `indent` columns in. It is wrapped only on a terminal, so that a pipe gets one line to grep."""
+    if len(text) <= NARROWEST or not sys.stdout.isatty():
+        return text
+    room = min(shutil.get_terminal_size().columns, WIDEST) - indent
+    if room < NARROWEST:  # It gets lines of its own.
+        return "\n  " + _hanging(text, 2) if indent > LABEL_WIDTH else text
+    return ("\n" + " " * indent).join(textwrap.wrap(text, room, break_on_hyphens=False, break_long_words=False))
 
 
 def figure(value: float | None) -> str:

@@ -14,13 +14,13 @@ def evidence(pool: PoolStatus, now: float) -> Iterator[str]:
     cap = "" if goal.max_hourly_cost is None else f" of at most {money(goal.max_hourly_cost)}"
     instances = f"instances {goal.instances:,} of at most {goal.max_instances:,}"
     replicas = f"replicas {goal.replicas:,}, {goal.waiting_replicas:,} without a place"
-    yield from labelled("Goal", f"{instances}; cost {money(goal.hourly_cost)}{cap} an hour; {replicas}")
+    yield labelled("Goal", f"{instances}; cost {money(goal.hourly_cost)}{cap} an hour; {replicas}")
     if fact.observed_at is None:
-        yield from labelled("Fact", "unknown: no actuator has reported")
+        yield labelled("Fact", "unknown: no actuator has reported")
     else:
         reported = f"reported {age(fact.observed_at, now)} ago"
-        yield from labelled("Fact", f"{tally(pool.states)}; cost {money(fact.hourly_cost)} an hour; {reported}")
-        yield from labelled("In use", f"{amounts(fact.used) or 'nothing'}; of {amounts(fact.capacity) or 'nothing'}")
+        yield labelled("Fact", f"{tally(pool.states)}; cost {money(fact.hourly_cost)} an hour; {reported}")
+        yield labelled("In use", f"{amounts(fact.used) or 'nothing'}; of {amounts(fact.capacity) or 'nothing'}")
     backoffs = {each.node_type: _backoff(each, now) for each in pool.backoffs}
     yield from table(
         ["NODE TYPE", "MARKET", "COST/H", "INSTANCES", "BACKOFF"],
