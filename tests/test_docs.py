@@ -89,9 +89,11 @@ def check_command(arguments):
     command, rest = typer.main.get_command(app), arguments
     while hasattr(command, "commands") and not rest[0].startswith("-"):
         command, rest = command.commands[rest[0]], rest[1:]
-    command.make_context("setpoint", list(rest))
+    given = command.make_context("setpoint", list(rest)).params
     files = [each for each in arguments if re.search(r"\.(jsonl|yaml|gz)$", each)]
     assert all(Path(each).exists() for each in files if each.startswith(("examples/", "deploy/")))
+    if arguments[0] == "backtest":
+        assert (given["trace"] is None) == given["example"]
     if arguments[0] in NEED_NO_SERVER and all(Path(each).exists() for each in files):
         result = setpoint(*arguments)
         assert (result.exit_code, result.stderr) == (0, "")

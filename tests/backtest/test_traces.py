@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
@@ -56,6 +58,7 @@ def read(tmp_path):
 HALVES = [(ts, total / 2) for ts, total in TOTALS]
 SAME_TRAFFIC = {
     "plain": table(),
+    "a data frame's index": table(",count"),
     "gzip": gzip.compress(table().encode()),
     "UTF-16 with Windows line ends": table().replace("\n", "\r\n").encode("utf-16"),
     "semicolons and decimal commas": table("Time;Value", lambda second, count: f"{at(second)};{count},0"),
@@ -160,6 +163,10 @@ REFUSED = {
     "two counts": (table("time,count,rps", lambda second, count: f"{second},{count},1"), "--value-column"),
     "a value of each request": (table(rows=[(START + n**2, n % 3) for n in range(30)]), "too uneven"),
     "a workbook": (b"PK\x03\x04\x00", "a workbook"),
+    "bzip2": (bz2.compress(table().encode()), "packed with bzip2"),
+    "xz": (lzma.compress(table().encode()), "packed with xz"),
+    "zstd": (b"\x28\xb5\x2f\xfd\x04", "packed with zstd"),
+    "spaces between columns": (table().replace(",", " "), "line 1: 'timestamp count' is read as one column"),
     "cut JSON": (lines(metrics("a"))[:-9], "line 9, column .*not valid JSON"),
     "deep JSON": ("[" * 100_000, "nested too deeply"),
     "a bad event": (lines(metrics("a", requests=-1)), "line 1: requests"),
@@ -175,6 +182,13 @@ REFUSED = {
 def test_a_bad_trace_is_refused_with_its_cause(read, content, message):
     with pytest.raises(Refused, match=f"trace: .*{message}"):
         read(content)
+
+
+def test_the_only_column_beside_the_times_needs_no_naming(read):
+    export = table('"Time","sum(increase(requests_total[1m]))"')
+    with pytest.raises(Refused, match="give --kind count or rate"):
+        read(export)
+    assert read(export, kind="count").arrivals.reshape(-1, 60).sum(axis=1).tolist() == COUNTS
 
 
 def test_each_request_falls_in_its_own_second(read):

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from setpoint.backtest.traces.rows import Row, key, read_rows, time_columns
 from setpoint.backtest.traces.trace import Hints, Traffic
 from setpoint_schemas import Refused
+from setpoint_schemas.plain import shown
 
 _HEADER_WITHIN = 50
 _SEPARATORS = "\t;|,"  # Commas come last, since they also turn up within dates and numbers.
@@ -41,7 +42,12 @@ def _layout(head: list[str], hints: Hints) -> tuple[str, int, list[str]]:
     if number == table[0][0] and _BARE_TIME.fullmatch(widest[0]):
         unnamed = [str(column) for column in range(2, len(widest) + 1)]
         return separator, number - 1, ["time", *(["value"] if len(widest) == 2 else unnamed)]
-    return separator, number, widest
+    if len(widest) == 1 and " " in widest[0] and hints.time_column is None:
+        raise Refused(
+            f"line {number}: {shown(widest[0])} is read as one column; "
+            "put commas, semicolons, tabs or bars between columns, or name this one with --time-column"
+        )
+    return separator, number, [widest[0] or "time", *widest[1:]]  # A data frame's index has no name.
 
 
 def _doubts(header: tuple[str, int, list[str]]) -> tuple[bool, int, int, bool]:

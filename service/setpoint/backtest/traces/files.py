@@ -21,7 +21,14 @@ _TOO_LONG = f"is over the limit of {MAX_DOCUMENT_CHARS // 1024**2} MB"
 _JSON = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
 _REMARK = re.compile(r"\s*(#|//|$)")
 _OPENING_LINES = 50
-_OTHER_FORMATS = {"PK\x03\x04": "a workbook or a zip archive", "PAR1": "Parquet", "%PDF": "a PDF"}
+_OTHER_FORMATS = {  # By their first bytes, of which those that are not UTF-8 read as surrogates.
+    "PK\x03\x04": "a workbook or a zip archive",
+    "PAR1": "Parquet",
+    "%PDF": "a PDF",
+    "BZh": "packed with bzip2",
+    "\udcfd7zXZ": "packed with xz",
+    "(\udcb5/\udcfd": "packed with zstd",
+}
 
 
 def read_trace(path: Path, hints: Hints) -> Trace:
@@ -45,7 +52,7 @@ def _traffic(lines: Iterator[str], hints: Hints) -> Traffic:
     skipped, first = next(((index, line) for index, line in enumerate(head) if not _REMARK.match(line)), (0, ""))
     for mark, name in _OTHER_FORMATS.items():
         if first.startswith(mark):
-            raise Refused(f"it is {name}; save the trace as CSV or JSON Lines")
+            raise Refused(f"it is {name}; save the trace as CSV or JSON Lines, plain or gzip")
     if not _JSON.match(first):
         return read_delimited(chain(head, lines), hints)
     documents = _documents(first, skipped + 1, chain(head[skipped + 1 :], lines))

@@ -47,7 +47,7 @@ def read_rows(names: Sequence[str], rows: Iterable[Row], hints: Hints, *, usuall
     if not (when := time_columns(names, hints)):
         wanted = "such as timestamp or time" if hints.time_column is None else f"named {shown(hints.time_column)}"
         raise Refused(f"it has no column {wanted} among {shown(list(names))}; name one with --time-column")
-    what = _value_column(names, hints)
+    what = _value_column(names, when, hints)
     times, values = time_column(hints.time_format, hints.timezone), number_column(hints.decimal)
     number = 0
     for number, (place, cells) in enumerate(rows, start=1):
@@ -70,13 +70,16 @@ def read_rows(names: Sequence[str], rows: Iterable[Row], hints: Hints, *, usuall
     return replace(traffic, notes=traffic.notes + notes)
 
 
-def _value_column(names: Sequence[str], hints: Hints) -> int | None:
+def _value_column(names: Sequence[str], when: list[int], hints: Hints) -> int | None:
     if hints.kind == "requests":
         return None
     wanted = _VALUE_NAMES if hints.value_column is None else [key(hints.value_column)]
     found = [index for index, name in enumerate(names) if key(name) in wanted]
     if len(found) > 1:
         raise Refused(f"the traffic could be in any of {[names[index] for index in found]}; give --value-column")
+    others = [index for index in range(len(names)) if index not in when]
+    if hints.kind and hints.value_column is None and len(others) == 1:  # Grafana names it after the whole query.
+        return others[0]
     if not found and (hints.value_column or hints.kind):
         lacking = f"named {shown(hints.value_column)}" if hints.value_column else "such as count, value or rps"
         raise Refused(f"it has no column {lacking} among {shown(list(names))}; name one with --value-column")
@@ -87,7 +90,8 @@ def _requests(times: Floats, names: Sequence[str], hints: Hints) -> Traffic:
     if hints.kind is None and series.looks_like_bins(times):
         raise Refused(
             f"its times are evenly spaced, like bins, but no column of {shown(list(names))} is known to hold their "
-            "counts; give --value-column and --kind, or --kind requests if each row is one request"
+            f"counts; give {'--value-column and ' if len(names) > 2 else ''}--kind count or rate, "
+            "or --kind requests if each row is one request"
         )
     return series.from_requests(times)
 
