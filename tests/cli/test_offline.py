@@ -15,6 +15,7 @@ from setpoint.cli.main import app
 from setpoint_adapters.files.specs import read_specs
 from support.cli import setpoint
 from support.installation import SETPOINT
+from support.servers import free_port
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LOGS = sorted(each for each in (Path(__file__).parents[1] / "logs").glob("*.jsonl") if ".commands" not in each.suffixes)
@@ -156,6 +157,12 @@ def test_no_summary_of_a_command_is_cut_short(group):
     listed = setpoint(*group, "--help").stdout.partition("Commands:")[2]
     assert listed
     assert "..." not in listed
+
+
+def test_a_missing_redis_is_named_in_plain_words():
+    address = f"127.0.0.1:{free_port()}"
+    result = setpoint("status", "--redis", f"redis://{address}")
+    assert (result.exit_code, result.stderr) == (1, f"setpoint: Redis at {address}: connection refused\n")
 
 
 def test_version():

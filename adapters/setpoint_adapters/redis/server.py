@@ -66,6 +66,8 @@ class Server:
         if isinstance(error, exceptions.RedisClusterException) and error.__cause__:
             return self._failure(error.__cause__)
         cause = str(error).rstrip(".") or "no answer in time"
+        if isinstance(error.__context__, ConnectionRefusedError):
+            cause = "connection refused"
         remedies = [remedy for kind, remedy in _LASTING_KINDS.items() if isinstance(error, kind)]
         remedies += [remedy for words, remedy in _LASTING_WORDS.items() if words in cause]
         return Refused(f"{self.name}: {cause}; {remedies[0]}") if remedies else Unreachable(f"{self.name}: {cause}")

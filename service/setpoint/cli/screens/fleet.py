@@ -18,8 +18,8 @@ def of_the_fleet(fleet: Overview) -> Iterator[str]:
     yield title(
         f"{counted(totals.deployments, 'deployment')} and {counted(totals.pools, 'pool')}: {tally(totals.states)}."
     )
-    spending = f" {totals.instances:,} instances run, at {money(totals.hourly_cost)} an hour." if totals.pools else ""
-    yield f"{totals.ready:,} replicas are ready, of {totals.target:,} wanted.{spending}"
+    spending = f" {counted(totals.instances, 'instance')} running, at {money(totals.hourly_cost)} an hour."
+    yield f"{counted(totals.ready, 'replica')} ready, of {totals.target:,} wanted.{spending if totals.pools else ''}"
     yield from _tables([*fleet.deployments, *fleet.pools], conditions=())
 
 
