@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -163,6 +164,18 @@ def test_a_missing_redis_is_named_in_plain_words():
     address = f"127.0.0.1:{free_port()}"
     result = setpoint("status", "--redis", f"redis://{address}")
     assert (result.exit_code, result.stderr) == (1, f"setpoint: Redis at {address}: connection refused\n")
+
+
+@pytest.mark.parametrize("command", ["demo --http 127.0.0.1:0", "backtest - --only hpa"])
+def test_a_closed_pipe_ends_a_command_that_draws_as_quietly(command):
+    unread, pipe = os.pipe()
+    os.close(unread)
+    trace = b"time,count\n2026-01-05 08:00,60\n2026-01-05 08:01,90\n"
+    result = subprocess.run(
+        [*SETPOINT, *command.split()], input=trace, stdout=pipe, stderr=subprocess.PIPE, timeout=120
+    )
+    os.close(pipe)
+    assert (result.returncode, result.stderr) == (141, b"")
 
 
 def test_version():

@@ -16,6 +16,14 @@ from setpoint.cli.output import printable
 _UNLIMITED = 1000
 
 
+class _Output(Console):
+    def __init__(self, width: int | None = None) -> None:
+        super().__init__(width=width, markup=False, highlight=False, emoji=False)
+
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # To end as every other command does.
+
+
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """On stderr, and only if that is a terminal."""
@@ -32,7 +40,7 @@ def progress_bar() -> Iterator[Progress]:
 
 
 def show(comparison: Comparison) -> None:
-    console, scenario = Console(markup=False, highlight=False, emoji=False), comparison.scenario
+    console, scenario = _Output(), comparison.scenario
     console.soft_wrap = not console.is_terminal  # A pipe gets one line to grep.
     console.print(printable(f"Backtest of {scenario.trace.name}"), style="bold")
     for line in (wording.traffic(scenario), *scenario.trace.notes):
@@ -42,7 +50,7 @@ def show(comparison: Comparison) -> None:
         console.print(Text.assemble(f"{label:14}{value}", (f" (default; {option})" if option else "", "dim")))
     console.print()
     # A figure that is cut short misleads, so on a narrow terminal the table's lines run over instead.
-    table, unlimited = _table(comparison), Console(width=_UNLIMITED, markup=False, highlight=False, emoji=False)
+    table, unlimited = _table(comparison), _Output(_UNLIMITED)
     if console.is_terminal and unlimited.measure(table).maximum > console.width:
         table.padding = 0
     unlimited.print(table)

@@ -37,13 +37,13 @@ def _reported() -> Iterator[None]:
     except TyperException as usage_error:
         usage_error.exit_code = 1  # To a pipeline that runs `plan`, the usual 2 means "there are changes".
         raise
-    except BrokenPipeError:
-        _discard_output()
-        raise Exit(128 + signal.SIGPIPE) from None
     except (*EXPECTED, ExceptionGroup) as error:
         if isinstance(error, ExceptionGroup) and error.split(EXPECTED)[1]:
             raise
-        complain(_cause(error))
+        if isinstance(first := _first(error), BrokenPipeError):
+            _discard_output()
+            raise Exit(128 + signal.SIGPIPE) from None
+        complain(_cause(first))
         try:
             sys.stdout.flush()
         except OSError:
@@ -51,12 +51,13 @@ def _reported() -> Iterator[None]:
         raise Exit(1) from None
 
 
+def _first(error: Exception) -> Exception:
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+
+
 def _cause(error: Exception) -> str:
-    match error:
-        case ExceptionGroup(exceptions=[first, *_]):
-            return _cause(first)
-        case OSError(filename=file, strerror=str(cause)):
-            return f"{file}: {cause}" if file else cause
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) or type(error).__name__
 
 
