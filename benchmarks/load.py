@@ -293,6 +293,7 @@ def command_reader(address: str, topics: Topics, **options: object) -> confluent
 
 def send(traffic: Traffic, address: str, topics: Topics, parent: Connection, on_time: Event) -> None:
     """Sends the traffic in real time, until the parent speaks or dies."""
+    os.setsid()  # As the servers do. Linux shares the cores out by session.
     events, topic = producer(address), topics.events
     commands = command_reader(address, topics, **{"fetch.min.bytes": 100_000, "fetch.wait.max.ms": 250})
     while not parent.poll(max(0.0, traffic.now - time.time())):
