@@ -4,6 +4,7 @@ import logging
 
 from aiokafka.errors import KafkaError
 
+from setpoint_adapters.kafka.header_names import tolerate_any_header_name
 from setpoint_adapters.kafka.log import KafkaLog
 
 __all__ = ["KafkaLog"]
@@ -15,6 +16,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not (isinstance(error, KafkaError) and "exception was never retrieved" in record.getMessage())
 
 
+tolerate_any_header_name()
 logging.getLogger("asyncio").addFilter(_is_news)
 # Without a handler, Python would print each of aiokafka's retries. Our own errors name the cause.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
