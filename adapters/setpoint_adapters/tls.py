@@ -4,6 +4,8 @@ import ssl
 
 from setpoint_schemas import Refused
 
+TOO_STRICT = ssl.VERIFY_X509_STRICT  # Python 3.13 sets it, and it rejects many private authorities.
+
 
 def tls_context(server: str, ca_file: str | None, cert_file: str | None, key_file: str | None) -> ssl.SSLContext:
     """It verifies the certificate and the host's name. `server` starts the names of the settings."""
@@ -11,7 +13,7 @@ def tls_context(server: str, ca_file: str | None, cert_file: str | None, key_fil
         context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         raise Refused(f"{server}_ca_file: {ca_file}: {_cause(error, 'no PEM certificate in it')}") from None
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 sets it, and it rejects many private authorities.
+    context.verify_flags &= ~TOO_STRICT
     if cert_file:
         try:
             context.load_cert_chain(cert_file, key_file, password="")  # With None, OpenSSL asks the terminal.

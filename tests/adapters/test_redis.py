@@ -1,5 +1,7 @@
 """What only real Redis can get wrong."""
 
+import ssl
+
 import pytest
 from redis import Redis as Client
 
@@ -95,3 +97,20 @@ async def test_a_closed_port_is_named_without_the_password(clustered):
         with pytest.raises(Unreachable, match=f"Redis at {address}") as failure:
             await store.summaries(0)
     assert "hunter2" not in str(failure.value)
+
+
+async def test_tls_does_not_take_on_the_strictness_of_newer_pythons(secure_redis, monkeypatch):
+    made, make = [], ssl.create_default_context
+
+    def strictly(**options):
+        made.append(context := make(**options))
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strictly)
+    url, password = Secret(secure_redis.url), Secret(secure_redis.password)
+    async with open_store(
+        Settings(redis=url, redis_password=password, redis_ca_file=str(secure_redis.ca_file))
+    ) as store:
+        assert await store.checkpoint(0) is None
+    assert {bool(context.verify_flags & ssl.VERIFY_X509_STRICT) for context in made} == {False}

@@ -12,7 +12,7 @@ from redis.backoff import NoBackoff
 
 from setpoint_adapters.secret import revealed
 from setpoint_adapters.settings import Settings
-from setpoint_adapters.tls import tls_context
+from setpoint_adapters.tls import TOO_STRICT, tls_context
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Unreachable
 
@@ -78,4 +78,5 @@ def _tls(settings: Settings) -> dict[str, Any]:
         return {}
     files = settings.redis_ca_file, settings.redis_cert_file, settings.redis_key_file
     tls_context("redis", *files)  # redis-py reads them only as it connects, and a bad one would look like an outage.
-    return dict(zip(("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"), files, strict=True), ssl_check_hostname=True)
+    named = dict(zip(("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"), files, strict=True))
+    return {**named, "ssl_check_hostname": True, "ssl_exclude_verify_flags": [TOO_STRICT]}
