@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from setpoint_schemas.policies import AppPolicySpec, DeploymentPolicySpec
 from setpoint_schemas.values import (
+    MAX_DEPLOYMENTS,
     Control,
     Count,
     CountOrPercent,
@@ -107,7 +108,7 @@ class AppSpec(_Part, frozen=True, kw_only=True):
 
     app: Annotated[Name, doc("Its name. Apps and pools share one set of names.")]
     policy: Annotated[AppPolicySpec | None, doc("A `custom` or `ratio` policy over its deployments.")] = None
-    deployments: Annotated[dict[Name, DeploymentSpec], Meta(max_length=1000), doc("By name.")]
+    deployments: Annotated[dict[Name, DeploymentSpec], Meta(max_length=MAX_DEPLOYMENTS), doc("By name.")]
 
     @property
     def name(self) -> str:

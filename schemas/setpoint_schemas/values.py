@@ -8,6 +8,7 @@ MAX_SPEC_BYTES = 256 * 1024
 MAX_EVENT_BYTES = 900 * 1024  # Under the broker's 1 MiB, with room for the headers of a forwarded copy.
 MAX_DEPTH = 32
 MAX_COUNT = 1_000_000
+MAX_DEPLOYMENTS = 1000
 MAX_GAUGES = 32
 MAX_AHEAD_S = 3600.0
 MAX_UNIX_S = 1e11  # The year 5138. Anything larger is in a finer unit.

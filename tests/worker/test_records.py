@@ -1,6 +1,7 @@
 """Records that are misplaced, bad, or too many."""
 
 import asyncio
+import json
 
 import pytest
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from setpoint.core.turn import MAX_COMMANDS_PER_TURN
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.memory.log import Segment
 from setpoint_schemas import encode
-from setpoint_schemas.events import Apply, Delete, Pin
+from setpoint_schemas.events import Apply, ConfigObserved, Delete, Pin
 from setpoint_schemas.ports import Outgoing
 from setpoint_schemas.rejected import MAX_ORIGINAL_BYTES
 from setpoint_schemas.signing import Keyring
@@ -178,12 +179,44 @@ async def test_the_claims_of_a_vast_owner_reach_its_pool_in_pages(rig):
 
 
 @virtually
-async def test_a_record_that_the_broker_would_refuse_does_not_block_the_outbox(rig):
+async def test_an_apply_is_refused_if_the_specs_topic_could_not_hold_it(rig):
     """With no actuator, dropped deployments never finish stopping, and they all stay in the app's accepted spec."""
     await rig.serve()
+    large = {"control": "replicas", "max_replicas": 1, "template": {"args": "x" * 240_000}}
+    *accepted, refused = [await rig.apply({"app": "chat", "deployments": {f"llm{n}": large}}) for n in range(4)]
+    assert [list(each.app.deployments) for each in accepted] == [["llm0"], ["llm1"], ["llm2"]]
+    assert "still stopping" in refused.error
+    assert len(rig.commands("replica.start")) == 3
+    assert (await rig.order(Delete, app="chat")).deleting
+
+
+@virtually
+async def test_deployments_that_have_yet_to_stop_count_towards_the_most_that_an_app_may_have(rig):
+    await rig.serve()
+    small = {"control": "replicas", "max_replicas": 1}
+    await rig.apply({"app": "chat", "deployments": {f"llm{number}": small for number in range(1000)}})
+    assert "there are 1001" in (await rig.apply(app())).error
+    assert (await rig.order(Delete, app="chat")).deleting
+
+
+@virtually
+async def test_a_burst_of_orders_with_long_ids_is_acknowledged_in_full(rig):
+    ids = [str(number).rjust(253, "\N{ROCKET}") for number in range(1000)]
+    await rig.bus.publish([Apply(ts=rig.now(), spec=app(workload={"name": "x" * 250_000}))])
+    pin = Pin(ts=rig.now(), app="chat", deployment="llm", replicas=1)
+    await rig.bus.publish([replace(pin, id=each) for each in ids])
+    await rig.serve()
+    await asyncio.sleep(1)
+    assert sum(len(json.loads(record.value).get("causes", ())) for record in rig.records("specs")) == len(ids)
+
+
+@virtually
+async def test_a_record_that_the_broker_would_refuse_does_not_block_the_outbox(rig):
+    """An update spells out the path of each leaf, so it can be far larger than its spec."""
+    await rig.serve()
     with capture_logs() as logs:
-        for number in range(5):
-            large = {"control": "replicas", "max_replicas": 1, "template": {"args": "x" * 240_000}}
-            await rig.apply({"app": "chat", "deployments": {f"llm{number}": large}})
+        await rig.apply(app(config={"k" * 200: {"k" * 200: {f"leaf{number}": 1 for number in range(3000)}}}))
+        await rig.bus.publish([ConfigObserved(ts=rig.now(), app="chat", deployment="llm", config={})])
+        await rig.load(3)
     assert {line["event"] for line in logs if line["log_level"] == "error"} == {"dropped a record that is too large"}
-    assert len(rig.commands("replica.start")) == 5
+    assert rig.targets() == [3]

@@ -6,6 +6,7 @@ from setpoint.core.accept import about_deployment
 from setpoint.core.consultation import Consultation
 from setpoint.core.deployment import Deployment
 from setpoint.core.pairing import paired
+from setpoint.core.record_size import check_record_size
 from setpoint.core.turn import Turn
 from setpoint_schemas.events import ActuatorEvent, DeploymentEvent, Event
 from setpoint_schemas.messages import PolicyAnswer
@@ -31,6 +32,7 @@ class App(Struct, tag="app"):
             if deployment := self.deployments.get(name):
                 with about_deployment(name):
                     deployment.check(wanted)
+        check_record_size(spec, self.deployments)
 
     def apply(self, spec: AppSpec, now: float) -> None:
         self.policy, self.deleting = spec.policy, False

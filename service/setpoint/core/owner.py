@@ -10,6 +10,7 @@ from setpoint.core.app_status import app_status
 from setpoint.core.beat import on_grid
 from setpoint.core.ledger import MEMORY_S, Ledger
 from setpoint.core.pools.pool import Pool
+from setpoint.core.record_size import MAX_CAUSES
 from setpoint.core.turn import Effects, Fault, Pace, Turn
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.conditions import Condition
@@ -58,7 +59,8 @@ class Owner(Struct):
             self.pace.gap_at = now
         turn = Turn(now, self.name, self.pace, effects, len(effects.commands))
         if self.unannounced is not None:
-            turn.announce(replace(self.accepted(), causes=self.unannounced))
+            for first in range(0, len(self.unannounced) or 1, MAX_CAUSES):
+                turn.announce(replace(self.accepted(), causes=self.unannounced[first : first + MAX_CAUSES]))
             self.unannounced = None
         try:
             self.due, self.fault = self._decide(turn), None
