@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import suppress
+from math import inf
 
 import msgspec
 import structlog
@@ -35,9 +36,14 @@ class Bus(msgspec.Struct, frozen=True):
     ) -> "Bus":
         """Creates the topics that are missing, with `partitions`, and pins the count if nobody has."""
         await log.create(topics.wanted(partitions))
+        found = len(await log.offsets(topics.events))  # 0 from a broker that has not heard of a new topic yet.
         while (pinned := await pinned_partitions(log, topics)) is None:
-            found = len(await log.offsets(topics.events)) or partitions
-            await log.send([Outgoing(topics.meta, PARTITIONS_KEY, b"%d" % found, partition=0)])
+            await log.send([Outgoing(topics.meta, PARTITIONS_KEY, b"%d" % (found or partitions), partition=0)])
+        if 0 < found < pinned:  # Some owners would never be served.
+            raise Refused(
+                f"owners are spread over {pinned} partitions, and {topics.events} has only {found};"
+                f" run kafka-topics.sh --bootstrap-server BROKER --alter --topic {topics.events} --partitions {pinned}"
+            )
         return cls(log, topics, pinned, keyring, clock)
 
     async def publish(self, events: Iterable[Event], headers: Headers | None = None) -> None:
@@ -72,10 +78,11 @@ class Bus(msgspec.Struct, frozen=True):
         """The same, after writing again any that an outdated record has followed: compaction keeps only the last."""
         while True:
             newest: dict[str, AcceptedSpec] = {}
-            last: dict[bytes | None, AcceptedSpec | None] = {}
+            last_ts: dict[bytes | None, float] = {}
             async for record in read_to_end(self.log, self.topics.specs):
-                last[record.key] = keep_newest(newest, record)
-            buried = [accepted for owner, accepted in newest.items() if last.get(owner.encode(), accepted) is None]
+                keep_newest(newest, record)
+                last_ts[record.key] = _accepted_at(record)
+            buried = [each for owner, each in newest.items() if last_ts.get(owner.encode(), inf) < each.ts]
             if not buried:
                 return newest
             await self.log.send([self.announcement(accepted) for accepted in buried])
@@ -95,6 +102,18 @@ def keep_newest(specs: dict[str, AcceptedSpec], record: Record) -> AcceptedSpec 
         return None
     specs[accepted.owner] = accepted
     return accepted
+
+
+class _Dated(msgspec.Struct):
+    ts: float
+
+
+def _accepted_at(record: Record) -> float:
+    """Also of a spec that only a later release can read, which an older one must not bury."""
+    try:
+        return msgspec.json.decode(record.value or b"", type=_Dated).ts
+    except (ValueError, RecursionError):
+        return -inf
 
 
 async def read_to_end(log: Log, topic: str) -> AsyncGenerator[Record]:

@@ -1,6 +1,8 @@
 """Trying again until a server answers."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from math import inf
 from typing import TypeVar
 
@@ -19,6 +21,17 @@ logger = structlog.get_logger()
 _retries = metrics.get_meter("setpoint").create_counter("setpoint.retries", "{call}", "Calls to a server that failed.")
 
 
+@dataclass
+class _Outage:
+    """Shared by the calls that wait for one server, so that it is logged once and not for each of them."""
+
+    calls: int = 0
+    logged_at: float = -inf
+
+
+_outages: dict[str, _Outage] = {}
+
+
 async def persist(
     call: Callable[[], Awaitable[T]],
     clock: Clock,
@@ -26,23 +39,37 @@ async def persist(
     errors: tuple[type[Exception], ...] = (Unreachable,),
 ) -> T:
     """`report` hears of each failure, and None once a call that had failed is over."""
-    delay_s, logged_at = FIRST_DELAY_S, -inf
     try:
-        while True:
-            try:
-                result = await call()
-            except errors as error:
+        return await call()
+    except errors as error:
+        trouble = str(error)
+    delay_s = FIRST_DELAY_S
+    with _waiting_for(trouble.partition(": ")[0]) as outage:  # An error starts with the name of its server.
+        try:
+            while True:
                 _retries.add(1)
-                report(str(error))
-                if clock.monotonic() >= logged_at + REMIND_S:
-                    logged_at = clock.monotonic()
-                    logger.warning("retrying", error=str(error))
-            else:
-                if logged_at > -inf:
-                    logger.info("the retry succeeded")
-                return result
-            await clock.sleep(delay_s)
-            delay_s = min(2 * delay_s, MAX_DELAY_S)
-    finally:
-        if logged_at > -inf:
+                report(trouble)
+                if clock.monotonic() >= outage.logged_at + REMIND_S:
+                    outage.logged_at = clock.monotonic()
+                    logger.warning("retrying", error=trouble)
+                await clock.sleep(delay_s)
+                try:
+                    return await call()
+                except errors as error:
+                    trouble, delay_s = str(error), min(2 * delay_s, MAX_DELAY_S)
+        finally:
             report(None)
+
+
+@contextmanager
+def _waiting_for(server: str) -> Iterator[_Outage]:
+    outage = _outages.setdefault(server, _Outage())
+    outage.calls += 1
+    try:
+        yield outage
+    finally:
+        outage.calls -= 1
+        if not outage.calls:
+            del _outages[server]
+    if not outage.calls:
+        logger.info("the retry succeeded")

@@ -5,9 +5,13 @@ import asyncio
 import msgspec
 import pytest
 from msgspec.structs import replace
+from structlog.testing import capture_logs
 
 from setpoint.worker.formats import SNAPSHOT
+from setpoint_adapters.bus import Bus
+from setpoint_schemas import Refused
 from setpoint_schemas.events import Apply, Delete, InstanceStatus, Pin
+from setpoint_schemas.ports import OffsetLost, Outgoing, Unreachable
 from support.rig import POOL, PROMPT, app, home, virtually
 
 MANAGED = {"control": "replicas", "pool": "gpu", "resources": {"gpu": 1}}
@@ -221,3 +225,115 @@ async def test_damaged_state_is_rebuilt_from_the_spec(rig, part):
     await rig.serve()
     await rig.load(5, seconds=40)
     assert rig.targets()[before - 1 :] == [3, 3, 5]
+
+
+@virtually
+async def test_orders_for_a_damaged_owner_wait_until_it_is_rebuilt(rig):
+    first = await rig.serve()
+    await rig.apply(app())
+    await first.stop()
+    rig.store.slots[home("chat")].snapshots["chat"] = b"\xc1"
+    await rig.bus.publish([Pin(ts=rig.now(), app="chat", deployment="llm", replicas=7)])
+    await rig.bus.publish([Apply(ts=rig.now(), spec=app(max_replicas=5))])
+    read = rig.log.offsets
+
+    async def slowly(topic):
+        await asyncio.sleep(0.5)
+        return await read(topic)
+
+    rig.log.offsets = slowly
+    await rig.serve()
+    await asyncio.sleep(10)
+    assert (rig.rejections(), rig.targets()) == ([], [7])
+    assert (await rig.bus.specs())["chat"].app.deployments["llm"].max_replicas == 5
+
+
+@virtually
+async def test_an_outage_is_logged_once_and_not_for_each_partition(rig):
+    await rig.serve()
+    with capture_logs() as logs:
+        rig.store.down = True
+        await asyncio.sleep(45)
+        rig.store.down = False
+        await asyncio.sleep(5)
+    assert [line["event"] for line in logs] == ["retrying", "retrying", "the retry succeeded"]
+
+
+@virtually
+async def test_a_broker_that_dies_with_a_tick_unread_asks_for_no_restart(rig):
+    running = await rig.serve()
+    await rig.apply(app(initial_replicas=1))
+    await rig.load(3)
+    send = rig.log.send
+
+    async def last_words(records):
+        rig.log.send, rig.log.down = send, ["events"]
+
+    rig.log.send = last_words
+    await asyncio.sleep(600)
+    assert (running.worker.unready(), running.worker.unhealthy()) == (["Kafka at kafka:9092: no answer in time"], [])
+
+
+@virtually
+async def test_an_outbox_too_large_for_one_call_gets_through_a_slow_link(rig):
+    send = rig.log.send
+
+    async def slowly(records):
+        await send(records[:20])
+        if records[20:]:
+            raise Unreachable("Kafka at kafka:9092: no answer in time")
+
+    rig.log.send = slowly
+    await rig.serve()
+    await rig.apply(app(control="replicas", initial_replicas=50, template={"args": "x" * 100_000}))
+    await asyncio.sleep(3)
+    assert [each.ordinal for each in rig.commands("replica.start")] == list(range(50))
+
+
+@virtually
+async def test_a_specs_topic_that_is_made_anew_while_it_is_read_ends_no_worker(rig):
+    read, failures = rig.log.offsets, [OffsetLost(0)]
+
+    async def offsets(topic):
+        if topic == rig.bus.topics.specs and failures:
+            raise failures.pop()
+        return await read(topic)
+
+    rig.log.offsets = offsets
+    running = await rig.serve()
+    await asyncio.sleep(1)
+    assert (failures, running.task.done(), running.worker.unready()) == ([], False, [])
+
+
+@virtually
+async def test_an_events_topic_that_was_made_anew_with_too_few_partitions_is_refused(rig):
+    del rig.log.topics[rig.bus.topics.events]
+    with pytest.raises(
+        Refused, match=r"spread over 3 partitions, and setpoint.events has only 2; run .* --partitions 3"
+    ):
+        await Bus.open(rig.log, rig.bus.topics, rig.bus.keyring, rig.bus.clock, 2)
+
+
+@virtually
+async def test_a_broker_whose_clock_is_set_back_is_named_until_it_has_caught_up(rig):
+    running = await rig.serve()
+    await rig.apply(app(initial_replicas=1))
+    await rig.load(3)
+    append = rig.log._append
+    rig.log._append = lambda record, now_ms: append(record, now_ms - 300_000)
+    await rig.load(5, seconds=100)
+    [trouble] = running.worker.unready()
+    assert trouble.startswith(f"partition {home('chat')} waits for the broker's clock, which is 3m")
+    await rig.load(5, seconds=210)
+    assert (running.worker.unready(), rig.targets()) == ([], [1, 3, 5])
+
+
+@pytest.mark.parametrize(("last", "mended"), [(b'{"owner": "chat", "ts": 1e10, "app": "newer"}', False), (b"{", True)])
+@virtually
+async def test_a_spec_is_written_again_after_garbage_but_not_after_one_of_a_later_release(rig, last, mended):
+    await rig.serve()
+    await rig.apply(app())
+    await rig.log.send([Outgoing(rig.bus.topics.specs, b"chat", last)])
+    await rig.bus.mend_specs()
+    first, *_, final = rig.records("specs")
+    assert final.value == (first.value if mended else last)

@@ -108,6 +108,7 @@ class Recovery:
 
     def __init__(self, partition: Partition, specs: Sequence[AcceptedSpec], end: int) -> None:
         self.done = False
+        self.unreadable: set[str] = set()
         self.partition = partition
         self._specs = specs
         self._end = end

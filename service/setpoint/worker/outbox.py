@@ -1,5 +1,6 @@
 """The records that wait for the next commit."""
 
+from collections.abc import Iterator
 from math import inf
 
 import structlog
@@ -16,6 +17,7 @@ from setpoint_schemas.topics import partition_of
 from setpoint_schemas.values import MAX_EVENT_BYTES
 
 QUIET_S = 10.0
+SLICE_BYTES = 1024 * 1024
 
 logger = structlog.get_logger()
 
@@ -74,3 +76,13 @@ class Outbox:
             return
         self._records.append(record)
         self.size += len(record.value)
+
+
+def slices(records: list[Outgoing]) -> Iterator[list[Outgoing]]:
+    """A call to the broker has a deadline, so a large outbox sent whole might start again for ever."""
+    start = size = 0
+    for end, record in enumerate(records, 1):
+        size += len(record.value)
+        if size >= SLICE_BYTES or end == len(records):
+            yield records[start:end]
+            start, size = end, 0

@@ -9,18 +9,20 @@ from typing import Literal, TypeVar, TypeVarTuple
 
 import structlog
 
-from setpoint.core.owner import NewerFormat
+from setpoint.core.owner import GAP_S, NewerFormat
 from setpoint.worker import instruments
 from setpoint.worker.alarm import Alarm
 from setpoint.worker.catch_up import Rebuild, Recovery, plan
 from setpoint.worker.fleet import Summary, read_summaries
 from setpoint.worker.formats import OUTBOX, Pulse
+from setpoint.worker.outbox import slices
 from setpoint.worker.partition import Partition
 from setpoint.worker.services import Services
 from setpoint.worker.ticker import Ticker
 from setpoint_adapters.retry import persist
 from setpoint_schemas import Refused
-from setpoint_schemas.ports import Lease, OffsetLost, Record, Unreachable
+from setpoint_schemas.ports import Lease, OffsetLost, Outgoing, Record, Unreachable
+from setpoint_schemas.times import format_duration
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -48,10 +50,19 @@ class Shard:
         self._alarm = Alarm(self._clock)
         self._live = self._paused = self._closing = False
         self._failure: Exception | None = None
+        self._clock_right_at = -inf
 
     @property
     def state(self) -> State:
         return "halted" if self.halted else "blocked" if self.troubles else "live" if self._live else "loading"
+
+    @property
+    def standstill(self) -> str | None:
+        if (behind_s := self._clock_right_at - self._clock.monotonic()) <= GAP_S:
+            return None
+        return (
+            f"partition {self.number} waits for the broker's clock, which is {format_duration(behind_s)} behind its log"
+        )
 
     @property
     def summaries(self) -> list[Summary]:
@@ -100,13 +111,17 @@ class Shard:
     def feed(self, records: Sequence[Record]) -> None:
         if self._closing or (partition := self._partition) is None:
             return
-        if self._catch_up and not self._catch_up.done:
+        self._check_clock(partition.router.clock - records[-1].timestamp / 1000)
+        if catch_up := self._catch_up:
             try:
-                records = self._catch_up.read(records)
+                records = records if catch_up.done else catch_up.read(records)
             except NewerFormat as error:
                 self.fail(error)
                 return
             self._alarm.ring()
+            if catch_up.done and catch_up.unreadable:  # What comes next may be for them, so it waits for their specs.
+                self._consumer.pause(self.number)
+                return
         partition.read(records)
         self._ticker.has_read(partition.router)
         if partition.has_news:
@@ -115,10 +130,15 @@ class Shard:
                 self._paused = True
                 self._consumer.pause(self.number)
 
+    def _check_clock(self, behind_s: float) -> None:
+        """The log's time never runs backwards, so it stands still after a broker's clock has been set back."""
+        known, self._clock_right_at = self.standstill, self._clock.monotonic() + behind_s
+        if not known and self.standstill:
+            logger.error("the broker's clock has gone back", partition=self.number, seconds=round(behind_s))
+
     async def _load(self) -> Partition:
         stored = await self._persist("load", self._store.claim, self._lease)
-        if inherited := OUTBOX.salvage(stored.outbox):
-            await self._persist("publish", self._bus.send, inherited)
+        await self._publish(OUTBOX.salvage(stored.outbox) or [])
         summaries = await self._persist("load", read_summaries, self._store, self.number)
         self._catch_up = catch_up = await self._persist("load", plan, self._services, self.number, stored)
         self._partition = partition = catch_up.partition
@@ -129,9 +149,10 @@ class Shard:
     async def _go_live(self, partition: Partition) -> None:
         while self._catch_up and not self._catch_up.done:
             await self._sleep(inf)
-        if isinstance(self._catch_up, Rebuild) and (unreadable := self._catch_up.unreadable):
+        if self._catch_up and (unreadable := self._catch_up.unreadable):
             specs = await self._persist("load", self._services.specs.of_partition, self.number)
             partition.recover([each for each in specs if each.owner in unreadable])
+            self._consumer.seek(self.number, partition.router.offset)
         self._catch_up, self._live = None, True
         partition.engine.dropped.clear()
         logger.info("took over a partition", partition=self.number, offset=partition.router.offset)
@@ -160,8 +181,7 @@ class Shard:
         pulse = Pulse(self._bus.partitions, self._clock.now(), partition.engine.next_due())
         commit = partition.saver.commit(partition.router.mark(), outbox, pulse)
         await self._persist("commit", self._store.commit, self._lease, commit)
-        if outbox:
-            await self._persist("publish", self._bus.send, outbox)
+        await self._publish(outbox)
         instruments.commit_duration.record(self._clock.monotonic() - started)
         self.announced = announced
         for call in calls:
@@ -172,6 +192,10 @@ class Shard:
         if outbox and not partition.outbox:  # Otherwise the next commit replaces it straight away.
             with suppress(Unreachable, Refused):
                 await self._store.trim(self._lease, commit.number)
+
+    async def _publish(self, outbox: list[Outgoing]) -> None:
+        for records in slices(outbox):
+            await self._persist("publish", self._bus.send, records)
 
     async def _tick(self, partition: Partition) -> None:
         await self._ticker.run(partition.router, lambda tick: self._persist("tick", self._bus.send, [tick]))

@@ -15,6 +15,7 @@ class Ticker:
     """Keeps at most one tick in flight. It judges time by the log's clock, so the worker's own may be wrong."""
 
     def __init__(self, clock: Clock, due: Callable[[], float]) -> None:
+        self.unread_s = 0.0  # Spent waiting for ticks that the broker took, since anything was last read.
         self._clock = clock
         self._due = due
         self._alarm = Alarm(clock)
@@ -22,18 +23,12 @@ class Ticker:
         self._read_at = clock.monotonic()
         self._planned = inf
         self._in_flight_after: int | None = None
-        self._unread_since: float | None = None
-
-    @property
-    def unread_s(self) -> float:
-        """For how long nothing has been read, although a tick was written."""
-        return 0.0 if self._unread_since is None else self._clock.monotonic() - self._unread_since
 
     def past_s(self, due: float) -> float:
         return max(0.0, (self._clock.now() if self._log_time == inf else self._log_now()) - due)
 
     def has_read(self, router: Router) -> None:
-        self._log_time, self._read_at, self._unread_since = router.clock, self._clock.monotonic(), None
+        self._log_time, self._read_at, self.unread_s = router.clock, self._clock.monotonic(), 0.0
         if self._in_flight_after is not None and router.last_tick >= self._in_flight_after:
             self._in_flight_after = None
             self._alarm.ring()
@@ -55,13 +50,13 @@ class Ticker:
                 await self._fly(router, send)
 
     async def _fly(self, router: Router, send: Callable[[Outgoing], Awaitable[None]]) -> None:
-        self._in_flight_after = after = router.offset
+        self._in_flight_after = router.offset
         await send(router.tick())
         sent_at = self._clock.monotonic()
-        if router.offset == after and self._unread_since is None:
-            self._unread_since = sent_at
         while self._in_flight_after is not None and (left_s := sent_at + TICK_TIMEOUT_S - self._clock.monotonic()) > 0:
             await self._alarm.sleep(left_s)
+        if self._read_at < sent_at and self._in_flight_after is not None:
+            self.unread_s += TICK_TIMEOUT_S
         self._in_flight_after = None
 
     def _log_now(self) -> float:

@@ -49,7 +49,7 @@ class Worker:
     def unready(self) -> list[str]:
         """What keeps it from doing its work."""
         shards = list(self.shards.values())
-        troubles = [self._trouble, *(each.halted for each in shards)]
+        troubles = [self._trouble, *(each.halted or each.standstill for each in shards)]
         if self._bus.clock.monotonic() > self._outside_since + REBALANCE_S:
             troubles.append(f"it is waiting to join the group {self._bus.topics.workers}")
         troubles += [trouble for each in shards for trouble in each.troubles.values()]
@@ -136,7 +136,7 @@ class Worker:
     async def _mend_specs(self) -> None:
         """A write that timed out, or a zombie's, may arrive at any time."""
         while True:
-            await persist(self._bus.mend_specs, self._bus.clock, self._report, (Unreachable, Refused))
+            await persist(self._bus.mend_specs, self._bus.clock, self._report, (Unreachable, Refused, OffsetLost))
             await self._bus.clock.sleep(MEND_SPECS_S)
 
     async def _run(self, shard: Shard) -> None:
