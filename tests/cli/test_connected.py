@@ -143,6 +143,25 @@ def test_a_paced_log_moves_to_the_present(files):
     assert second["at"] >= second["ts"] - 0.01
 
 
+@pytest.mark.usefixtures("no_worker")
+def test_a_recording_is_paced_by_the_brokers_clock_and_its_pins_move_with_it(files):
+    pin = {"type": "pin", "ts": 1000, "app": "chat", "deployment": "llm", "replicas": 1, "until": 6000}
+    slow_clock, fast_clock = metric(0) | {"at": 1000}, metric(4000) | {"at": 1010}
+    said("publish", files("old.jsonl", slow_clock, pin | {"at": 1000}, fast_clock), "--speed", 10)
+    _, pin, last = recorded()
+    assert pin["until"] - pin["ts"] == pytest.approx(500)
+    assert 0.99 <= last["at"] - pin["ts"] < last["ts"] - pin["ts"] - 1
+
+
+@pytest.mark.usefixtures("no_worker")
+def test_a_log_that_is_cut_short_says_how_much_was_published(tmp_path):
+    lines = "".join(f"{json.dumps(metric(ts))}\n" for ts in range(2000))
+    (tmp_path / "log.gz").write_bytes(gzip.compress(lines.encode())[:-100])
+    result = setpoint("publish", "log.gz")
+    assert (result.exit_code, "cut short" in result.stderr) == (1, True)
+    assert result.stdout.startswith(f"published {len(recorded())} events")
+
+
 @pytest.mark.parametrize(
     "command",
     ["apply -f chat.yaml", "delete chat", "pin a/b 1", "unpin a/b", "rollout retry a/b", "record", "publish log.jsonl"],

@@ -14,13 +14,14 @@ from typer import Argument, Exit, Option
 from setpoint.cli.connection import connects
 from setpoint.cli.orders import argument
 from setpoint.cli.output import complain
+from setpoint.replay import read_stamped
 from setpoint_adapters.files.lines import read_lines
 from setpoint_adapters.files.text import name_of
 from setpoint_adapters.settings import Settings
-from setpoint_schemas import Refused, decode_event
-from setpoint_schemas.events import Event
+from setpoint_schemas import Refused
+from setpoint_schemas.events import Event, Pin
 from setpoint_schemas.plain import counted
-from setpoint_schemas.values import Positive
+from setpoint_schemas.values import MAX_UNIX_S, Positive
 
 if TYPE_CHECKING:
     from setpoint_adapters.bus import Bus
@@ -35,13 +36,14 @@ async def publish(
     speed: Annotated[
         float | None,
         Option(
-            metavar="TIMES", help="Keep the events' pace, this many times as fast, and move each ts to the present."
+            metavar="TIMES", help="Keep the events' pace, this many times as fast, and move their times to the present."
         ),
     ] = None,
 ) -> None:
     """Send events to Kafka. A bad line is named and skipped, and the exit status is then 1.
 
-    What workers write for themselves, such as the ticks in a recording, is left out.
+    What workers write for themselves, such as the ticks in a recording, is left out. Its applies, deletes and
+    pins are sent like the rest, so play a recording to a --prefix of its own.
 
     Example: setpoint publish yesterday.jsonl.gz --speed 10 --prefix staging
     """
@@ -53,21 +55,30 @@ async def publish(
     first = list(islice(lines, 1))  # A file that cannot be read is named before any topic is made.
     async with open_bus(settings) as bus:
         sender = _Sender(bus, pace)
-        await sender.send(log, chain(first, lines))
-    left_out = f"; left out {sender.left_out} that only workers write" if sender.left_out else ""
-    print(f"published {counted(sender.sent, 'event')} to {bus.topics.events}{left_out}")
+        try:
+            await sender.send(log, chain(first, lines))
+        finally:  # After a failure it matters most how far it got.
+            left_out = f"; left out {sender.left_out} that only workers write" if sender.left_out else ""
+            print(f"published {counted(sender.sent, 'event')} to {bus.topics.events}{left_out}")
     if sender.bad:
         raise Exit(1)
 
 
 class _Pace:
+    """Moves a log's times to the present. The first that it is given becomes now."""
+
     def __init__(self, speed: float) -> None:
         self._speed = speed
         self._origin: tuple[float, float] | None = None
 
+    def time(self, logged: float) -> float:
+        first, started = self._origin = self._origin or (logged, time.time())
+        return min(max(0.0, started + (logged - first) / self._speed), MAX_UNIX_S)
+
     def moved(self, event: Event) -> Event:
-        first_ts, started = self._origin = self._origin or (event.ts, time.time())
-        return replace(event, ts=max(0.0, started + (event.ts - first_ts) / self._speed))
+        if isinstance(event, Pin) and event.until is not None:
+            event = replace(event, until=self.time(event.until))
+        return replace(event, ts=self.time(event.ts))
 
 
 class _Sender:
@@ -81,8 +92,8 @@ class _Sender:
     async def send(self, log: Path, lines: Iterable[tuple[int, bytes]]) -> None:
         try:
             for number, line in lines:
-                if event := self._decoded(line, f"{name_of(log)}: line {number}"):
-                    await self._add(event, len(line))
+                if read := self._read(line, f"{name_of(log)}: line {number}"):
+                    await self._add(*read, len(line))
                 if self._batch_bytes > MAX_BATCH_BYTES or _idle(log):
                     await self._flush()
         except Refused:
@@ -90,20 +101,26 @@ class _Sender:
             raise
         await self._flush()
 
-    def _decoded(self, line: bytes, where: str) -> Event | None:
+    def _read(self, line: bytes, where: str) -> tuple[Event, float] | None:
+        """With the time at which it was logged: a recording has the broker's, and producers' clocks may differ."""
         try:
-            event = decode_event(line)
+            event, stamp = read_stamped(line)
+            if event.from_worker:
+                self.left_out += 1
+                return None
+            self._bus.address(event)  # What it refuses would take its whole batch with it.
         except Refused as error:
             complain(f"{where}: {error}")
             self.bad += 1
             return None
-        self.left_out += event.from_worker
-        return None if event.from_worker else event
+        return event, event.ts if stamp.at is None else stamp.at
 
-    async def _add(self, event: Event, size: int) -> None:
-        if self._pace and (event := self._pace.moved(event)).ts > time.time():
-            await self._flush()
-            await self._bus.clock.sleep(event.ts - time.time())
+    async def _add(self, event: Event, logged: float, size: int) -> None:
+        if self._pace:
+            if (due := self._pace.time(logged)) > time.time():
+                await self._flush()
+                await self._bus.clock.sleep(due - time.time())
+            event = self._pace.moved(event)
         self._batch.append(event)
         self._batch_bytes += size
 
