@@ -14,7 +14,7 @@ from load import SPEC, Fleet, command_reader, events_per_s, producer, require, s
 
 from setpoint_schemas import encode
 from setpoint_schemas.codec import decode_command
-from setpoint_schemas.commands import Command, InstanceLaunch
+from setpoint_schemas.commands import Command, InstanceLaunch, Scale
 from setpoint_schemas.events import Apply, Bundle, Demand, Event, LaunchFailed, Metric
 
 PROBES_PER_S = 25
@@ -84,7 +84,8 @@ class Probes:
         while (left_s := until - time.perf_counter()) > 0 and not enough():
             if message := self._commands.poll(left_s):
                 command = decode_command(message.value())
-                self._heard[command.owner].append((time.perf_counter(), command))
+                if isinstance(command, Scale | InstanceLaunch):
+                    self._heard[command.owner].append((time.perf_counter(), command))
 
 
 def percentiles(waits_ms: list[float]) -> dict[str, float]:
