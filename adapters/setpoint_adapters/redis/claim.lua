@@ -6,4 +6,5 @@ local head, snapshots = KEYS[1], KEYS[2]
 if redis.call('HLEN', snapshots) ~= tonumber(redis.call('HGET', head, 'owners') or 0) then
     redis.call('UNLINK', unpack(KEYS))
 end
-return redis.call('HSET', head, 'fence', ARGV[1])
+redis.call('HSET', head, 'fence', ARGV[1])
+return 1

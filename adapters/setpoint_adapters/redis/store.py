@@ -47,12 +47,10 @@ class RedisStore:
             [*chain(*commit.summaries.items())],
         ]
         head = commit.number, commit.number - 1, commit.checkpoint, int(commit.outbox is not None), commit.outbox or b""
-        if not await self._run(_COMMIT, lease, *head, *map(len, lists), *chain(*lists)):
-            raise Fenced(f"partition {lease.partition} was claimed by another worker, or Redis lost its last commit")
+        await self._run(_COMMIT, lease, *head, *map(len, lists), *chain(*lists))
 
     async def trim(self, lease: Lease, number: int) -> None:
-        if not await self._run(_TRIM, lease, number):
-            raise Fenced(f"partition {lease.partition} was claimed by another worker, or Redis lost its last commit")
+        await self._run(_TRIM, lease, number)
 
     async def checkpoint(self, partition: int) -> bytes | None:
         async with self._server.call() as client:
@@ -74,10 +72,13 @@ class RedisStore:
     async def aclose(self) -> None:
         await self._server.client.aclose()
 
-    async def _run(self, script: str, lease: Lease, *arguments: str | bytes | int) -> bool:
+    async def _run(self, script: str, lease: Lease, *arguments: str | bytes | int) -> None:
+        """A script returns 0 when it is fenced."""
         keys = [self._key(lease.partition, name) for name in ("head", "snapshots", "summaries")]
         async with self._server.call() as client:
-            return bool(await client.eval(script, len(keys), *keys, lease.token, *arguments))
+            done = await client.eval(script, len(keys), *keys, lease.token, *arguments)
+        if not done:
+            raise Fenced(f"partition {lease.partition} was claimed by another worker, or Redis lost its last commit")
 
     async def _scan(self, key: str) -> dict[str, bytes]:
         """In pages, because one large reply would hold up every other client."""
