@@ -337,3 +337,21 @@ async def test_a_spec_is_written_again_after_garbage_but_not_after_one_of_a_late
     await rig.bus.mend_specs()
     first, *_, final = rig.records("specs")
     assert final.value == (first.value if mended else last)
+
+
+@pytest.mark.parametrize("neighbour", [False, True])
+@virtually
+async def test_an_old_apply_that_is_forwarded_again_revives_no_owner(rig, neighbour):
+    first = await rig.serve()
+    if neighbour:
+        await rig.apply(app("embed"))
+    await rig.log.send([replace(rig.bus.address(Apply(ts=rig.now(), spec=app())), partition=home("embed"))])
+    await asyncio.sleep(1)
+    await rig.order(Delete, app="chat")
+    await first.stop()
+    await asyncio.sleep(2 * 3600)
+    flush(rig)
+    rig.log._groups.clear()
+    await rig.serve()
+    await asyncio.sleep(2)
+    assert await rig.status() is None

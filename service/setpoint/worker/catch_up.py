@@ -15,6 +15,7 @@ from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.events import Event
 from setpoint_schemas.ports import Record, Stored
+from setpoint_schemas.topics import partition_of
 
 LOOK_BACK_RECORDS = 100_000  # For unanswered orders, when the group has no offset to say where they begin.
 
@@ -29,11 +30,13 @@ async def plan(services: Services, number: int, stored: Stored) -> "Rebuild | Re
     if checkpoint and held.start <= checkpoint.resume.offset and checkpoint.processed <= held.stop:
         return Rebuild(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
     announced = await services.consumer.committed(number)  # First, so that the specs cover every order before it.
-    specs = await services.specs.of_partition(number)
+    everyone = (await services.specs.read()).values()
+    specs = [each for each in everyone if partition_of(each.owner, bus.partitions) == number]
     if announced is None or announced > held.stop:
         announced = held.stop - LOOK_BACK_RECORDS if specs else held.start
     partition = Partition(bus, number, Mark(max(announced, held.start)), stored)
     partition.saver.save_next(set(stored.snapshots))  # They are of no use now.
+    partition.deleted_at = {each.owner: each.ordered_at for each in everyone if each.spec is None}
     if not specs:
         return Rebuild(partition, {}, partition.router.offset)
     cause = "the log no longer reaches the checkpoint" if checkpoint else "the store has no checkpoint"
@@ -128,7 +131,7 @@ class Recovery:
                     if router.clock >= self._answered_until.get(event.owner, 0):
                         self._orders.append((event, record, router.first_at or router.clock))
                 case Forward(event) as forward if isinstance(event, ORDERS):
-                    self.partition.outbox.forward(forward)
+                    self.partition.forward(forward)
         return []
 
     def _finish(self) -> None:

@@ -30,6 +30,7 @@ class Partition:
         self.router = Router(bus, number, start, self.engine.residents())
         self.saver = Saver(self.engine, stored.number, set(stored.snapshots))
         self.calls: list[PolicyCall] = []
+        self.deleted_at: dict[str, float] = {}  # Of any partition's owners, when old records may be forwarded again.
         self._traces = Traces(bus.topics)
         self.outbox = Outbox(bus, self._traces)
         self._first_unannounced: int | None = None
@@ -58,9 +59,14 @@ class Partition:
             if routed is None:
                 continue
             if isinstance(routed, Forward):
-                self.outbox.forward(routed)
+                self.forward(routed)
             else:
                 self.outbox.reject(routed)
+
+    def forward(self, forward: Forward) -> None:
+        """Not what came before its owner's deletion: the tombstone that would stop it there lasts only an hour."""
+        if self.router.clock >= self.deleted_at.get(forward.event.owner or "", 0):
+            self.outbox.forward(forward)
 
     def fold(self, event: Event, record: Record, start: Mark, *, again: bool = False) -> Rejected | None:
         """`start` is at or before the record. What is folded `again` has had its effects already."""

@@ -9,7 +9,6 @@ from setpoint.core.policies.context import PolicyCall
 from setpoint_adapters.bus import Bus
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.ports import Consumer, Store
-from setpoint_schemas.topics import partition_of
 
 
 class SpecsReader:
@@ -20,13 +19,13 @@ class SpecsReader:
         self._reading = asyncio.Lock()
         self._next: list[dict[str, AcceptedSpec]] = []  # Where the next reading to begin will leave its result.
 
-    async def of_partition(self, partition: int) -> list[AcceptedSpec]:
+    async def read(self) -> dict[str, AcceptedSpec]:
         result = self._next
         async with self._reading:
             if not result:
                 self._next = []
                 result.append(await self._bus.mend_specs())
-        return [each for owner, each in result[0].items() if partition_of(owner, self._bus.partitions) == partition]
+        return result[0]
 
 
 class Services(Struct, frozen=True):

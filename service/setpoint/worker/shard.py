@@ -60,9 +60,7 @@ class Shard:
     def standstill(self) -> str | None:
         if (behind_s := self._clock_right_at - self._clock.monotonic()) <= GAP_S:
             return None
-        return (
-            f"partition {self.number} waits for the broker's clock, which is {format_duration(behind_s)} behind its log"
-        )
+        return f"partition {self.number} waits for the broker's clock, which is {format_duration(behind_s)} behind"
 
     @property
     def summaries(self) -> list[Summary]:
@@ -150,8 +148,8 @@ class Shard:
         while self._catch_up and not self._catch_up.done:
             await self._sleep(inf)
         if self._catch_up and (unreadable := self._catch_up.unreadable):
-            specs = await self._persist("load", self._services.specs.of_partition, self.number)
-            partition.recover([each for each in specs if each.owner in unreadable])
+            specs = await self._persist("load", self._services.specs.read)
+            partition.recover([each for owner, each in specs.items() if owner in unreadable])
             self._consumer.seek(self.number, partition.router.offset)
         self._catch_up, self._live = None, True
         partition.engine.dropped.clear()
