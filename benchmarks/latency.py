@@ -5,12 +5,11 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from math import isclose
 from random import Random
 
 import numpy as np
-from load import SPEC, Fleet, command_reader, events_per_s, producer, require, servers, watch
+from load import SPEC, Fleet, command_reader, events_per_s, producer, rates, require, servers, usage
 
 from setpoint_schemas import encode
 from setpoint_schemas.codec import decode_command
@@ -45,6 +44,7 @@ class Probes:
 
     def run(self) -> dict[str, list[float]]:
         """At random times, whether or not the last was answered, so that a stall counts for all that it delays."""
+        self._listen(until=time.perf_counter() + 2)  # The fleet's commands have piled up meanwhile.
         random, due, sent_at = Random(1), time.perf_counter(), {}
         for owner in self._owners:
             due += random.expovariate(PROBES_PER_S)
@@ -97,10 +97,9 @@ def measure(fleet: Fleet, deployments: int, count: int) -> dict[str, object]:
     worker, probes = fleet.serve(), Probes(fleet, count)
     probes.prepare()
     fleet.settle()
-    with ThreadPoolExecutor(1) as watcher:
-        watching = watcher.submit(watch, [worker], 0.9 * count / PROBES_PER_S)
-        waits_ms = probes.run()
-    [work] = watching.result()
+    before = usage(worker)
+    waits_ms = probes.run()
+    work = rates(worker, before)
     require(isclose(work["events_per_s"], events_per_s(deployments), rel_tol=0.05), "the worker did not keep pace")
     fleet.verify(worker)
     kinds = {kind: percentiles(each) for kind, each in waits_ms.items()}
@@ -112,9 +111,10 @@ def main() -> None:
     parser.add_argument("--deployments", type=int, default=10_000)
     parser.add_argument("--probes", type=int, default=1000)
     parser.add_argument("--together", action="store_true", help="the whole fleet was applied at one instant")
+    parser.add_argument("--aof", action="store_true", help="Redis keeps a log, and takes a core to rewrite it")
     options = parser.parse_args()
     results = {}
-    with servers() as (kafka, redis):
+    with servers(appendonly="yes" if options.aof else "no") as (kafka, redis):
         for per_app in 1, 10:
             with Fleet(kafka, redis, options.deployments, per_app, options.together) as fleet:
                 results[per_app] = measure(fleet, options.deployments, options.probes)

@@ -272,8 +272,8 @@ class Fleet(ExitStack):
 
 
 @contextmanager
-def servers() -> Iterator[tuple[Kafka, Redis]]:
-    with Kafka(fast_start=False) as kafka, Redis() as redis:
+def servers(**redis_settings: str) -> Iterator[tuple[Kafka, Redis]]:
+    with Kafka(fast_start=False) as kafka, Redis(settings=redis_settings) as redis:
         yield kafka, redis
 
 
@@ -331,10 +331,11 @@ def watch(workers: list[Process], seconds: float) -> list[dict[str, float]]:
     """What each does in that time. It includes one scrape of its metrics, as Prometheus would make."""
     before = [usage(worker) for worker in workers]
     time.sleep(seconds)
-    return [_rates(worker, usage(worker) - start) for worker, start in zip(workers, before, strict=True)]
+    return [rates(worker, start) for worker, start in zip(workers, before, strict=True)]
 
 
-def _rates(worker: Process, used: Counter[str]) -> dict[str, float]:
+def rates(worker: Process, before: Counter[str]) -> dict[str, float]:
+    used = usage(worker) - before
     commits, wall_s = used["commit_duration_seconds_count"], used["wall_s"]
     require(used["events"] and used["commands"] and commits, "a worker read, sent or committed nothing")
     return {
