@@ -110,13 +110,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deployments", type=int, default=10_000)
     parser.add_argument("--probes", type=int, default=1000)
-    parser.add_argument("--together", action="store_true", help="the whole fleet was applied at one instant")
-    parser.add_argument("--aof", action="store_true", help="Redis keeps a log, and takes a core to rewrite it")
     options = parser.parse_args()
     results = {}
-    with servers(appendonly="yes" if options.aof else "no") as (kafka, redis):
+    with servers(appendonly="no") as (kafka, redis):  # To rewrite its log, Redis would take one of the cores.
         for per_app in 1, 10:
-            with Fleet(kafka, redis, options.deployments, per_app, options.together) as fleet:
+            with Fleet(kafka, redis, options.deployments, per_app) as fleet:
                 results[per_app] = measure(fleet, options.deployments, options.probes)
             print(f"{options.deployments // per_app} apps of {per_app}: {results[per_app]}", flush=True)
     print(json.dumps({"p99_ms": max(each["p99_ms"] for each in results.values()), "by_deployments_an_app": results}))

@@ -157,13 +157,13 @@ class Traffic:
 class Rehearsal:
     """Fills the histories of a few deployments in simulated time, up to the present, for a fleet to be copied from."""
 
-    def __init__(self, per_app: int, together: bool = False) -> None:
-        """The apps are applied over ten seconds, which spreads their decisions, or else all `together`."""
+    def __init__(self, per_app: int) -> None:
+        """The apps are applied over ten seconds, which spreads their decisions."""
         start = time.time() - HISTORY_S
         self.traffic = traffic = Traffic(REHEARSED, per_app, start)
         self._engine = Engine()
         for number in range(traffic.apps):
-            self._run(start if together else start + 10 * number / traffic.apps)
+            self._run(start + 10 * number / traffic.apps)
             spec = {"app": app_name(number), "deployments": {f"model-{each}": SPEC for each in range(per_app)}}
             self._engine.fold(Apply(ts=traffic.now, spec=spec), traffic.now)
         self.catch_up()
@@ -194,7 +194,7 @@ class Rehearsal:
 class Fleet(ExitStack):
     """An installation with default settings, whose store holds a rehearsed fleet, and whose traffic is flowing."""
 
-    def __init__(self, kafka: Kafka, redis: Redis, deployments: int, per_app: int, together: bool = False) -> None:
+    def __init__(self, kafka: Kafka, redis: Redis, deployments: int, per_app: int) -> None:
         super().__init__()
         prefix = f"by{per_app}"
         self.topics = Topics(prefix)
@@ -202,7 +202,7 @@ class Fleet(ExitStack):
         folder = Path(self.enter_context(TemporaryDirectory(prefix="setpoint-bench-")))
         self._site = self.enter_context(Installation(folder))
         self._site.settings = {"kafka": kafka.address, "redis": redis.url, "prefix": prefix}
-        traffic = asyncio.run(self._store(Rehearsal(per_app, together), deployments))
+        traffic = asyncio.run(self._store(Rehearsal(per_app), deployments))
         spawn = multiprocessing.get_context("spawn")
         self._pipe, theirs = spawn.Pipe()
         self._on_time = spawn.Event()
