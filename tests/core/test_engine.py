@@ -141,3 +141,12 @@ def test_an_owner_is_visited_when_a_condition_begins_by_time_alone(engine):
         engine.tick(due)
         begun[due - EPOCH] = [each.type for each in engine.status("shop").conditions]
     assert begun == {30: ["MetricsStale"], 120: ["MetricsStale", "ActuatorSilent"]}
+
+
+def test_an_event_that_calls_for_action_is_urgent_even_when_routine_work_is_overdue(engine):
+    engine.fold(metric(EPOCH, ongoing=20), EPOCH)
+    engine.tick(EPOCH)
+    engine.fold(metric(EPOCH + 1.1, ongoing=20), EPOCH + 1.1)
+    assert (engine.next_due(), engine.urgent) == (EPOCH + 1, False)
+    engine.fold(Delete(ts=EPOCH + 1.2, app="shop"), EPOCH + 1.2)
+    assert engine.urgent

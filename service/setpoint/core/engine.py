@@ -31,6 +31,7 @@ class Engine:
 
     def __init__(self) -> None:
         self.clock = 0.0
+        self.urgent = False  # Whether more than routine work is due.
         self.dropped: Counter[str] = Counter()
         self._owners: dict[str, Owner] = {}
         self._timers = Timers()
@@ -83,6 +84,7 @@ class Engine:
             else:
                 owner.decide(now, effects)
                 self._timers.set(name, owner.due)
+        self.urgent = self.next_due() <= now
         return effects
 
     def status(self, name: str) -> Status:
@@ -189,6 +191,7 @@ class Engine:
         return None
 
     def _wake(self, owner: Owner, now: float) -> None:
+        self.urgent = True
         if now < owner.due:
             owner.due = now
             self._timers.set(owner.name, now)

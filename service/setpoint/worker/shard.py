@@ -9,6 +9,7 @@ from typing import Literal, TypeVar, TypeVarTuple
 
 import structlog
 
+from setpoint.core.beat import GRID_S
 from setpoint.core.owner import GAP_S, NewerFormat
 from setpoint.worker import instruments
 from setpoint.worker.alarm import Alarm
@@ -44,6 +45,8 @@ class Shard:
         self._bus, self._store, self._consumer = services.bus, services.store, services.consumer
         self._clock = services.bus.clock
         self._lease = lease
+        # Partitions take turns at routine work. All at once, they would hold up an urgent event for as long as it took.
+        self._phase = lease.partition / services.bus.partitions % 1
         self._partition: Partition | None = None
         self._catch_up: Rebuild | Recovery | None = None
         self._ticker = Ticker(self._clock, self._tick_due)
@@ -160,7 +163,7 @@ class Shard:
         next_beat = -inf
         while not self._closing:
             if self._clock.monotonic() >= next_beat:
-                next_beat = self._clock.monotonic() + BEAT_S
+                next_beat = (round(self._clock.monotonic() / BEAT_S - self._phase) + 1 + self._phase) * BEAT_S
                 partition.beat()
             await self._commit(partition)
             self._ticker.reconsider()
@@ -204,7 +207,8 @@ class Shard:
             return inf
         if self._catch_up:
             return -inf if self._catch_up.needs_tick and not self._catch_up.done else inf
-        return self._partition.engine.next_due()
+        engine = self._partition.engine
+        return engine.next_due() + (0 if engine.urgent else self._phase * GRID_S)
 
     async def _sleep(self, seconds: float) -> None:
         await self._alarm.sleep(seconds)
