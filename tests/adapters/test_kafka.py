@@ -204,6 +204,22 @@ async def test_no_call_hangs_on_a_frozen_broker_and_all_work_afterwards(kafka, l
     assert (await log.offsets(topic))[0] == range(2)
 
 
+async def test_a_busy_topic_is_read_in_batches_and_a_quiet_one_at_once(log, topic, monkeypatch):
+    monkeypatch.setattr(consumer, "BUSY_RECORDS_PER_S", 0.001)
+    async with log.read(topic, {0: 0}) as reader, asyncio.timeout(120):
+        fetcher = reader._client._fetcher
+        while fetcher._fetch_min_bytes == 1:
+            await log.send([Outgoing(topic, None, b"busy", partition=0)])
+            assert [each.value for each in await take(reader, 1)] == [b"busy"]
+        assert fetcher._fetch_max_wait_ms == consumer.GATHER_MS
+        await log.send([Outgoing(topic, None, b"less than a batch", partition=0)])
+        assert [each.value for each in await take(reader, 1)] == [b"less than a batch"]
+        while fetcher._fetch_min_bytes > 1:
+            assert not await reader.poll(0.1)
+        assert fetcher._fetch_max_wait_ms == consumer.FETCH_WAIT_MS
+
+
+# It kills the broker, so it is the last to use it.
 async def test_a_dead_broker_is_reported_at_every_poll_and_a_reader_still_stops(kafka, log, topic, monkeypatch):
     """It comes last, since it leaves the broker dead."""
     await log.send([Outgoing(topic, None, b"before", partition=0)])
@@ -223,18 +239,3 @@ async def test_what_ended_a_discarded_client_does_not_end_its_caller(error):
         raise error
 
     assert await asyncio.gather(brokers.stopped(stop()), return_exceptions=True) == [None]
-
-
-async def test_a_busy_topic_is_read_in_batches_and_a_quiet_one_at_once(log, topic, monkeypatch):
-    monkeypatch.setattr(consumer, "BUSY_RECORDS_PER_S", 0.001)
-    async with log.read(topic, {0: 0}) as reader, asyncio.timeout(120):
-        fetcher = reader._client._fetcher
-        while fetcher._fetch_min_bytes == 1:
-            await log.send([Outgoing(topic, None, b"busy", partition=0)])
-            assert [each.value for each in await take(reader, 1)] == [b"busy"]
-        assert fetcher._fetch_max_wait_ms == consumer.GATHER_MS
-        await log.send([Outgoing(topic, None, b"less than a batch", partition=0)])
-        assert [each.value for each in await take(reader, 1)] == [b"less than a batch"]
-        while fetcher._fetch_min_bytes > 1:
-            assert not await reader.poll(0.1)
-        assert fetcher._fetch_max_wait_ms == consumer.FETCH_WAIT_MS
