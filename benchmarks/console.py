@@ -14,7 +14,7 @@ from urllib.request import urlopen
 
 from setpoint import Replay
 from setpoint.web import mount_console
-from setpoint.worker.process import GC_THRESHOLDS
+from setpoint.worker.garbage import BACKSTOP
 from setpoint_adapters.clock import SystemClock
 from setpoint_adapters.settings_loader import load_settings
 from setpoint_adapters.telemetry.health import health_app, listening
@@ -83,7 +83,7 @@ async def measure(redis, apps, each, seconds):
         engine = engine_of(apps, each)
         await save(store, engine, engine.names(), time.time(), DEFAULT_PARTITIONS)
         gc.freeze()
-        gc.set_threshold(*GC_THRESHOLDS)
+        gc.set_threshold(*BACKSTOP)
         mount_console(app := health_app(), store, SystemClock())
         async with listening(app, "127.0.0.1:0") as url:
             idle, _, _ = await watched(asyncio.sleep(3))

@@ -16,8 +16,8 @@ from pathlib import Path
 from load import PARTITIONS, REPORT_S, STEPS_PER_S, Rehearsal, require
 
 from setpoint.worker.formats import Pulse
+from setpoint.worker.garbage import BACKSTOP
 from setpoint.worker.partition import Partition
-from setpoint.worker.process import GC_THRESHOLDS
 from setpoint.worker.routing import Mark
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
@@ -100,7 +100,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deployments", type=int, nargs="+", default=[1000, 10_000, 100_000])
     options = parser.parse_args()
-    gc.set_threshold(*GC_THRESHOLDS)
+    gc.set_threshold(*BACKSTOP)
     results: dict[int, dict[int, float]] = {1: {}, 10: {}}
     with Path(os.devnull).open("w") as nowhere, ExitStack() as stack:
         with redirect_stderr(nowhere):

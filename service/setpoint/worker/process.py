@@ -1,7 +1,6 @@
 """A worker as a process of its own: on real servers, with probes, until it is told to stop."""
 
 import asyncio
-import gc
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
@@ -12,6 +11,7 @@ from aiohttp.web import Application
 
 from setpoint.policy_runner import Policies
 from setpoint.worker import gauges
+from setpoint.worker.garbage import collect_in_steps
 from setpoint.worker.worker import Worker
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
@@ -23,7 +23,6 @@ from setpoint_adapters.telemetry.health import health_app, listening
 from setpoint_adapters.wiring import open_bus, open_store
 from setpoint_schemas.ports import Store
 
-GC_THRESHOLDS = 50_000, 20, 100  # A full collection walks every owner's state, and stops everything while it does.
 SWITCH_INTERVAL_S = 0.0002  # The loop waits this long after each system call while a scrape or a policy runs.
 
 Companion = Callable[[Bus, Store], Coroutine[Any, Any, None]]  # Runs beside the worker, until cancelled.
@@ -42,8 +41,6 @@ class Process:
     async def run(self, address: str, extend: Callable[[Application], None]) -> None:
         """`extend` adds routes beside the probes."""
         extend(app := health_app(self._unhealthy, self._unready))
-        gc.freeze()
-        gc.set_threshold(*GC_THRESHOLDS)
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         with stop_on_signal() as stop:
             async with listening(app, address), AsyncExitStack() as servers:
@@ -62,9 +59,9 @@ class Process:
             del self._awaited[0]
         if not bus.keyring:
             logger.warning("no signing key is set: whoever may write to the events topic may also apply specs")
-        companion = asyncio.create_task(self._beside(bus, store))
-        servers.push_async_callback(asyncio.wait, [companion])
-        servers.callback(companion.cancel)
+        for companion in map(asyncio.create_task, (self._beside(bus, store), collect_in_steps())):
+            servers.push_async_callback(asyncio.wait, [companion])
+            servers.callback(companion.cancel)
         return Worker(bus, store, self._policies)
 
     async def _check(self, store: RedisStore) -> None:
