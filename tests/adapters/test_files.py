@@ -48,6 +48,13 @@ def test_lines_keep_their_numbers_past_one_that_is_too_long(file):
     assert [(number, len(line) > 900 * 1024) for number, line in lines] == [(2, True), (3, False)]
 
 
+@pytest.mark.parametrize(("written", "remedy"), [([SPEC], "jq -c '.[]'"), (SPEC, "jq -c .")])
+def test_indented_json_is_no_log(file, written, remedy):
+    with pytest.raises(Refused) as refusal:
+        list(read_lines(file(json.dumps(written, indent=2))))
+    assert str(refusal.value).endswith(remedy)
+
+
 def test_names_versions_and_dates_stay_as_written(file):
     (spec,) = read_specs(file("app: 007\ndeployments:\n  no: {version: 1.10, template: {day: 2027-01-15, on: off}}"))
     deployment = {"version": "1.10", "template": {"day": "2027-01-15", "on": "off"}}

@@ -13,7 +13,7 @@ _BLANK = " \t\r\n\ufeff\x1a\x00"  # Files that were joined carry byte-order mark
 def read_lines(path: Path | str) -> Iterator[tuple[int, bytes]]:
     """The lines that are not blank, by number. One that is too long for an event is cut, and is still too long."""
     with open_text(path) as file:
-        number, first = 0, True
+        number, first = 0, None
         while line := file.readline(MAX_EVENT_BYTES + 2):
             number += 1
             rest = line
@@ -21,9 +21,17 @@ def read_lines(path: Path | str) -> Iterator[tuple[int, bytes]]:
                 rest = file.readline(MAX_EVENT_BYTES + 2)
             if rest is line:
                 line = line.strip(_BLANK)
-            if first and line == "[":
-                cause = "this is a JSON array, not one event on each line; convert it with: jq -c '.[]'"
+            if cause := _other_layout(first, line):
                 raise Refused(f"{name_of(path)}: line {number}: {cause}")
             if line:
-                first = False
+                first = line if first is None else ""
                 yield number, line.encode(errors="surrogateescape")
+
+
+def _other_layout(first: str | None, line: str) -> str | None:
+    """Every line of such a file would be an error. `first` is None at the first line, and empty past the second."""
+    if first is None and line == "[":
+        return "this is a JSON array, not one event on each line; convert it with: jq -c '.[]'"
+    if first == "{" and line.startswith('"'):
+        return "this JSON is indented, not one event on each line; convert it with: jq -c ."
+    return None
