@@ -32,6 +32,11 @@ def first_failure(odds, store=MemoryStore):
     pytest.fail("no seed noticed")
 
 
+@pytest.mark.parametrize("seed", [6859, 7271])
+def test_a_misplaced_event_from_just_before_its_apps_deletion_is_still_forwarded(seed):
+    assert simulate(Plan.drawn(seed)).faults["wrong partition"]
+
+
 def test_no_fault_loses_or_changes_a_command():
     faults = sum((simulate(Plan.drawn(seed)).faults for seed in range(SEEDS)), Counter())
     assert faults.keys() == (AT_EACH_CALL | AT_EACH_RECORD | EACH_SECOND).keys(), "some kind of fault never struck"
