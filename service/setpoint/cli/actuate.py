@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option, Typer
 
 from setpoint.cli.connection import connects
-from setpoint.cli.flags import seconds
+from setpoint.cli.flags import argument
 from setpoint_adapters.extras import needs_extra
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.simulated import Cloud, Simulated, Weather
 from setpoint_adapters.simulated.weather import FAULTS, around
 from setpoint_schemas import Refused
+from setpoint_schemas.values import Duration
 
 if TYPE_CHECKING:
     from setpoint_schemas.platform import Platform
@@ -136,9 +137,9 @@ async def simulated(
     from setpoint_adapters.clock import SystemClock
 
     weather = Weather(
-        boot_s=around(seconds("--boot", boot)),
-        start_s=around(seconds("--start", start)),
-        spot_lifetime_s=seconds("--spot-lifetime", spot_lifetime) if spot_lifetime else None,
+        boot_s=around(argument("--boot", boot, Duration)),
+        start_s=around(argument("--start", start, Duration)),
+        spot_lifetime_s=argument("--spot-lifetime", spot_lifetime, Duration) if spot_lifetime else None,
         quota=quota,
         capacity=dict.fromkeys(sold_out or (), 0),
         bad_versions=set(bad_version or ()),

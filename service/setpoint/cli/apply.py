@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument
 
 from setpoint.cli.connection import connects
-from setpoint.cli.orders import DEFAULT_TIMEOUT, Timeout, argument, order
+from setpoint.cli.flags import argument
+from setpoint.cli.orders import DEFAULT_TIMEOUT, Timeout, order
 from setpoint.cli.validate import SPEC_FILES, checked_specs
 from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from setpoint.cli.flags import seconds
+from setpoint.cli.flags import argument
 from setpoint.cli.output import complain
 from setpoint.cli.replay import PolicyOptions
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
 from setpoint_schemas.plain import shown
-from setpoint_schemas.values import MAX_COUNT
+from setpoint_schemas.values import MAX_COUNT, Duration
 
 if TYPE_CHECKING:
     from setpoint.backtest.jobs import Run
@@ -157,7 +157,7 @@ def _check_report_path(report: Path, inputs: list[Path]) -> None:
 
 
 def _duration(option: str, written: str | None, low: float, high: float) -> float | None:
-    return None if written is None else _within(option, seconds(option, written), low, high, " seconds")
+    return None if written is None else _within(option, argument(option, written, Duration), low, high, " seconds")
 
 
 def _within(option: str, value: float | None, low: float, high: float, unit: str = "") -> float | None:

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from setpoint.cli.flags import seconds
+from setpoint.cli.flags import argument
+from setpoint_schemas.values import Duration
 
 
 def demo(
@@ -35,6 +36,6 @@ def demo(
     from setpoint.demo.show import show
     from setpoint_adapters.telemetry.setup import telemetry
 
-    duration_s = None if duration is None else seconds("--duration", duration)
+    duration_s = None if duration is None else argument("--duration", duration, Duration)
     with telemetry("setpoint-demo", log_level="error"):
         asyncio.run(show(duration_s=duration_s, speed=speed, seed=seed, address=http))

@@ -1,15 +1,15 @@
 """What the commands that change something share: they wait for a worker's answer, and report it."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from setpoint.cli.flags import argument
 from setpoint.cli.output import complain, printable
 from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
-from setpoint_schemas.convert import convert
 from setpoint_schemas.events import Event
 from setpoint_schemas.plain import shown
 from setpoint_schemas.rejected import Rejected
@@ -19,14 +19,6 @@ from setpoint_schemas.values import Name, Period
 Timeout = Annotated[str, Option(metavar="DURATION", help="How long to wait for a worker's answer.")]
 Target = Annotated[str, Argument(metavar="APP/DEPLOYMENT", help="Such as chat/llm.")]
 DEFAULT_TIMEOUT = "30s"
-
-
-def argument(name: str, written: object, kind: Any) -> Any:
-    """A word of the command line, read as a spec's field of that kind would be."""
-    try:
-        return convert(written, kind)
-    except Refused as error:
-        raise Refused(f"{name}: {error}") from None
 
 
 def app_and_deployment(written: str) -> tuple[str, str]:

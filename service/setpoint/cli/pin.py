@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from setpoint.cli.connection import connects
-from setpoint.cli.orders import DEFAULT_TIMEOUT, Target, Timeout, app_and_deployment, argument, order
+from setpoint.cli.flags import argument
+from setpoint.cli.orders import DEFAULT_TIMEOUT, Target, Timeout, app_and_deployment, order
 from setpoint_adapters.settings import Settings
 from setpoint_schemas.events import Pin
 from setpoint_schemas.times import format_time

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from typer import Argument, Exit, Option
 
 from setpoint.cli.connection import connects
-from setpoint.cli.orders import argument
+from setpoint.cli.flags import argument
 from setpoint.cli.output import complain
 from setpoint.replay import read_stamped
 from setpoint_adapters.files.lines import read_lines
