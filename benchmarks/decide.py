@@ -27,7 +27,7 @@ from ray.serve._private.config import DeploymentConfig
 from ray.serve._private.deployment_info import DeploymentInfo
 from ray.serve.config import AutoscalingConfig
 
-from setpoint.core.engine import Engine
+from setpoint.core.engine.engine import Engine
 from setpoint_schemas.events import Apply, Metric, ScaleObserved
 
 REPLICAS = 10

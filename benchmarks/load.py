@@ -19,8 +19,8 @@ import confluent_kafka
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from setpoint.core.engine import Engine
-from setpoint.core.owner import Owner
+from setpoint.core.engine.engine import Engine
+from setpoint.core.engine.owner import Owner
 from setpoint.worker.fleet import FleetReader
 from setpoint.worker.formats import CHECKPOINT, SNAPSHOT, Checkpoint, Pulse, Snapshot
 from setpoint.worker.routing import Mark

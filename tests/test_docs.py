@@ -11,7 +11,7 @@ import pytest
 import typer
 
 from setpoint.cli.main import app
-from setpoint.core.accept import accept
+from setpoint.core.engine.admission import validate_spec
 from setpoint_adapters.files.documents import read_documents
 from setpoint_adapters.settings_loader import load_settings
 from setpoint_schemas import decode_command, decode_event, encode
@@ -44,10 +44,10 @@ def test_yaml_is_a_spec_a_part_of_one_or_settings(block, tmp_path):
     (path := tmp_path / "example.yaml").write_text(block)
     for document in read_documents(path):
         if "deployments" in document or "node_types" in document:
-            accept(document)
+            validate_spec(document)
         elif set(document) <= set(DeploymentSpec.__struct_fields__):
             usual = {"max_replicas": 100, "policy": {"capacity_rps": 1}}
-            accept({"app": "chat", "deployments": {"llm": usual | document}})
+            validate_spec({"app": "chat", "deployments": {"llm": usual | document}})
         else:
             load_settings(path)
 

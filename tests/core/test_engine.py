@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from setpoint import Refused
-from setpoint.core.engine import Engine
-from setpoint.core.owner import NewerFormat
+from setpoint.core.engine.engine import Engine
+from setpoint.core.engine.owner import NewerFormat
 from setpoint.core.policies.ray import RayPolicy
 from setpoint_schemas.events import Apply, Delete, Metric
 from support.policies import policies

@@ -1,7 +1,7 @@
 import pytest
 
-from setpoint.core.owner import dump, load
-from setpoint.core.plan import plan
+from setpoint.core.engine.owner import dump, load
+from setpoint.core.plan.dry_run import plan
 from support.fleet import FleetWorld, following
 
 CONFIG = {"model": "small", "trace": {"rate": 1}, "key": "hunter2"}

@@ -1,7 +1,7 @@
 from math import inf
 from random import Random
 
-from setpoint.core.timers import Timers
+from setpoint.core.engine.timers import Timers
 
 
 def test_owners_come_due_in_order_of_time_and_name_however_often_they_are_moved():

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import asdict
 
-from setpoint.core.owner import load
+from setpoint.core.engine.owner import load
 from setpoint.worker.fleet import SUMMARY
 from setpoint.worker.formats import CHECKPOINT, OUTBOX, SNAPSHOT
 from setpoint_schemas.accepted import AcceptedSpec

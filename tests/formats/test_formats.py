@@ -13,7 +13,7 @@ from formats.meaning import accepted, opened
 from formats.specimen import HERE, Specimen
 from formats.story import POLICIES, remembering
 from setpoint import Replay
-from setpoint.core import owner
+from setpoint.core.engine import owner
 from setpoint.worker import formats
 from setpoint.worker.fleet import FleetReader
 from setpoint_adapters.bus import Bus

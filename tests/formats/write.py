@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 from formats.meaning import accepted, opened
 from formats.specimen import HERE, Specimen
 from formats.story import Negligent, Story, remembering
-from setpoint.core.owner import FORMAT, Owner
+from setpoint.core.engine.owner import FORMAT, Owner
 from setpoint.worker.recording import recording
 from setpoint_adapters.memory import MemoryStore
 from setpoint_adapters.secret import Secret

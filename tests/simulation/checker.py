@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import msgspec
 
-from setpoint.core.engine import Engine
+from setpoint.core.engine.engine import Engine
 from setpoint.worker.fleet import FleetReader
 from setpoint.worker.formats import CHECKPOINT
 from setpoint.worker.routing import Router

@@ -2,15 +2,15 @@
 
 import msgspec
 
+from setpoint.core.metrics.history import ChartHistory
 from setpoint.core.policies.custom import CustomPolicy
-from setpoint.core.policies.state import thaw
-from setpoint.core.trend import Trend
+from setpoint.core.policies.custom_state import thaw
 
 
 def spelled_out(value):
     """Every field by its name, even where it is stored by position, left out as a default, or packed in bytes."""
     match value:
-        case Trend():
+        case ChartHistory():
             return {"due": value.due, "points": spelled_out(value.points())}
         case CustomPolicy():
             return _fields(value) | {"state": spelled_out(thaw(value.state))}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from setpoint.core.engine import Engine
+from setpoint.core.engine.engine import Engine
 from setpoint.worker.routing import Forward, Router
 from setpoint_schemas import Refused, decode_command, encode
 from setpoint_schemas.events import Event

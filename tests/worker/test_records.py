@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from setpoint.core.deployment import Deployment
-from setpoint.core.turn import MAX_COMMANDS_PER_TURN
+from setpoint.core.apps.deployment import Deployment
+from setpoint.core.base.tick_context import MAX_COMMANDS_PER_TICK
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.memory.log import Segment
 from setpoint_schemas import encode
@@ -166,7 +166,7 @@ async def test_a_vast_owner_is_served_over_several_ticks(rig):
     starts = rig.commands("replica.start")
     assert len({each.ordinal for each in starts}) == len(starts) == 2500
     ticks = [record for record in rig.records("events") if b'"tick"' in record.value]
-    assert len(ticks) >= 2500 / MAX_COMMANDS_PER_TURN
+    assert len(ticks) >= 2500 / MAX_COMMANDS_PER_TICK
 
 
 @virtually

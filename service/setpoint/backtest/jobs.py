@@ -11,7 +11,7 @@ from setpoint.backtest.contenders import Contender, peer
 from setpoint.backtest.loop import Progress, run
 from setpoint.backtest.outcome import Outcome
 from setpoint.backtest.scenario import Scenario
-from setpoint.policy_runner import load_policies
+from setpoint.runtime.policy_runner import load_policies
 
 _UTILISATIONS = (0.01, 2.0)  # A target for the load may pass 1, since the load includes the queue.
 _HALVINGS = 8  # They leave the target within about 2% of the highest that meets the objective.

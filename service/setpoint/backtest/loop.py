@@ -6,8 +6,8 @@ from typing import Any
 from setpoint.backtest.outcome import Level, Outcome, measure
 from setpoint.backtest.queueing import Queue, Replicas
 from setpoint.backtest.scenario import Scenario
-from setpoint.core.engine import Engine
-from setpoint.policy_runner import Policies, PolicyRunner
+from setpoint.core.engine.engine import Engine
+from setpoint.runtime.policy_runner import Policies, PolicyRunner
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import Scale
 from setpoint_schemas.events import Apply, Metric, ScaleObserved

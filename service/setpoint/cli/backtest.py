@@ -119,7 +119,7 @@ def _own_policies(
     from setpoint.backtest.contenders import custom, from_specs
     from setpoint.backtest.jobs import Run
     from setpoint.cli.validate import checked_specs
-    from setpoint.policy_runner import load_policies
+    from setpoint.runtime.policy_runner import load_policies
     from setpoint_adapters.files.text import name_of
 
     contenders, first_spec = [], None

@@ -13,10 +13,10 @@ from typer import Exit, Option
 from setpoint.cli.connection import connects
 from setpoint.cli.output import complain, printable
 from setpoint.cli.validate import SPEC_FILES, checked_specs
-from setpoint.core.owner import Owner
-from setpoint.core.plan import Plan
-from setpoint.core.plan import plan as plan_for
-from setpoint.core.spec_diff import HIDDEN, Change
+from setpoint.core.engine.owner import Owner
+from setpoint.core.plan.dry_run import Plan
+from setpoint.core.plan.dry_run import plan as plan_for
+from setpoint.core.plan.spec_diff import HIDDEN, Change
 from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec

@@ -14,7 +14,7 @@ from typer import Argument, Exit, Option
 from setpoint.cli.connection import connects
 from setpoint.cli.flags import argument
 from setpoint.cli.output import complain
-from setpoint.replay import read_stamped
+from setpoint.runtime.replay import read_stamped
 from setpoint_adapters.files.lines import read_lines
 from setpoint_adapters.files.text import name_of
 from setpoint_adapters.settings import Settings

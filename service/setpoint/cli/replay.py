@@ -33,8 +33,8 @@ def replay(
     Example: setpoint replay examples/morning.jsonl --spec examples/chat.yaml
     """
     from setpoint.cli.validate import checked_specs
-    from setpoint.playback import Playback
-    from setpoint.policy_runner import load_policies
+    from setpoint.runtime.playback import Playback
+    from setpoint.runtime.policy_runner import load_policies
     from setpoint_adapters.files.lines import read_lines
     from setpoint_adapters.files.text import name_of
     from setpoint_schemas.times import parse_time

@@ -29,7 +29,7 @@ async def serve(
       setpoint serve --kafka kafka:9092 --redis redis://redis:6379 --http 0.0.0.0:8080
     """
     from setpoint.ingest.topics import translate_topics
-    from setpoint.policy_runner import load_policies
+    from setpoint.runtime.policy_runner import load_policies
     from setpoint.web import mount_console, warn_if_unguarded
     from setpoint.worker.process import Process
     from setpoint_adapters.clock import SystemClock

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from setpoint.cli.output import complain, printable
-from setpoint.core.accept import accept
+from setpoint.core.engine.admission import validate_spec
 from setpoint_schemas import Refused
 from setpoint_schemas.plain import counted
 from setpoint_schemas.specs import AppSpec, Spec
@@ -38,7 +38,7 @@ def checked_specs(files: Iterable[Path]) -> list[tuple["SpecDocument", Spec]]:
     checked, failed = [], False
     for document in read_specs(*files):
         try:
-            checked.append((document, accept(document.written)))
+            checked.append((document, validate_spec(document.written)))
         except Refused as error:
             failed = True
             complain(f"{document.where}: {error}")

@@ -5,8 +5,8 @@ from math import inf
 
 import structlog
 
-from setpoint.core.ledger import MEMORY_S
-from setpoint.core.owner import NewerFormat
+from setpoint.core.base.dedup import DEDUP_WINDOW_S
+from setpoint.core.engine.owner import NewerFormat
 from setpoint.worker import instruments
 from setpoint.worker.formats import CHECKPOINT, SNAPSHOT, Snapshot
 from setpoint.worker.partition import ORDERS, Partition
@@ -37,7 +37,9 @@ async def plan(services: Services, number: int, stored: Stored) -> "Rebuild | Re
         announced = held.stop - LOOK_BACK_RECORDS if specs else held.start
     partition = Partition(bus, number, Mark(max(announced, held.start)), stored)
     partition.saver.save_next(set(stored.snapshots))  # They are of no use now.
-    long_ago = bus.clock.now() - MEMORY_S / 2  # A later deletion still has its tombstone, so forwarding is as ever.
+    long_ago = (
+        bus.clock.now() - DEDUP_WINDOW_S / 2
+    )  # A later deletion still has its tombstone, so forwarding is as ever.
     partition.deleted_at = {each.owner: each.ordered_at for each in everyone if not each.spec and each.ts < long_ago}
     if not specs:
         return Rebuild(partition, {}, partition.router.offset)

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from msgspec import DecodeError, Struct
 
-from setpoint.core.owner import NewerFormat, Owner, load
+from setpoint.core.engine.owner import NewerFormat, Owner, load
 from setpoint.worker.formats import CHECKPOINT, SNAPSHOT, Checkpoint, Codec, Pulse
 from setpoint_schemas import Refused
 from setpoint_schemas.conditions import ConditionType

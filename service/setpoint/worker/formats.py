@@ -6,7 +6,7 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from setpoint.core.owner import NewerFormat
+from setpoint.core.engine.owner import NewerFormat
 from setpoint.worker.routing import Mark
 from setpoint_schemas.ports import Outgoing
 

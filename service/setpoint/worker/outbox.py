@@ -5,7 +5,7 @@ from math import inf
 
 import structlog
 
-from setpoint.core.turn import Effects
+from setpoint.core.base.tick_context import Effects
 from setpoint.worker import instruments
 from setpoint.worker.routing import Forward
 from setpoint.worker.traces import Traces

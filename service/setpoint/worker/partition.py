@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import structlog
 
-from setpoint.core.engine import Engine
+from setpoint.core.engine.engine import Engine
 from setpoint.core.policies.context import PolicyCall
 from setpoint.worker import instruments
 from setpoint.worker.outbox import Outbox

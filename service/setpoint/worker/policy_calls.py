@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import structlog
 
 from setpoint.core.policies.context import PolicyCall
-from setpoint.policy_runner import PolicyRunner
+from setpoint.runtime.policy_runner import PolicyRunner
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Unreachable

@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 from aiohttp.web import Application
 
-from setpoint.policy_runner import Policies
+from setpoint.runtime.policy_runner import Policies
 from setpoint.worker import gauges
 from setpoint.worker.garbage import collect_in_steps
 from setpoint.worker.worker import Worker

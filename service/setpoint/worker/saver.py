@@ -5,7 +5,7 @@ from math import ceil
 
 import structlog
 
-from setpoint.core.engine import Engine
+from setpoint.core.engine.engine import Engine
 from setpoint.worker import instruments
 from setpoint.worker.fleet import NO_SUMMARY, SUMMARY, Summary, summarize
 from setpoint.worker.formats import CHECKPOINT, OUTBOX, SNAPSHOT, Checkpoint, Pulse, Snapshot

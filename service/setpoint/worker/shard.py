@@ -9,8 +9,8 @@ from typing import Literal, TypeVar, TypeVarTuple
 
 import structlog
 
-from setpoint.core.beat import GRID_S
-from setpoint.core.owner import GAP_S, NewerFormat
+from setpoint.core.base.grid import GRID_S
+from setpoint.core.engine.owner import GAP_S, NewerFormat
 from setpoint.worker import instruments
 from setpoint.worker.alarm import Alarm
 from setpoint.worker.catch_up import Rebuild, Recovery, plan

@@ -9,7 +9,7 @@ from math import inf
 
 import structlog
 
-from setpoint.policy_runner import Policies, PolicyRunner
+from setpoint.runtime.policy_runner import Policies, PolicyRunner
 from setpoint.worker import instruments
 from setpoint.worker.alarm import Alarm
 from setpoint.worker.policy_calls import PolicyCalls

@@ -1,4 +1,4 @@
-from setpoint.core.owner import dump
+from setpoint.core.engine.owner import dump
 from support.fleet import FleetWorld
 
 DAY_S = 86_400

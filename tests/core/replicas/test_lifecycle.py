@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from setpoint.core.replicas.lifecycle import ENDS, LIVE, MOVES
+from setpoint.core.controllers.replicas.lifecycle import ENDS, LIVE, MOVES
 from support.fleet import BOOT_S, FleetWorld
 
 

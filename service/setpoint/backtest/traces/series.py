@@ -3,7 +3,7 @@
 import numpy as np
 
 from setpoint.backtest.traces.trace import Floats, Kind, Traffic
-from setpoint.core.source import Counter
+from setpoint.core.metrics.source import CounterRate
 from setpoint_schemas import Refused
 from setpoint_schemas.plain import counted
 from setpoint_schemas.times import format_duration
@@ -49,7 +49,7 @@ def from_counter(times: Floats, values: Floats) -> Traffic:
     times, values, risen = times[order], values[order], []
     counter = None
     for time, value in zip(times.tolist(), values.tolist(), strict=True):
-        counter = counter or Counter.first(value, time, time)
+        counter = counter or CounterRate.first(value, time, time)
         counter.add(value, time, time)
         risen.append(counter.rise)
     notes = ["The values are a counter of requests, which are placed at random between its readings."]

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from setpoint.core.reading import Reading
+from setpoint.core.metrics.reading import Reading
 
 
-class Situation(Struct, frozen=True):
+class PolicyInput(Struct, frozen=True):
     """Counts leave out the spares of `overprovision` and a rollout's surge."""
 
     now: float
@@ -22,7 +22,7 @@ class Situation(Struct, frozen=True):
     obeyed: bool = True  # False in shadow mode and under a pin, where advice changes nothing that runs.
 
 
-class Advice(Struct, frozen=True):
+class Recommendation(Struct, frozen=True):
     """`replicas` is the target to have now, before bounds. While a delay runs, `wanted` would follow at `until`."""
 
     replicas: int
@@ -41,7 +41,7 @@ class Policy(Struct, tag_field="type"):
         """The time between decisions."""
         raise NotImplementedError
 
-    def advise(self, spec: Any, situation: Situation) -> Advice | None:
+    def advise(self, spec: Any, inputs: PolicyInput) -> Recommendation | None:
         """None when the reading lacks what this policy needs. `detail` is one sentence, without its full stop."""
         raise NotImplementedError
 

@@ -4,8 +4,8 @@ from math import floor
 
 from msgspec import Struct, field
 
-from setpoint.core.policies.base import Advice, Policy, Situation, round_up
-from setpoint.core.policies.memory import Window
+from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
+from setpoint.core.policies.windows import Window
 from setpoint_schemas.policies import HpaBehavior, HpaRateLimit, HpaRules, HpaSpec
 from setpoint_schemas.times import format_duration
 
@@ -32,12 +32,12 @@ class HpaPolicy(Policy, tag="hpa"):
     def interval_s(self, spec: HpaSpec) -> float:
         return _SYNC_S
 
-    def advise(self, spec: HpaSpec, situation: Situation) -> Advice | None:
-        behavior, now = spec.behavior or HpaBehavior(), situation.now
-        if (proposed := _propose(spec, behavior, situation)) is None:
+    def advise(self, spec: HpaSpec, inputs: PolicyInput) -> Recommendation | None:
+        behavior, now = spec.behavior or HpaBehavior(), inputs.now
+        if (proposed := _propose(spec, behavior, inputs)) is None:
             return None
         proposal, detail = proposed
-        current = proposal if situation.cold else situation.target
+        current = proposal if inputs.cold else inputs.target
         up_s, down_s = _window_s(behavior.scale_up, _UP), _window_s(behavior.scale_down, _DOWN)
         if not self.proposals.values:  # With no history, the present count is the best evidence there is.
             self.proposals.add(now, current, max(up_s, down_s))
@@ -46,14 +46,14 @@ class HpaPolicy(Policy, tag="hpa"):
         self.counts.add(now, current, max([_SYNC_S, *(limit.period_seconds for limit in limits)]))
 
         lowest, highest = min(self.proposals.within(up_s)), max(self.proposals.within(down_s))
-        stable = int(highest if spec.behavior is None and not situation.cold else min(max(current, lowest), highest))
+        stable = int(highest if spec.behavior is None and not inputs.cold else min(max(current, lowest), highest))
         if stable != proposal:
             window = format_duration(down_s if stable > proposal else up_s)
             detail += f", or {stable} over the stabilisation window of {window}"
         allowed = min(stable, max(2 * current, 4)) if spec.behavior is None else self._limit(behavior, current, stable)
         if allowed != stable:
             detail += f", and the rate limit allows {allowed}"
-        return Advice(allowed, detail, proposal)
+        return Recommendation(allowed, detail, proposal)
 
     def interrupt(self) -> None:
         self.proposals = Window()
@@ -70,18 +70,18 @@ class HpaPolicy(Policy, tag="hpa"):
         return current + direction.sign * min(max(step, 0), abs(wanted - current))
 
 
-def _propose(spec: HpaSpec, behavior: HpaBehavior, situation: Situation) -> tuple[int, str] | None:
+def _propose(spec: HpaSpec, behavior: HpaBehavior, inputs: PolicyInput) -> tuple[int, str] | None:
     """The largest proposal of any metric."""
-    current, proposals, missing = situation.target, [], []
+    current, proposals, missing = inputs.target, [], []
     above, below = (_tolerance(spec, rules) for rules in (behavior.scale_up, behavior.scale_down))
     for metric in spec.metrics:
-        if (measure := situation.reading.measure(metric.name)) is None:
+        if (measure := inputs.reading.measure(metric.name)) is None:
             missing.append(metric.name)
             continue
         value = measure.against(current * metric.target)
         need = value / metric.target
         said = f"Metric {metric.name} is {value:.5g}, which at {metric.target:g} a replica"
-        if not situation.cold and current * (1 - below) - 1e-9 <= need <= current * (1 + above) + 1e-9:
+        if not inputs.cold and current * (1 - below) - 1e-9 <= need <= current * (1 + above) + 1e-9:
             proposals.append((current, f"{said} is within tolerance of {current}"))
         else:
             proposals.append((round_up(need), f"{said} needs {round_up(need)}"))

@@ -4,8 +4,8 @@ from math import floor
 
 from msgspec import field
 
-from setpoint.core.policies.base import Advice, Policy, Situation, round_up
-from setpoint.core.policies.memory import Delay, Window
+from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
+from setpoint.core.policies.windows import Delay, Window
 from setpoint_schemas.policies import KpaSpec
 
 _INTERVAL_S = 2.0
@@ -22,28 +22,28 @@ class KpaPolicy(Policy, tag="kpa"):
     def interval_s(self, spec: KpaSpec) -> float:
         return _INTERVAL_S
 
-    def advise(self, spec: KpaSpec, situation: Situation) -> Advice | None:
-        measure = situation.reading.load if spec.metric == "concurrency" else situation.reading.rate
+    def advise(self, spec: KpaSpec, inputs: PolicyInput) -> Recommendation | None:
+        measure = inputs.reading.load if spec.metric == "concurrency" else inputs.reading.rate
         if measure is None:
             return None
-        now, target = situation.now, situation.target
-        if situation.cold:
+        now, target = inputs.now, inputs.target
+        if inputs.cold:
             self.interrupt()
         elif not self.samples.values and target > 1:  # With no history, hold what runs for one stable window.
             self.panicked_at, self.panic_floor = now, target
         self.samples.add(now, measure.against(target * _per_replica(spec)), spec.stable_window, _INTERVAL_S)
         stable = self.samples.mean(spec.stable_window)
         panic = self.samples.mean(spec.stable_window * spec.panic_window_percentage / 100)
-        advice = self.size(spec, now, target, situation.ready, stable, panic)
-        if advice.replicas or situation.cold:
+        advice = self.size(spec, now, target, inputs.ready, stable, panic)
+        if advice.replicas or inputs.cold:
             self.to_zero = Delay()
             return advice
         if not spec.enable_scale_to_zero or target > 1:
-            return Advice(1, advice.detail)
+            return Recommendation(1, advice.detail)
         wait_s = max(spec.scale_to_zero_grace_period, spec.scale_to_zero_pod_retention_period)
         return self.to_zero.advise(now, target, 0, wait_s, advice.detail)
 
-    def size(self, spec: KpaSpec, now: float, target: int, ready: int, stable: float, panic: float) -> Advice:
+    def size(self, spec: KpaSpec, now: float, target: int, ready: int, stable: float, panic: float) -> Recommendation:
         """One decision, from the means of the two windows."""
         each, ready = _per_replica(spec), max(1, ready)
         if round_up(panic / each) * 100 >= spec.panic_threshold_percentage * ready:
@@ -70,7 +70,7 @@ class KpaPolicy(Policy, tag="kpa"):
         self.desired.add(now, allowed, spec.scale_down_delay)
         if (delayed := int(max(self.desired.values))) != allowed:
             detail += f", but the scale-down delay holds {delayed}"
-        return Advice(delayed, detail, need)
+        return Recommendation(delayed, detail, need)
 
     def interrupt(self) -> None:
         self.samples, self.to_zero = Window(), Delay()

@@ -2,8 +2,8 @@
 
 from msgspec import field
 
-from setpoint.core.policies.base import Advice, Policy, Situation, round_up
-from setpoint.core.policies.memory import Delay, Window
+from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
+from setpoint.core.policies.windows import Delay, Window
 from setpoint_schemas.policies import RaySpec
 
 
@@ -14,22 +14,24 @@ class RayPolicy(Policy, tag="ray"):
     def interval_s(self, spec: RaySpec) -> float:
         return 1.0
 
-    def advise(self, spec: RaySpec, situation: Situation) -> Advice | None:
-        if (measure := situation.reading.load) is None:
+    def advise(self, spec: RaySpec, inputs: PolicyInput) -> Recommendation | None:
+        if (measure := inputs.reading.load) is None:
             return None
-        now, target, each = situation.now, situation.target, spec.target_ongoing_requests
+        now, target, each = inputs.now, inputs.target, spec.target_ongoing_requests
         self.loads.add(now, measure.against(target * each), spec.look_back_period_s)
         load = self._aggregate(spec)
         need = load / each
         enough = round_up(need)
         detail = f"A load of {load:.5g} at {each:g} a replica needs {enough}"
-        if situation.cold and not situation.waking:
-            return Advice(enough, detail)
-        if situation.waking or not situation.ready:
+        if inputs.cold and not inputs.waking:
+            return Recommendation(enough, detail)
+        if inputs.waking or not inputs.ready:
             least = round_up(spec.upscaling_factor or 1) if load else 0
-            return Advice(max(least, target), f"{detail}, but no replica is ready yet" if load or target else detail)
-        factor = spec.upscaling_factor if need > situation.ready else spec.downscaling_factor
-        wanted = _damped(need, situation.ready, factor) if factor else enough
+            return Recommendation(
+                max(least, target), f"{detail}, but no replica is ready yet" if load or target else detail
+            )
+        factor = spec.upscaling_factor if need > inputs.ready else spec.downscaling_factor
+        wanted = _damped(need, inputs.ready, factor) if factor else enough
         if wanted != enough:
             detail += f", or {wanted} with the scaling factor"
         if wanted > target:

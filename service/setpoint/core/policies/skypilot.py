@@ -2,8 +2,8 @@
 
 from msgspec import field
 
-from setpoint.core.policies.base import Advice, Policy, Situation, round_up
-from setpoint.core.policies.memory import Delay, Window
+from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
+from setpoint.core.policies.windows import Delay, Window
 from setpoint_schemas.policies import SkyPilotSpec
 
 _WINDOW_S = 60.0
@@ -17,21 +17,21 @@ class SkyPilotPolicy(Policy, tag="skypilot"):
     def interval_s(self, spec: SkyPilotSpec) -> float:
         return _INTERVAL_S
 
-    def advise(self, spec: SkyPilotSpec, situation: Situation) -> Advice | None:
-        if (measure := situation.reading.rate) is None:
+    def advise(self, spec: SkyPilotSpec, inputs: PolicyInput) -> Recommendation | None:
+        if (measure := inputs.reading.rate) is None:
             return None
-        now, target, each = situation.now, situation.target, spec.target_qps_per_replica
-        if situation.cold:
+        now, target, each = inputs.now, inputs.target, spec.target_qps_per_replica
+        if inputs.cold:
             self.interrupt()
         self.rates.add(now, measure.against(target * each), _WINDOW_S, _INTERVAL_S)
         rate = self.rates.mean(_WINDOW_S)
         need = round_up(rate / each)
         detail = f"{rate:.5g} requests a second at {each:g} a replica need {need}"
-        if situation.cold:
-            return Advice(need, detail)
-        if need > target >= situation.max_replicas or need < target <= situation.min_replicas:
+        if inputs.cold:
+            return Recommendation(need, detail)
+        if need > target >= inputs.max_replicas or need < target <= inputs.min_replicas:
             self.delay = Delay()  # SkyPilot clamps before it counts, so no delay runs against a bound.
-            return Advice(need, detail)
+            return Recommendation(need, detail)
         delay_s = spec.upscale_delay_seconds if need > target else spec.downscale_delay_seconds
         return self.delay.advise(now, target, need, delay_s, detail)
 

@@ -6,14 +6,14 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from setpoint.core.percent import amount
+from setpoint.core.base.percent import resolve_count_or_percent
+from setpoint.core.base.tick_context import TickContext
 from setpoint.core.pools.buyer import Buyer, Proposal
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.mix import cost
 from setpoint.core.pools.shapes import Shape
 from setpoint.core.pools.state import Consolidation, PoolState
 from setpoint.core.pools.unused import idle
-from setpoint.core.turn import Turn
 
 LOOK_EVERY_S = 60.0
 GIVE_UP_S = 1800.0
@@ -21,16 +21,16 @@ LEAST_SAVING = 0.1  # Of the price of what is emptied. A restart is not worth le
 MAX_SINGLES = 8
 
 
-def consolidate(pool: PoolState, turn: Turn) -> None:
+def consolidate(pool: PoolState, tick: TickContext) -> None:
     after = pool.spec.consolidate_after
     if pool.consolidation is None and after is not None and pool.tenants.all:
-        if turn.now >= pool.consolidate_at:
-            pool.consolidate_at = turn.now + LOOK_EVERY_S
-            pool.consolidation = _begin(pool, turn.now - after, turn.now) if _calm(pool) else None
-        turn.wake_at(pool.consolidate_at)
+        if tick.now >= pool.consolidate_at:
+            pool.consolidate_at = tick.now + LOOK_EVERY_S
+            pool.consolidation = _begin(pool, tick.now - after, tick.now) if _calm(pool) else None
+        tick.requeue_at(pool.consolidate_at)
     if pool.consolidation is not None:
-        turn.wake_at(pool.consolidation.began_at + GIVE_UP_S)
-        _follow(pool, pool.consolidation, turn.now)
+        tick.requeue_at(pool.consolidation.began_at + GIVE_UP_S)
+        _follow(pool, pool.consolidation, tick.now)
 
 
 def abandon(pool: PoolState, now: float) -> None:
@@ -88,7 +88,7 @@ def _begin(pool: PoolState, unchanged_since: float, now: float) -> Consolidation
 def _trials(pool: PoolState, usable: list[Instance], unchanged_since: float) -> Iterator[list[Instance]]:
     """Sets of instances that might be emptied: the emptiest together, then a few different ones alone."""
     leaving = len(pool.instances.live) - len(usable)
-    budget = amount(pool.spec.max_disruption, len(usable), ceil) - leaving
+    budget = resolve_count_or_percent(pool.spec.max_disruption, len(usable), ceil) - leaving
     counts, candidates = Counter(instance.node_type for instance in usable), []
     for instance in reversed(usable):
         movable = instance.tenants and not instance.bundles and not pool.closed(instance)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from setpoint.core.base.tick_context import TickContext
 from setpoint.core.pools.lifecycle import FINAL, MOVES, STAYING, Cause
 from setpoint.core.pools.shapes import Machine, Shape
-from setpoint.core.turn import Turn
 from setpoint_schemas.commands import InstanceDrain, InstanceTerminate, InstanceTransition
 from setpoint_schemas.messages import Notice
 from setpoint_schemas.values import InstanceState
@@ -176,14 +176,14 @@ class Instances(Struct):
         instance.since = now
         self._record(instance, instance.state, "unwanted")
 
-    def announce(self, turn: Turn) -> None:
+    def announce(self, tick: TickContext) -> None:
         """Send the changes so far, each with the order that its new state implies."""
         sent = 0
         for change in self.unsent:
-            if turn.full:
-                turn.wake_at(turn.now)
+            if tick.full:
+                tick.requeue_at(tick.now)
                 break
-            _announce(change, turn)
+            _announce(change, tick)
             sent += 1
         del self.unsent[:sent]
 
@@ -207,9 +207,9 @@ def group_of(request_id: str | None, node_type: str) -> str:
     return f"{node_type} {request_id or ''}"
 
 
-def _announce(change: _Change, turn: Turn) -> None:
+def _announce(change: _Change, tick: TickContext) -> None:
     if change.before != change.after:
-        turn.command(
+        tick.command(
             InstanceTransition,
             change.reason,
             instance=change.instance,
@@ -221,6 +221,6 @@ def _announce(change: _Change, turn: Turn) -> None:
             code=change.code,
         )
     if change.after == "draining":
-        turn.command(InstanceDrain, change.reason, instance=change.instance, cloud_id=change.cloud_id)
+        tick.command(InstanceDrain, change.reason, instance=change.instance, cloud_id=change.cloud_id)
     elif change.after == "terminating" and change.cloud_id is not None:
-        turn.command(InstanceTerminate, change.reason, instance=change.instance, cloud_id=change.cloud_id)
+        tick.command(InstanceTerminate, change.reason, instance=change.instance, cloud_id=change.cloud_id)

@@ -2,10 +2,10 @@
 
 from collections import Counter, deque
 
+from setpoint.core.base.tick_context import TickContext
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.lifecycle import TIMEOUTS
 from setpoint.core.pools.state import PoolState
-from setpoint.core.turn import Turn
 from setpoint_schemas.commands import InstanceLaunch
 
 FIRST_RETRY_S = 10.0
@@ -13,22 +13,22 @@ CATCH_UP_S = 30.0  # For an actuator that is back, to report all that happened w
 TIMEOUT_CODES = {"requested": "RequestTimeout", "allocated": "BootTimeout", "terminating": "TerminateTimeout"}
 
 
-def launch(pool: PoolState, turn: Turn) -> None:
+def launch(pool: PoolState, tick: TickContext) -> None:
     spec, chosen = pool.spec, _next_in_line(pool)
     if not chosen:
         return
     if pool.observed_at is None and pool.unanswered_since is None:
-        pool.unanswered_since = turn.now
-    pool.instances.announce(turn)
-    request_id = f"{spec.pool}-{turn.next_seq():x}"
+        pool.unanswered_since = tick.now
+    pool.instances.announce(tick)
+    request_id = f"{spec.pool}-{tick.next_seq():x}"
     shape = dict(sorted(Counter(instance.node_type for instance in chosen).items()))
     node_types = {name: spec.node_types[name] for name in shape}
     reason = chosen[0].reason
-    command = turn.command(
+    command = tick.command(
         InstanceLaunch, reason, spec.request_timeout, request_id=request_id, shape=shape, node_types=node_types
     )
     for instance in chosen:
-        pool.instances.request(instance, request_id, command.id, turn.now)
+        pool.instances.request(instance, request_id, command.id, tick.now)
 
 
 def inherited(pool: PoolState, instance: Instance) -> bool:
@@ -68,24 +68,24 @@ def deadline(pool: PoolState, instance: Instance) -> float | None:
     return instance.since + wait
 
 
-def time_out(pool: PoolState, turn: Turn) -> None:
+def time_out(pool: PoolState, tick: TickContext) -> None:
     for instance in pool.instances:
-        if _overdue(pool, instance, turn):
-            _give_up(pool, instance, turn.now)
+        if _overdue(pool, instance, tick):
+            _give_up(pool, instance, tick.now)
 
 
-def watch_deadlines(pool: PoolState, turn: Turn) -> None:
+def watch_deadlines(pool: PoolState, tick: TickContext) -> None:
     """Ask for a turn for the waits that began in this one."""
     for instance in pool.instances:
-        if instance.since == turn.now and _overdue(pool, instance, turn):
-            turn.wake_at(turn.now)
+        if instance.since == tick.now and _overdue(pool, instance, tick):
+            tick.requeue_at(tick.now)
 
 
-def _overdue(pool: PoolState, instance: Instance, turn: Turn) -> bool:
+def _overdue(pool: PoolState, instance: Instance, tick: TickContext) -> bool:
     due = deadline(pool, instance)
-    if due is None or pool.roll_call.silent(turn.now):
+    if due is None or pool.roll_call.silent(tick.now):
         return False
-    return turn.timed_out(max(due, pool.resumed_at + CATCH_UP_S))
+    return tick.timed_out(max(due, pool.resumed_at + CATCH_UP_S))
 
 
 def _written_off(instance: Instance) -> bool:

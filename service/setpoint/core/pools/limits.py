@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from math import ceil
 
-from setpoint.core.percent import amount
+from setpoint.core.base.percent import resolve_count_or_percent
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.lifecycle import STAYING
 from setpoint.core.pools.mix import EPSILON
@@ -61,7 +61,9 @@ def make_way(pool: PoolState, now: float) -> None:
     """Where a cap leaves no room for their replacements, instances of a removed type go a few at a time."""
     if pool.short_of_room("AtMax", "CostCapped") and all(instance.state == "running" for instance in pool.instances):
         orphans = [instance for instance in pool.instances if _orphaned(pool, instance)]
-        for instance in orphans[: max(1, amount(pool.spec.max_disruption, len(pool.instances.live), ceil))]:
+        for instance in orphans[
+            : max(1, resolve_count_or_percent(pool.spec.max_disruption, len(pool.instances.live), ceil))
+        ]:
             pool.instances.move(instance, "unwanted", "limit", now)
 
 

@@ -1,6 +1,7 @@
 """A pool of cloud instances: what it does with each event, and at each tick."""
 
-from setpoint.core.claims import RESEND_S
+from setpoint.core.base.tick_context import TickContext
+from setpoint.core.controllers.replicas.placement_requests import RESEND_S
 from setpoint.core.pools import launches, limits, reports
 from setpoint.core.pools.consolidation import abandon, consolidate
 from setpoint.core.pools.edits import take_spec
@@ -9,7 +10,6 @@ from setpoint.core.pools.planner import Planner
 from setpoint.core.pools.state import PoolState
 from setpoint.core.pools.status import describe
 from setpoint.core.pools.unused import drain_unused
-from setpoint.core.turn import Turn
 from setpoint_schemas import events
 from setpoint_schemas.messages import ClaimPage
 from setpoint_schemas.pool_status import PoolStatus
@@ -45,24 +45,24 @@ class Pool(PoolState, tag="pool"):
             self.plan_at = now
         return news or isinstance(event, ClaimPage)
 
-    def decide(self, turn: Turn) -> None:
-        """`turn` already carries the pool's name."""
-        if self.recovering != turn.recovering:
-            self.recovering, self.lost_state, self.plan_at = turn.recovering, True, turn.now
-        self.idle_from = max(self.idle_from, turn.gap_at, self.resumed_at)
+    def decide(self, tick: TickContext) -> None:
+        """`tick` already carries the pool's name."""
+        if self.recovering != tick.recovering:
+            self.recovering, self.lost_state, self.plan_at = tick.recovering, True, tick.now
+        self.idle_from = max(self.idle_from, tick.gap_at, self.resumed_at)
         if self.spec.mode == "shadow":
-            self._shadow(turn)
+            self._shadow(tick)
         elif self.deleting:
-            self._wind_up(turn)
+            self._wind_up(tick)
         else:
-            self._run(turn)
-        self.tenants.settle(self.instances, turn.now)
+            self._run(tick)
+        self.tenants.settle(self.instances, tick.now)
         for page in self.tenants.waiting_pages() if self.deleting else ():
             self.tenants.explain(page, "it was deleted", blocked=True)
-        self.tenants.answer(self.spec.pool, turn)
-        self.instances.announce(turn)
-        if turn.now < self.silent_from:
-            turn.wake_at(self.silent_from)  # So that the stored status comes to say so.
+        self.tenants.answer(self.spec.pool, tick)
+        self.instances.announce(tick)
+        if tick.now < self.silent_from:
+            tick.requeue_at(self.silent_from)  # So that the stored status comes to say so.
         if self.deleting and not self.instances.unsent:
             self.gone = self.spec.mode == "shadow" or not (self.may_own_more or self._own())
 
@@ -91,50 +91,50 @@ class Pool(PoolState, tag="pool"):
                 return self.tenants.take(event, self.instances, now)
         return False
 
-    def _run(self, turn: Turn) -> None:
-        may_shrink = not (turn.cautious or turn.recovering)
+    def _run(self, tick: TickContext) -> None:
+        may_shrink = not (tick.in_grace_period or tick.recovering)
         changes = len(self.instances.unsent)
-        launches.time_out(self, turn)
-        limits.trim_queue(self, turn.now)
+        launches.time_out(self, tick)
+        limits.trim_queue(self, tick.now)
         if may_shrink:
-            limits.enforce_limits(self, turn.now)
-        self._plan(turn, changes)
-        if may_shrink and not self.roll_call.silent(turn.now):
-            limits.make_way(self, turn.now)
-            drain_unused(self, turn)
-            consolidate(self, turn)
-        launches.launch(self, turn)
-        launches.watch_deadlines(self, turn)
-        turn.wake_at(self.plan_at)
+            limits.enforce_limits(self, tick.now)
+        self._plan(tick, changes)
+        if may_shrink and not self.roll_call.silent(tick.now):
+            limits.make_way(self, tick.now)
+            drain_unused(self, tick)
+            consolidate(self, tick)
+        launches.launch(self, tick)
+        launches.watch_deadlines(self, tick)
+        tick.requeue_at(self.plan_at)
 
-    def _shadow(self, turn: Turn) -> None:
+    def _shadow(self, tick: TickContext) -> None:
         """What it would launch stays queued."""
         if self.consolidation is not None:
-            abandon(self, turn.now)
+            abandon(self, tick.now)
         changes = len(self.instances.unsent)
-        limits.trim_queue(self, turn.now)
-        self._plan(turn, changes)
+        limits.trim_queue(self, tick.now)
+        self._plan(tick, changes)
         self.instances.unsent = []
-        turn.wake_at(self.plan_at)
+        tick.requeue_at(self.plan_at)
 
-    def _wind_up(self, turn: Turn) -> None:
-        launches.time_out(self, turn)
+    def _wind_up(self, tick: TickContext) -> None:
+        launches.time_out(self, tick)
         for instance in self._own():
-            self.instances.move(instance, "unwanted", "deleted", turn.now)
-        launches.watch_deadlines(self, turn)
+            self.instances.move(instance, "unwanted", "deleted", tick.now)
+        launches.watch_deadlines(self, tick)
 
-    def _plan(self, turn: Turn, changes_before: int) -> None:
+    def _plan(self, tick: TickContext, changes_before: int) -> None:
         """If a plan is due, or this turn has moved an instance."""
-        if turn.now < self.plan_at and len(self.instances.unsent) == changes_before:
+        if tick.now < self.plan_at and len(self.instances.unsent) == changes_before:
             return
         self.plan_at = min(
-            self.failures.next_change(turn.now),
-            self.demands.expire(turn.gap_at, turn.now),
-            self.tenants.expire(self.instances, turn.gap_at, turn.now),
+            self.failures.next_change(tick.now),
+            self.demands.expire(tick.gap_at, tick.now),
+            self.tenants.expire(self.instances, tick.gap_at, tick.now),
         )
         reclaimed_at = self.created_at + RECLAIM_S
         inherited = (launches.inherited(self, instance) for instance in self.instances)
-        if early := turn.now < reclaimed_at and (turn.recovering or any(inherited)):
+        if early := tick.now < reclaimed_at and (tick.recovering or any(inherited)):
             self.plan_at, self.idle_from = min(self.plan_at, reclaimed_at), max(self.idle_from, reclaimed_at)
         if not self.blind:
-            Planner(self, turn.now).plan(seat_replicas=not early)
+            Planner(self, tick.now).plan(seat_replicas=not early)

@@ -4,11 +4,11 @@ from math import inf
 
 from msgspec import Struct, field
 
+from setpoint.core.base.actuator_health import ACTUATOR_SILENT_S, InventoryTracker
 from setpoint.core.pools.demands import Demands
 from setpoint.core.pools.failures import Failures
 from setpoint.core.pools.instances import Instance, Instances
 from setpoint.core.pools.tenants import Tenants
-from setpoint.core.roll_call import ACTUATOR_SILENT_S, RollCall
 from setpoint.core.sight import Sight
 from setpoint_schemas.conditions import Condition, ConditionType
 from setpoint_schemas.specs import PoolSpec
@@ -35,7 +35,7 @@ class PoolState(Struct):
     demands: Demands = field(default_factory=Demands)
     tenants: Tenants = field(default_factory=Tenants)
     failures: Failures = field(default_factory=Failures)
-    roll_call: RollCall = field(default_factory=RollCall)
+    roll_call: InventoryTracker = field(default_factory=InventoryTracker)
     ended: dict[str, float] = {}  # When each cloud id was last reported terminated, oldest first.
     observed_at: float | None = None
     unanswered_since: float | None = None  # The first launch, while no actuator has said anything.

@@ -5,11 +5,11 @@ from math import inf
 
 from msgspec import Struct
 
-from setpoint.core.claims import RESEND_S
+from setpoint.core.base.tick_context import TickContext
+from setpoint.core.controllers.replicas.placement_requests import RESEND_S
 from setpoint.core.pools.demands import ABANDONED_S, WITHDRAWN_S
 from setpoint.core.pools.instances import Instance, Instances
 from setpoint.core.pools.shapes import Shape
-from setpoint.core.turn import Turn
 from setpoint_schemas.messages import Claim, ClaimPage, Grant, Notice, PlacementPage
 
 URGENCY: tuple[Notice | None, ...] = (None, "consolidation", "evicted", "interrupted", "gone")
@@ -147,34 +147,34 @@ class Tenants(Struct):
     def waiting_pages(self) -> list[str]:
         return list(dict.fromkeys(self.all[key].page for key in self.waiting))
 
-    def answer(self, pool: str, turn: Turn) -> None:
+    def answer(self, pool: str, tick: TickContext) -> None:
         """A page that is not heard of is sent again, so that an app which has forgotten it can say so."""
         for name, page in list(self.pages.items()):
-            if name in self.untold or (page.replicas and turn.now >= page.told_at + ASK_AFTER_S):
-                self._tell(page, pool, turn)
+            if name in self.untold or (page.replicas and tick.now >= page.told_at + ASK_AFTER_S):
+                self._tell(page, pool, tick)
             if page.replicas:
-                turn.wake_at(page.told_at + ASK_AFTER_S)
-            elif turn.now >= page.heard_at + WITHDRAWN_S:
+                tick.requeue_at(page.told_at + ASK_AFTER_S)
+            elif tick.now >= page.heard_at + WITHDRAWN_S:
                 del self.pages[name]
         self.untold = set()
 
-    def _tell(self, page: Page, pool: str, turn: Turn) -> None:
+    def _tell(self, page: Page, pool: str, tick: TickContext) -> None:
         tenants = ((replica, self.all[page.key_of(replica)]) for replica in page.replicas)
         grants = {replica: Grant(it.cloud_ids, it.notice) for replica, it in tenants if it.cloud_ids}
-        page.told_at, short = turn.now, len(grants) < len(page.replicas)
+        page.told_at, short = tick.now, len(grants) < len(page.replicas)
         message = PlacementPage(
-            ts=turn.now,
+            ts=tick.now,
             app=page.app,
             deployment=page.deployment,
             pool=pool,
             page=page.number,
-            seq=turn.next_seq(),
+            seq=tick.next_seq(),
             answers=page.seq,
             grants=grants,
             shortage=f"pool {pool}: {page.shortage or 'room is being looked for'}" if short else None,
             blocked=short and page.blocked,
         )
-        turn.tell(message)
+        tick.send_message(message)
 
     def _take_claim(self, name: str, replica: str, claim: Claim, instances: Instances, now: float) -> bool:
         page = self.pages[name]

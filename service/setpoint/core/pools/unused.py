@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from setpoint.core.base.tick_context import TickContext
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.state import PoolState
-from setpoint.core.turn import Turn
 
 
 def idle(pool: PoolState) -> list[tuple[Instance, float]]:
@@ -19,14 +19,14 @@ def idle(pool: PoolState) -> list[tuple[Instance, float]]:
     return found
 
 
-def drain_unused(pool: PoolState, turn: Turn) -> None:
-    _drain_noticed(pool, turn)
+def drain_unused(pool: PoolState, tick: TickContext) -> None:
+    _drain_noticed(pool, tick)
     for instance, due in idle(pool):
-        if turn.timed_out(due):
-            pool.instances.move(instance, "unwanted", "idle", turn.now)
+        if tick.timed_out(due):
+            pool.instances.move(instance, "unwanted", "idle", tick.now)
 
 
-def _drain_noticed(pool: PoolState, turn: Turn) -> None:
+def _drain_noticed(pool: PoolState, tick: TickContext) -> None:
     """Work serves on until it has somewhere else to run. A drain would end it."""
     booting = any(instance.bundles and instance.state != "running" for instance in pool.instances)
     bundles_wait = booting or pool.short_of_room("WaitingForCapacity")
@@ -36,5 +36,5 @@ def _drain_noticed(pool: PoolState, turn: Turn) -> None:
         if instance.tenants or instance.foreign or (instance.adopted and pool.tenants.unlocated):
             continue
         may_serve = bundles_wait and instance.notice == "interrupted" and instance.state == "running"
-        if not may_serve or turn.timed_out(instance.used_at + pool.spec.drain_timeout):
-            pool.instances.move(instance, "unwanted", instance.notice, turn.now)
+        if not may_serve or tick.timed_out(instance.used_at + pool.spec.drain_timeout):
+            pool.instances.move(instance, "unwanted", instance.notice, tick.now)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from setpoint.core.policies.base import Situation
+from setpoint.core.policies.base import PolicyInput
 from setpoint.core.policies.predictive.learning import HOUR_S, WEEK_S, blend
 from setpoint_schemas.policies import PredictiveSpec
 
@@ -36,52 +36,52 @@ class Capacity(Struct, array_like=True):
     def rps(self, spec: PredictiveSpec) -> float:
         return spec.capacity_rps * (self.factor if spec.capacity_rps == self.stated_rps else 1.0)
 
-    def backlog(self, spec: PredictiveSpec, situation: Situation) -> float:
+    def backlog(self, spec: PredictiveSpec, inputs: PolicyInput) -> float:
         """The queued requests that the ready replicas cannot start in time."""
-        return max(0.0, situation.reading.queued - situation.ready * self.rps(spec) * spec.max_wait)
+        return max(0.0, inputs.reading.queued - inputs.ready * self.rps(spec) * spec.max_wait)
 
-    def observe(self, spec: PredictiveSpec, situation: Situation, rate: float, elapsed_s: float) -> None:
-        reading = situation.reading
+    def observe(self, spec: PredictiveSpec, inputs: PolicyInput, rate: float, elapsed_s: float) -> None:
+        reading = inputs.reading
         if spec.capacity_rps != self.stated_rps:
             self.stated_rps, self.factor = spec.capacity_rps, 1.0
         if self.factor < 1:
-            self._fade(situation, rate, elapsed_s)
+            self._fade(inputs, rate, elapsed_s)
         if self.factor > _CLOSE:
-            self.memory_s, self.queued_at = HOUR_S, situation.now
-        was_behind, self.behind = self.behind, self._is_behind(spec, situation, rate)
-        service_s = max(elapsed_s, reading.ongoing / (max(1, situation.ready) * self.rps(spec)))
+            self.memory_s, self.queued_at = HOUR_S, inputs.now
+        was_behind, self.behind = self.behind, self._is_behind(spec, inputs, rate)
+        service_s = max(elapsed_s, reading.ongoing / (max(1, inputs.ready) * self.rps(spec)))
         self.settled_ongoing = blend(self.settled_ongoing, reading.ongoing, elapsed_s, service_s)
-        self.settled_ready = min(situation.ready, blend(self.settled_ready, situation.ready, elapsed_s, service_s))
+        self.settled_ready = min(inputs.ready, blend(self.settled_ready, inputs.ready, elapsed_s, service_s))
         if self.behind and was_behind:
-            self.memory_s = min(WEEK_S, max(self.memory_s, _RELAPSE * (situation.now - self.queued_at)))
-            self.queued_at = situation.now
+            self.memory_s = min(WEEK_S, max(self.memory_s, _RELAPSE * (inputs.now - self.queued_at)))
+            self.queued_at = inputs.now
             # Replicas that have just come, or just filled up, have finished nothing yet.
-            if self.settled_ready >= _CLOSE * situation.ready and self.settled_ongoing >= _CLOSE * reading.ongoing:
-                self._measure(situation, elapsed_s)
+            if self.settled_ready >= _CLOSE * inputs.ready and self.settled_ongoing >= _CLOSE * reading.ongoing:
+                self._measure(inputs, elapsed_s)
         self.load, self.queued = None if reading.load is None else reading.load.seen, reading.queued
 
     def interrupt(self) -> None:
         self.load, self.behind = None, False
 
-    def _fade(self, situation: Situation, rate: float, elapsed_s: float) -> None:
+    def _fade(self, inputs: PolicyInput, rate: float, elapsed_s: float) -> None:
         if not self.behind:
             self.mean_rate = blend(self.mean_rate, rate, elapsed_s, _SPELL_S)
-            self.mean_ongoing = blend(self.mean_ongoing, situation.reading.ongoing, elapsed_s, _SPELL_S)
+            self.mean_ongoing = blend(self.mean_ongoing, inputs.reading.ongoing, elapsed_s, _SPELL_S)
         # By Little's law, a replica serves its slots in the time that a request takes.
         quicker = _CLOSE * self.slots * self.mean_rate > self.factor * self.stated_rps * self.mean_ongoing
         memory_s = _SPELL_S if quicker else self.memory_s
         self.factor **= memory_s / (memory_s + elapsed_s)
 
-    def _is_behind(self, spec: PredictiveSpec, situation: Situation, rate: float) -> bool:
+    def _is_behind(self, spec: PredictiveSpec, inputs: PolicyInput, rate: float) -> bool:
         """Requests are waiting too long, by any sign: the backlog alone trusts the very figure that is in doubt."""
-        reading = situation.reading
-        if not (reading.queued and situation.ready) or reading.silent_replicas:
+        reading = inputs.reading
+        if not (reading.queued and inputs.ready) or reading.silent_replicas:
             return False
         mostly_late = 2 * (reading.late_rate or 0.0) > rate
-        return mostly_late or reading.queued > rate * spec.max_wait or self.backlog(spec, situation) > 0
+        return mostly_late or reading.queued > rate * spec.max_wait or self.backlog(spec, inputs) > 0
 
-    def _measure(self, situation: Situation, elapsed_s: float) -> None:
-        reading, stated_rps = situation.reading, self.settled_ready * self.stated_rps
+    def _measure(self, inputs: PolicyInput, elapsed_s: float) -> None:
+        reading, stated_rps = inputs.reading, self.settled_ready * self.stated_rps
         if reading.rate is None or reading.load is None or self.load is None:
             return
         served_rps = reading.rate.seen - (reading.load.seen - self.load) / elapsed_s

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from setpoint.core.policies.base import Advice, Policy, Situation, round_up
+from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
 from setpoint.core.policies.predictive.arrivals import Arrivals
 from setpoint.core.policies.predictive.budget import Budget
 from setpoint.core.policies.predictive.capacity import Capacity
@@ -33,26 +33,26 @@ class PredictivePolicy(Policy, tag="predictive"):
     def interval_s(self, spec: PredictiveSpec) -> float:
         return _INTERVAL_S
 
-    def advise(self, spec: PredictiveSpec, situation: Situation) -> Advice | None:
-        before = situation.now - _INTERVAL_S if self.decided_at is None else self.decided_at
-        elapsed_s = max(0.001, situation.now - before)
-        if (rate := self._rate(spec, situation, elapsed_s)) is None:
+    def advise(self, spec: PredictiveSpec, inputs: PolicyInput) -> Recommendation | None:
+        before = inputs.now - _INTERVAL_S if self.decided_at is None else self.decided_at
+        elapsed_s = max(0.001, inputs.now - before)
+        if (rate := self._rate(spec, inputs, elapsed_s)) is None:
             self.interrupt()
             return None
-        self.decided_at = situation.now
+        self.decided_at = inputs.now
         self.watched_s += elapsed_s
-        self.idle_s = self.idle_s + elapsed_s if situation.reading.idle else 0.0
+        self.idle_s = self.idle_s + elapsed_s if inputs.reading.idle else 0.0
         if self.forecast.age_s:
-            rate = min(rate, _MOST_JUMP * max(self.forecast.peak, max(1, situation.target) * spec.capacity_rps))
+            rate = min(rate, _MOST_JUMP * max(self.forecast.peak, max(1, inputs.target) * spec.capacity_rps))
         self.forecast.observe(rate, elapsed_s)
-        advice = self._size(spec, situation, elapsed_s)
-        if situation.obeyed:
-            self.startup.observe(situation.target, situation.ready, before, situation.now)
+        advice = self._size(spec, inputs, elapsed_s)
+        if inputs.obeyed:
+            self.startup.observe(inputs.target, inputs.ready, before, inputs.now)
         else:
             self.startup.interrupt()
-        self._spend(spec, situation, rate, elapsed_s)
-        self.capacity.observe(spec, situation, self.forecast.current, elapsed_s)
-        self.arrivals.observe(spec, situation, self.capacity)
+        self._spend(spec, inputs, rate, elapsed_s)
+        self.capacity.observe(spec, inputs, self.forecast.current, elapsed_s)
+        self.arrivals.observe(spec, inputs, self.capacity)
         self.forecast.learn(self.startup.seconds(spec.startup) + _LAG_S, elapsed_s)
         return advice
 
@@ -62,13 +62,13 @@ class PredictivePolicy(Policy, tag="predictive"):
         self.startup.interrupt()
         self.capacity.interrupt()
 
-    def _rate(self, spec: PredictiveSpec, situation: Situation, elapsed_s: float) -> float | None:
-        reading = situation.reading
+    def _rate(self, spec: PredictiveSpec, inputs: PolicyInput, elapsed_s: float) -> float | None:
+        reading = inputs.reading
         if reading.rate is not None:
-            return reading.rate.against(situation.target * self.capacity.rps(spec))
-        return None if reading.rate_pending else self.arrivals.infer(spec, situation, self.capacity, elapsed_s)
+            return reading.rate.against(inputs.target * self.capacity.rps(spec))
+        return None if reading.rate_pending else self.arrivals.infer(spec, inputs, self.capacity, elapsed_s)
 
-    def _size(self, spec: PredictiveSpec, situation: Situation, elapsed_s: float) -> Advice:
+    def _size(self, spec: PredictiveSpec, inputs: PolicyInput, elapsed_s: float) -> Recommendation:
         forecast, replica_rps = self.forecast, self.capacity.rps(spec)
         startup_s = self.startup.seconds(spec.startup)
         horizon_s = startup_s + _LAG_S
@@ -76,39 +76,39 @@ class PredictivePolicy(Policy, tag="predictive"):
         self.held_rps = max(wanted_rps, blend(self.held_rps, wanted_rps, elapsed_s, _RELEASE * startup_s))
         # Waking makes requests late, so caution also sets how long the last replica is kept.
         patience_s = (1 + self.budget.caution) * max(_WARM_UP_S, startup_s)
-        if self.idle_s and (self.idle_s >= patience_s or not situation.target):
-            return Advice(0, f"No requests for {format_duration(self.idle_s)}")
+        if self.idle_s and (self.idle_s >= patience_s or not inputs.target):
+            return Recommendation(0, f"No requests for {format_duration(self.idle_s)}")
         # Triple the count to clear a backlog at once. Only one that would outlast a start-up is worth more.
-        backlog = self.capacity.backlog(spec, situation)
+        backlog = self.capacity.backlog(spec, inputs)
         drain_rps = min(backlog / _INTERVAL_S, max(2 * forecast.current, replica_rps, backlog / horizon_s))
         need = (self.held_rps + drain_rps) / replica_rps
-        kept = self._kept(need + forecast.error / replica_rps, backlog, situation)
+        kept = self._kept(need + forecast.error / replica_rps, backlog, inputs)
         needed = max(1, round_up(need))
-        return Advice(max(needed, kept), self._explain(spec, situation, backlog, needed, kept))
+        return Recommendation(max(needed, kept), self._explain(spec, inputs, backlog, needed, kept))
 
-    def _kept(self, enough: float, backlog: float, situation: Situation) -> int:
+    def _kept(self, enough: float, backlog: float, inputs: PolicyInput) -> int:
         """The count falls only by more than the forecast's error, so that noise moves nothing."""
-        if situation.cold:
+        if inputs.cold:
             return 0
         if self.watched_s <= _WARM_UP_S:
-            return situation.target
-        return min(situation.target, max(round_up(enough), situation.ready if backlog else 0))
+            return inputs.target
+        return min(inputs.target, max(round_up(enough), inputs.ready if backlog else 0))
 
-    def _spend(self, spec: PredictiveSpec, situation: Situation, rate: float, elapsed_s: float) -> None:
-        late_rate = situation.reading.late_rate
+    def _spend(self, spec: PredictiveSpec, inputs: PolicyInput, rate: float, elapsed_s: float) -> None:
+        late_rate = inputs.reading.late_rate
         if late_rate is None:
-            late_rate = rate if self.capacity.backlog(spec, situation) else 0.0
+            late_rate = rate if self.capacity.backlog(spec, inputs) else 0.0
         self.budget.record(rate, late_rate, elapsed_s)
         # A wider margin is no cure for a limit or a shortage, and would be paid for long after it.
-        helpless = situation.ready >= situation.max_replicas or self.startup.overdue(spec.startup, situation.now)
-        if situation.obeyed and not helpless:
+        helpless = inputs.ready >= inputs.max_replicas or self.startup.overdue(spec.startup, inputs.now)
+        if inputs.obeyed and not helpless:
             self.budget.steer(rate, late_rate, elapsed_s, 1 - spec.objective)
 
-    def _explain(self, spec: PredictiveSpec, situation: Situation, backlog: float, needed: int, kept: int) -> str:
+    def _explain(self, spec: PredictiveSpec, inputs: PolicyInput, backlog: float, needed: int, kept: int) -> str:
         expected = min(self.forecast.expected, self.held_rps)
         queue = f" and a backlog of {backlog:.0f}" if backlog >= 1 else ""
         hold = f" ({kept} stay until the fall is sure)" if kept > needed else ""
-        guess = "; no source counts requests, so the rate is a guess" if situation.reading.rate is None else ""
+        guess = "; no source counts requests, so the rate is a guess" if inputs.reading.rate is None else ""
         return (
             f"The forecast is {expected:.2f} requests a second in {format_duration(self.startup.seconds(spec.startup))}"
             f", plus a margin of {self.held_rps - expected:.2f}{queue}, which at {self.capacity.rps(spec):.4g} a"

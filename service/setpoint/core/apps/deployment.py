@@ -1,0 +1,196 @@
+"""One deployment: its sources feed a goal, and its control carries the target out."""
+
+from math import inf
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from setpoint.core.base.tick_context import TickContext
+from setpoint.core.controllers.config.sync import ConfigSync, check_config
+from setpoint.core.controllers.count import CountController
+from setpoint.core.controllers.replicas.controller import ReplicaController
+from setpoint.core.metrics.aggregation import MetricSources
+from setpoint.core.metrics.history import ChartHistory
+from setpoint.core.policies.registry import new_policy
+from setpoint.core.sight import Sight
+from setpoint.core.target.recommender import Recommender
+from setpoint.core.target.resolver import TargetChange, TargetResolver
+from setpoint.core.target.schedules import bounds_at
+from setpoint_schemas.accepted import LastGood, Pinned
+from setpoint_schemas.commands import Scale
+from setpoint_schemas.errors import Refused
+from setpoint_schemas.events import (
+    CommandResult,
+    ConfigObserved,
+    Event,
+    Metric,
+    ObserveResult,
+    Pin,
+    ReplicaStatus,
+    RolloutRetry,
+)
+from setpoint_schemas.policies import DeploymentPolicySpec
+from setpoint_schemas.spec_parser import MAX_MANAGED_REPLICAS
+from setpoint_schemas.specs import DeploymentSpec
+from setpoint_schemas.status import Decision
+
+_KEPT_DECISIONS = 8
+
+
+class Deployment(Struct):
+    app: str
+    name: str
+    spec: DeploymentSpec
+    goal: TargetResolver
+    control: CountController | ReplicaController
+    due: float
+    signals: MetricSources = field(default_factory=MetricSources)
+    config: ConfigSync = field(default_factory=ConfigSync)
+    trend: ChartHistory = field(default_factory=ChartHistory)
+    target: int | None = None
+    limited_by: str | None = None
+    decisions: list[Decision] = []
+    retiring: bool = False
+    dozing: bool = True  # Its last turn left it at zero or without a fresh source, so a metric may be urgent.
+    sight: Sight = field(default_factory=Sight)
+
+    @classmethod
+    def new(
+        cls, app: str, name: str, spec: DeploymentSpec, policy: DeploymentPolicySpec | None, now: float
+    ) -> "Deployment":
+        goal = TargetResolver(Recommender(policy, new_policy(policy), due=now), bounds_at(spec, now), created_at=now)
+        deployment = cls(app, name, spec, goal, CountController(app, name, now), due=now)
+        deployment.apply(spec, policy, now)
+        return deployment
+
+    def check(self, spec: DeploymentSpec) -> None:
+        check_config(None if self.retiring else self.spec, spec)
+        if spec.control == self.spec.control:
+            if isinstance(self.control, ReplicaController):
+                self.control.check(spec)
+        elif not self.control.empty:
+            raise Refused(
+                "control: it cannot change while replicas or a pool's room are held; drop the deployment first"
+            )
+
+    def check_request(self, event: Pin | RolloutRetry) -> None:
+        managed = isinstance(self.control, ReplicaController)
+        if isinstance(event, RolloutRetry) and not managed:
+            raise Refused(f"deployment: {self.name} has no rollouts, which need `control: replicas`")
+        if isinstance(event, Pin) and managed and (event.replicas or 0) > MAX_MANAGED_REPLICAS:
+            raise Refused(f"replicas: the limit under `control: replicas` is {MAX_MANAGED_REPLICAS}")
+
+    def apply(self, spec: DeploymentSpec, policy: DeploymentPolicySpec | None, now: float) -> None:
+        goal, takes_control = self.goal, self.retiring or (self.spec.mode, spec.mode) == ("shadow", "active")
+        if isinstance(self.control, ReplicaController) != (spec.control == "replicas"):
+            self.control = (ReplicaController if spec.control == "replicas" else CountController)(
+                self.app, self.name, now
+            )
+            self._start_again(now)
+        if self.retiring:  # As if it had already been forgotten.
+            goal.pin, self.config = None, ConfigSync()
+        if takes_control:
+            goal.takes_over = not self.retiring
+            self._start_again(now)
+        if isinstance(self.control, ReplicaController):
+            self.control.apply(spec, now)
+        if spec.workload != self.spec.workload:  # It may now be no actuator's, and then none would say so.
+            self.sight = Sight()
+        goal.advisor.apply(policy, now)
+        goal.set_bounds(spec, now)
+        self.spec, self.due, self.retiring = spec, now, False
+
+    def recover(self, pin: Pinned | None, last_good: LastGood | None) -> None:
+        """The state was lost, and this is all that was kept beside the spec."""
+        self.goal.takes_over, self.goal.pin = True, pin
+        self.config.recover(self.spec)
+        if isinstance(self.control, ReplicaController):
+            self.control.recover(last_good)
+
+    def measure(self, metric: Metric, now: float) -> bool:
+        """The hot path. Returns whether it calls for a tick."""
+        signals, name = self.signals, metric.source
+        source = signals.sources.get(name) or signals.admit(name, name in self.control, self.spec, now)
+        if not signals.take(metric, source, now) or not self.dozing:
+            return False
+        goal = self.goal
+        if goal.advisor.due == inf or (goal.wakes_on_load and source.shows_work):
+            goal.advisor.due = self.due = min(goal.advisor.due, now)
+            return True
+        return False
+
+    def fold(self, event: Event, now: float) -> bool:
+        """Returns whether it calls for a tick."""
+        if isinstance(event, Pin):
+            pin = None if event.replicas is None else Pinned(replicas=event.replicas, since=now, until=event.until)
+            self.goal.set_pin(pin, now)
+            return True
+        if isinstance(event, ObserveResult):
+            self.sight.take(event, now)
+            return False
+        if isinstance(event, ReplicaStatus):
+            self.signals.note_replica(event.replica, self.spec, now, ended=event.status in ("stopped", "failed"))
+        urgent = isinstance(event, ConfigObserved | CommandResult) and self.config.fold(event, self.spec, now)
+        return self.control.fold(event, self.spec, now) or urgent or self.goal.base is None
+
+    def begin(self, tick: TickContext) -> TickContext:
+        spec = self.spec
+        tick = tick.scoped_to({"app": self.app, "deployment": self.name, "workload": spec.workload}, spec.stale_after)
+        self.goal.keep_time(spec, tick)
+        return tick
+
+    def aim(self, tick: TickContext) -> None:
+        """Sets the target, where no other deployment has a say in it."""
+        if self.goal.base is None and (first := self.start(tick)) is not None:
+            self.set_target(first, tick)
+        if (proposal := self.propose(tick)) is not None:
+            self.set_target(proposal, tick)
+
+    def start(self, tick: TickContext) -> TargetChange | None:
+        fact = self.control.fact()
+        if isinstance(self.control, ReplicaController) and fact.replicas:
+            fact = replace(fact, replicas=self.control.count_without_surge(self.spec))
+        return self.goal.start(self.spec, fact, tick)
+
+    def propose(self, tick: TickContext) -> TargetChange | None:
+        return self.goal.propose(self.spec, self.signals, self.control.fact(), tick)
+
+    def set_target(self, proposal: TargetChange, tick: TickContext) -> None:
+        if proposal.reason != "bounds" or proposal.limited_by or self.limited_by == "pin":
+            self.limited_by = proposal.limited_by
+        if (replicas := proposal.replicas) == self.target:
+            return
+        previous = self.control.fact().replicas if self.target is None else self.target
+        reason, detail = proposal.reason, f"{proposal.detail}."
+        self.target, self.trend.due = replicas, tick.now
+        self.decisions = [
+            *self.decisions[1 - _KEPT_DECISIONS :],
+            Decision(tick.now, replicas, previous, reason, detail),
+        ]
+        if self.spec.mode == "active":
+            tick.command(Scale, reason, replicas=replicas, previous=previous, control=self.spec.control, detail=detail)
+
+    def act(self, tick: TickContext) -> bool:
+        """Ends the turn. Returns whether its last good version has changed."""
+        spec, control, advisor = self.spec, self.control, self.goal.advisor
+        active, last_good = spec.mode == "active", control.last_good()
+        control.decide(spec, self.target if active else None, self.signals, tick)
+        if active:
+            self.config.decide(spec, tick)
+        if tick.now >= self.trend.due or advisor.due == inf:
+            self.trend.add(tick.now, advisor.reading, self.target, control.fact().ready)
+        self.due, self.dozing = tick.due, not self.goal.base or advisor.due == inf
+        return control.last_good() != last_good
+
+    def retire(self, tick: TickContext) -> bool:
+        """Returns whether it may be forgotten. In shadow mode nothing is stopped, so that is at once."""
+        if self.spec.mode == "shadow" and isinstance(self.control, ReplicaController):
+            return True
+        self.control.retire(self.spec, tick)
+        self.due = tick.due
+        return self.control.empty
+
+    def _start_again(self, now: float) -> None:
+        self.goal.base = self.target = None
+        self.goal.advisor.policy.interrupt()
+        self.goal.advisor.due = now

@@ -1,0 +1,75 @@
+"""The three-way comparison: what was last applied, what is wanted, and what the backend reports."""
+
+from collections.abc import Container
+from typing import Any
+
+from msgspec import Struct
+
+from setpoint.core.controllers.config.tree import ABSENT, leaves, lookup, same, under
+from setpoint_schemas.config_paths import join_path, split_path
+from setpoint_schemas.specs import ConfigRules
+from setpoint_schemas.values import Opaque
+
+
+class Difference(Struct):
+    edited: Opaque = {}
+    drifted: Opaque = {}
+    unset: list[str] = []
+    stuck: list[str] = []  # Drifted, but immutable: sending one would only get the rest of the update refused.
+
+    @property
+    def values(self) -> Opaque:
+        return dict(sorted((self.edited | self.drifted).items()))
+
+    @property
+    def paths(self) -> list[str]:
+        """Those that an update would touch."""
+        return sorted([*self.edited, *self.drifted, *self.unset])
+
+
+def compare(
+    applied: Opaque, wanted: Opaque, observed: Opaque, rules: ConfigRules, unconfirmed: Container[str] = ()
+) -> Difference:
+    """`applied` holds values by path. The `unconfirmed` paths among them were sent, but may not have arrived."""
+    difference = Difference()
+    for path, value in leaves(wanted):
+        seen, hidden = lookup(observed, path), under(path, rules.input_only)
+        if path in unconfirmed or not same(value, applied.get(path, ABSENT)):
+            if hidden or not (isinstance(seen, dict) if value == {} else same(value, seen)):
+                difference.edited[path] = value
+        elif not hidden and _drifted(value, seen):
+            if under(path, rules.immutable):
+                difference.stuck.append(path)
+            else:
+                difference.drifted[path] = value
+    removed = {
+        root
+        for path in applied
+        if (root := removed_root(path, wanted)) is not None
+        and (under(path, rules.input_only) or lookup(observed, path) is not ABSENT)
+    }
+    difference.unset = sorted(removed)
+    return difference
+
+
+def removed_root(path: str, wanted: Opaque) -> str | None:
+    """The highest part of `path` that is no longer wanted. None if it is wanted, or a value takes its place."""
+    keys = split_path(path)
+    node: Any = wanted
+    for depth, key in enumerate(keys, start=1):
+        if not isinstance(node, dict):
+            return None
+        if key not in node:
+            return join_path(keys[:depth])
+        node = node[key]
+    return None
+
+
+def _drifted(value: object, seen: object) -> bool:
+    if seen is ABSENT:
+        return bool(value)  # Many backends leave out null, false, zero and whatever is empty.
+    if isinstance(value, dict) and isinstance(seen, dict):  # They also add fields, even to the items of a list.
+        return any(_drifted(each, seen.get(key, ABSENT)) for key, each in value.items())
+    if isinstance(value, list) and isinstance(seen, list):
+        return len(value) != len(seen) or any(map(_drifted, value, seen))
+    return not same(value, seen)

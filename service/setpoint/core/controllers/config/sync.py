@@ -1,0 +1,212 @@
+"""Keeps a serving backend's settings in step with the spec."""
+
+from math import inf
+
+from msgspec import Struct
+
+from setpoint.core.base.tick_context import TickContext
+from setpoint.core.controllers.config.compare import Difference, compare, removed_root
+from setpoint.core.controllers.config.tree import ABSENT, leaves, lookup, same, under
+from setpoint_schemas.commands import ConfigUpdate
+from setpoint_schemas.conditions import Condition, Wait
+from setpoint_schemas.events import CommandResult, ConfigObserved
+from setpoint_schemas.plain import refusal
+from setpoint_schemas.replica_status import ConfigStatus
+from setpoint_schemas.specs import ConfigRules, DeploymentSpec
+from setpoint_schemas.values import Opaque
+
+RESULT_TIMEOUT_S = 300.0
+FIRST_BACKOFF_S = 30.0
+MAX_BACKOFF_S = 3600.0
+CALM_S = 600.0  # In step for this long, earlier attempts are forgotten.
+PATIENCE = 3  # Attempts, after which drift is a fight, and a value that outlives its removal is a default.
+PATHS_SHOWN = 20
+
+
+def check_config(old: DeploymentSpec | None, new: DeploymentSpec) -> None:
+    """Raise `Refused` for a change that the backend cannot honour. The message starts with the field's name."""
+    for path, needs in new.config_rules.requires.items():
+        missing = [need for need in needs if lookup(new.config, need) in (ABSENT, None)]
+        if missing and lookup(new.config, path) not in (ABSENT, None):
+            raise refusal(f"config.{path}", f"it requires {', '.join(missing)}, which must be set too")
+    if old is None:
+        return
+    for path in (*old.config_rules.immutable, *new.config_rules.immutable):
+        before = lookup(old.config, path)
+        newly_managed = before is ABSENT and path not in old.config_rules.immutable
+        if not newly_managed and not same(before, lookup(new.config, path)):
+            raise refusal(f"config.{path}", "it is immutable, by config_rules; use a new deployment for a new value")
+
+
+class Update(Struct, frozen=True):
+    """A `config.update` that awaits its result."""
+
+    command: str
+    values: Opaque
+    unset: list[str]
+
+
+class ConfigSync(Struct):
+    wanted: Opaque = {}
+    rules: ConfigRules = ConfigRules()
+    applied: Opaque = {}  # By path.
+    unconfirmed: list[str] = []
+    observed: Opaque | None = None
+    observed_at: float | None = None
+    busy: bool = False
+    fresh: bool = False  # `observed` is later than the last update.
+    compared: bool = False  # Nothing has changed since a comparison that left nothing to send.
+    update: Update | None = None
+    sent_at: float = -inf
+    result_ts: float = -inf
+    accepted: list[str] = []  # The paths of the last update, until the backend is seen to have kept them.
+    attempts: int = 0
+    in_step_since: float = inf
+    trouble: Condition | None = None
+
+    def recover(self, spec: DeploymentSpec) -> None:
+        """The state was lost. Take the spec as applied, or every `input_only` path would be sent again."""
+        if spec.mode == "active":
+            self._take_spec(spec)
+            self.applied = dict(leaves(spec.config))
+
+    def fold(self, event: ConfigObserved | CommandResult, spec: DeploymentSpec, now: float) -> bool:
+        """Returns whether it calls for a tick."""
+        if isinstance(event, CommandResult):
+            if self.update is not None and event.command == self.update.command:
+                self._take_result(self.update, event, now)
+            return False
+        if event.ts < self.result_ts:
+            return False
+        self.observed_at = now
+        if self.fresh and event.busy == self.busy and same(event.config, self.observed):
+            return False
+        self.observed, self.busy, self.fresh, self.compared = event.config, event.busy, self.update is None, False
+        return self.fresh and not self.busy
+
+    def decide(self, spec: DeploymentSpec, tick: TickContext) -> None:
+        """Called on each of the deployment's turns, except in shadow mode."""
+        if spec.config is not self.wanted:
+            self._take_spec(spec)
+        if self.update is not None and tick.timed_out(self.sent_at + RESULT_TIMEOUT_S):
+            self._give_up(self.update, tick.now)
+        if self.compared or self.observed is None or self.busy or not self.fresh:
+            return
+        self._forget_removed(self.observed)
+        difference = self.difference(spec)
+        self._judge(difference, tick.now)
+        if not difference.paths:
+            self.applied, self.unconfirmed, self.compared = dict(leaves(self.wanted)), [], True
+            return
+        # What needed no sending is ours all the same, to correct and to remove.
+        self.applied |= {path: value for path, value in leaves(self.wanted) if path not in difference.edited}
+        if tick.now < self._retry_at or tick.full:
+            tick.requeue_at(max(self._retry_at, tick.now))
+        else:
+            self._send(difference, tick)
+
+    def difference(self, spec: DeploymentSpec) -> Difference:
+        """What this spec calls for. Until the backend has reported, that is judged from the last spec alone."""
+        if self.observed is None:
+            return compare(dict(leaves(self.wanted)), spec.config, self.wanted, spec.config_rules)
+        return compare(self.applied, spec.config, self.observed, spec.config_rules, set(self.unconfirmed))
+
+    def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
+        return [] if self.trouble is None else [self.trouble]
+
+    def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
+        if self.update is not None:
+            return [Wait("the result of a config update", self.sent_at + RESULT_TIMEOUT_S)]
+        if not spec.config and not self.applied:
+            return []
+        if not self.fresh:
+            return [Wait("a report of the backend's config")]
+        if self.busy:
+            return [Wait("the backend to finish a change")]
+        if not self.compared and now < self._retry_at:
+            return [Wait("the next attempt at a config update", self._retry_at)]
+        return []
+
+    def status(self, spec: DeploymentSpec) -> ConfigStatus | None:
+        if not spec.config and not self.applied:
+            return None
+        if self.observed is None:
+            return ConfigStatus(in_step=None)
+        difference = self.difference(spec)
+        differing = sorted(difference.paths + difference.stuck)
+        return ConfigStatus(
+            in_step=not differing, differing=differing[:PATHS_SHOWN], busy=self.busy, observed_at=self.observed_at
+        )
+
+    @property
+    def _retry_at(self) -> float:
+        if self.trouble is None or not self.attempts:
+            return -inf
+        return self.sent_at + min(FIRST_BACKOFF_S * 2.0 ** min(self.attempts - 1, 16), MAX_BACKOFF_S)
+
+    def _take_spec(self, spec: DeploymentSpec) -> None:
+        if spec.config_rules != self.rules or not same(spec.config, self.wanted):
+            self.attempts, self.trouble, self.accepted, self.compared = 0, None, [], False
+        self.wanted, self.rules = spec.config, spec.config_rules
+
+    def _send(self, difference: Difference, tick: TickContext) -> None:
+        reason = "edit" if difference.edited or difference.unset else "drift"
+        command = tick.command(ConfigUpdate, reason, RESULT_TIMEOUT_S, set=difference.values, unset=difference.unset)
+        self.update, self.fresh = Update(command.id, command.set, command.unset), False
+        self.sent_at, self.attempts = tick.now, self.attempts + 1
+        tick.timed_out(command.expires)
+
+    def _take_result(self, update: Update, result: CommandResult, now: float) -> None:
+        self.update, self.result_ts = None, result.ts
+        if result.error is not None:
+            self._complain(f"The backend refused a config update: {result.error[:300]}", now)
+            return
+        self.accepted = [*update.values, *update.unset]
+        self.unconfirmed = [path for path in self.unconfirmed if path not in update.values]
+        # A removed path stays on the books until it is seen to have gone, if it can be seen at all.
+        self.applied = update.values | {
+            path: value
+            for path, value in self.applied.items()
+            if path not in update.values
+            and not (under(path, update.unset) and (under(path, self.rules.input_only) or not self.wanted))
+        }
+
+    def _give_up(self, update: Update, now: float) -> None:
+        """It may have been carried out, so its paths are now ours to remove."""
+        self.update = None
+        self.applied |= update.values
+        doubted = (path for path in self.applied if path in update.values or under(path, update.unset))
+        self.unconfirmed = sorted({*self.unconfirmed, *doubted})
+        self._complain("A config update got no result", now)
+
+    def _forget_removed(self, observed: Opaque) -> None:
+        """After a removal, any other value than ours is the backend's default."""
+        for path, value in list(self.applied.items()):
+            if removed_root(path, self.wanted) in self.accepted and (
+                self.attempts >= PATIENCE or not same(value, lookup(observed, path))
+            ):
+                del self.applied[path]
+
+    def _judge(self, difference: Difference, now: float) -> None:
+        if now - self.in_step_since >= CALM_S:
+            self.attempts = 0
+        self.in_step_since = inf if difference.paths else min(self.in_step_since, now)
+        discarded = sorted(set(difference.paths).intersection(self.accepted)) if self.attempts else []
+        self.accepted = []
+        if discarded:
+            self._complain(f"The backend accepted a change to {_listed(discarded)}, but did not keep it", now)
+        elif difference.drifted and self.attempts >= PATIENCE and self.trouble is None:
+            self._complain(f"Something else keeps changing {_listed(list(difference.drifted))}", now)
+        elif difference.stuck and not difference.paths:
+            self._complain(f"The backend has another value for {_listed(difference.stuck)}, which is immutable", now)
+        elif not difference.paths:
+            self.trouble = None
+
+    def _complain(self, sentence: str, now: float) -> None:
+        since = now if self.trouble is None else self.trouble.since
+        self.trouble = Condition("ConfigNotConverging", since, f"{sentence.rstrip('.')}.")
+
+
+def _listed(paths: list[str]) -> str:
+    named = ", ".join(path[:100] for path in paths[:3])
+    return named if len(paths) <= 3 else f"{named} and {len(paths) - 3} more"

@@ -1,0 +1,135 @@
+"""A deployment under `control: count`: the platform runs the replicas, and is held to the number."""
+
+from math import inf
+
+from msgspec import Struct
+
+from setpoint.core.base.actuator_health import ACTUATOR_SILENT_S
+from setpoint.core.base.tick_context import TickContext
+from setpoint.core.metrics.aggregation import MetricSources
+from setpoint_schemas.accepted import LastGood
+from setpoint_schemas.commands import Scale
+from setpoint_schemas.conditions import Condition, Wait
+from setpoint_schemas.events import Bundle, CommandResult, Demand, Event, ScaleObserved
+from setpoint_schemas.specs import DeploymentSpec
+from setpoint_schemas.status import Fact
+from setpoint_schemas.times import format_duration
+
+_REORDER_S = 30.0
+_REORDER_UNHEARD_S = 300.0  # An actuator that is down needs only the last order when it returns.
+_DEMAND_AGAIN_S = 60.0
+_MAX_ERROR_CHARS = 500
+
+
+class CountController(Struct, tag="count"):
+    app: str
+    deployment: str
+    created_at: float
+    seen: Fact = Fact(replicas=None, ready=None, observed_at=None)
+    ordered: int | None = None
+    differs_since: float = inf
+    ordered_at: float = -inf
+    failure: Condition | None = None
+    demand: Demand | None = None
+
+    def __contains__(self, replica: str) -> bool:
+        return False
+
+    @property
+    def empty(self) -> bool:
+        return self.demand is None
+
+    def fact(self) -> Fact:
+        return self.seen
+
+    def last_good(self) -> LastGood | None:
+        return None
+
+    def fold(self, event: Event, spec: DeploymentSpec, now: float) -> bool:
+        if isinstance(event, CommandResult) and event.error is not None:
+            self.failure = Condition("CommandFailed", now, f"The actuator said: {event.error[:_MAX_ERROR_CHARS]}")
+        if not isinstance(event, ScaleObserved):
+            return False
+        was_silent = self._silent(now)
+        self.seen = Fact(replicas=event.replicas, ready=event.ready, observed_at=now)
+        if event.replicas == self.ordered:
+            self.differs_since, self.failure = inf, None
+            return was_silent
+        return was_silent or (self.ordered is not None and self.differs_since == inf)
+
+    def decide(self, spec: DeploymentSpec, target: int | None, signals: MetricSources, tick: TickContext) -> None:
+        if target != self.ordered:
+            self.ordered, self.ordered_at, self.differs_since = target, tick.now, inf
+        if target is not None and self.seen.replicas not in (None, target):
+            self._order_again(target, tick)
+        if spec.pool is not None or self.demand is not None:
+            self._demand(spec, target, tick)
+        if tick.now < (silent_at := self._silent_at()):  # So that the stored status comes to say so.
+            tick.requeue_at(silent_at)
+
+    def retire(self, spec: DeploymentSpec, tick: TickContext) -> None:
+        self._withdraw(tick)
+
+    def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
+        found = [self.failure] if self.failure else []
+        if self._silent(now) and spec.mode == "active":
+            heard_at = self.seen.observed_at
+            said = "has never reported" if heard_at is None else f"last reported {format_duration(now - heard_at)} ago"
+            message = f"The actuator {said}, so what runs is unknown."
+            found.append(Condition("ActuatorSilent", self._silent_at(), message))
+        return found
+
+    def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
+        if self.differs_since < inf:
+            what = f"the platform to go from {self.seen.replicas} to {self.ordered}, before ordering it again"
+            return [Wait(what, self._next_order_at(now))]
+        if self.ordered is not None and self.seen.ready is not None and self.seen.ready < self.ordered:
+            return [Wait(f"{self.ordered - self.seen.ready} of {self.ordered} replicas to become ready")]
+        return []
+
+    def _silent(self, now: float) -> bool:
+        return now >= self._silent_at()
+
+    def _silent_at(self) -> float:
+        return (self.seen.observed_at or self.created_at) + ACTUATOR_SILENT_S
+
+    def _next_order_at(self, now: float) -> float:
+        return max(self.differs_since, self.ordered_at) + (_REORDER_UNHEARD_S if self._silent(now) else _REORDER_S)
+
+    def _order_again(self, target: int, tick: TickContext) -> None:
+        self.differs_since = min(self.differs_since, tick.now)
+        if tick.now >= self._next_order_at(tick.now):
+            if tick.in_grace_period:
+                return
+            lasted = format_duration(tick.now - self.differs_since)
+            detail = f"The platform has run {self.seen.replicas} instead of {target} for {lasted}."
+            tick.command(Scale, "drift", replicas=target, previous=target, control="count", detail=detail)
+            self.ordered_at = tick.now
+        tick.requeue_at(self._next_order_at(tick.now))
+
+    def _demand(self, spec: DeploymentSpec, target: int | None, tick: TickContext) -> None:
+        if self.demand is not None and self.demand.pool != spec.pool:
+            self._withdraw(tick)
+        # With no target, what runs still needs its room; but a deployment that never left shadow mode buys nothing.
+        count = target if target is not None or self.demand is None else self.demand.bundles[0].count
+        if spec.pool is None or count is None:
+            return
+        bundles = [Bundle(resources=spec.resources, count=count)]
+        if self.demand is None or self.demand.bundles != bundles or tick.now >= self._demand_again_at(self.demand):
+            self.demand = self._tell(spec.pool, bundles, tick)
+        tick.requeue_at(self._demand_again_at(self.demand))
+
+    def _demand_again_at(self, demand: Demand) -> float:
+        """Soon at first, because the pool may have been applied a moment after the app."""
+        return demand.ts + min(max(demand.ts - self.created_at, 2.0), _DEMAND_AGAIN_S)
+
+    def _withdraw(self, tick: TickContext) -> None:
+        if self.demand is not None:
+            self._tell(self.demand.pool, [], tick)
+            self.demand = None
+
+    def _tell(self, pool: str, bundles: list[Bundle], tick: TickContext) -> Demand:
+        requester = f"{self.app}/{self.deployment}"
+        demand = Demand(ts=tick.now, pool=pool, requester=requester, bundles=bundles, seq=tick.next_seq())
+        tick.send_message(demand)
+        return demand

@@ -1,0 +1,167 @@
+"""What an apply would do, found by applying it to a copy of the owner's state."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from setpoint.core.apps.app import App
+from setpoint.core.apps.deployment import Deployment
+from setpoint.core.controllers.config.tree import same
+from setpoint.core.controllers.replicas.classification import STAYING, RolloutView
+from setpoint.core.controllers.replicas.controller import ReplicaController
+from setpoint.core.engine.engine import Engine
+from setpoint.core.engine.owner import Owner, dump, load
+from setpoint.core.plan.spec_diff import Change, spec_diff
+from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.commands import Command, InstanceDrain, InstanceLaunch, InstanceTerminate, Scale
+from setpoint_schemas.events import Apply
+from setpoint_schemas.plain import counted
+from setpoint_schemas.specs import AppSpec
+from setpoint_schemas.values import Opaque
+
+
+class PlannedChange(Struct, frozen=True):
+    """`count` is of replicas, instances or config paths, and null if unknown. For `scale` it is the new target."""
+
+    type: Literal["scale", "replace", "drop", "config", "launch", "drain", "terminate"]
+    deployment: str | None
+    count: int | None
+    message: str
+
+
+class Plan(Struct, frozen=True):
+    """Without `live`, what runs is unknown. The changes are still exact, but the effects are from the specs alone."""
+
+    kind: Literal["app", "pool"]
+    name: str
+    action: Literal["create", "update", "none"]
+    live: bool
+    changes: list[Change]
+    effects: list[PlannedChange]
+
+
+def plan(written: Opaque, announced: AcceptedSpec | None, stored: Owner | None, now: float) -> Plan:
+    """`announced` is from the specs topic and `stored` from the store. Raises `Refused` if the apply would be."""
+    before = _newest(announced, stored, now)
+    if before is not None:
+        now = max(now, before.as_of, before.ordered_at)
+    engine, event = _engine(before), Apply(ts=now, spec=written)
+    engine.fold(event, now)
+    after = load(engine.snapshot(event.owner) or b"")
+    accepted, new = before and before.accepted(), after.accepted().spec
+    old = accepted.spec if accepted and not accepted.deleting else None
+    assert new is not None
+    kind: Literal["app", "pool"] = "app" if isinstance(new, AppSpec) else "pool"
+    live, changes = before is None or _knows_what_runs(before, now), spec_diff(old, new)
+    if old is not None and not changes:
+        return Plan(kind, new.name, "none", live, [], [])
+    effects = _new_orders(_engine(before), engine, now) if live else []
+    if before is not None and isinstance(before.subject, App) and isinstance(after.subject, App):
+        targets = {effect.deployment: effect.count for effect in effects}
+        for name, was in before.subject.deployments.items():
+            effects += _effects(was, after.subject.deployments[name], targets.get(name, was.target))
+    effects.sort(key=lambda effect: effect.deployment or "")
+    return Plan(kind, new.name, "create" if old is None else "update", live, changes, effects)
+
+
+def _newest(announced: AcceptedSpec | None, stored: Owner | None, now: float) -> Owner | None:
+    """A store that was lost, or went back in time, is passed over for the spec, as a worker would."""
+    if announced is None or (stored is not None and stored.accepted_at >= announced.ts):
+        return stored
+    engine = Engine()
+    engine.recover(announced, now)
+    return engine.owner(announced.owner)
+
+
+def _engine(owner: Owner | None) -> Engine:
+    engine = Engine()
+    if owner is not None:
+        engine.restore(owner.name, dump(owner))
+    return engine
+
+
+def _knows_what_runs(owner: Owner, now: float) -> bool:
+    if now >= owner.pace.recovering_until:
+        return True
+    subject = owner.subject
+    return isinstance(subject, App) and all(
+        each.control.fact().replicas is not None for each in subject.deployments.values()
+    )
+
+
+def _new_orders(untouched: Engine, applied: Engine, now: float) -> list[PlannedChange]:
+    """What the next tick would order in any case is no effect of the apply."""
+    anyway = {(each.type, each.deployment, each.count) for each in _orders(untouched.tick(now).commands)}
+    orders = _orders(applied.tick(now).commands)
+    return [each for each in orders if (each.type, each.deployment, each.count) not in anyway]
+
+
+def _orders(commands: list[Command]) -> Iterator[PlannedChange]:
+    kinds = Counter(map(type, commands))
+    for command in commands:
+        if isinstance(command, Scale):
+            origin = "" if command.previous is None else f" from {command.previous}"
+            sentence = f"The target goes{origin} to {command.replicas}. {command.detail}"
+            yield PlannedChange("scale", command.deployment, command.replicas, sentence)
+        elif isinstance(command, InstanceLaunch):
+            shape = ", ".join(f"{count} {node_type}" for node_type, count in command.shape.items())
+            yield PlannedChange("launch", None, sum(command.shape.values()), f"It launches {shape}.")
+    if drains := kinds[InstanceDrain]:
+        yield PlannedChange("drain", None, drains, f"It drains {counted(drains, 'instance')}.")
+    if terminations := kinds[InstanceTerminate]:
+        yield PlannedChange("terminate", None, terminations, f"It terminates {counted(terminations, 'instance')}.")
+
+
+def _effects(before: Deployment, after: Deployment, target: int | None) -> Iterator[PlannedChange]:
+    if after.retiring:
+        if not before.retiring:
+            yield _dropped(before)
+    elif after.spec.mode == "active":
+        yield from _config_update(before, after)
+        if isinstance(before.control, ReplicaController) and isinstance(after.control, ReplicaController):
+            was, census = before.control.census(before.spec), after.control.census(after.spec, target)
+            yield from (_unseen_replacements if after.control.blind else _replacements)(after.name, was, census)
+
+
+def _dropped(deployment: Deployment) -> PlannedChange:
+    fleet = deployment.control
+    if not isinstance(fleet, ReplicaController) or deployment.spec.mode == "shadow":
+        return PlannedChange("drop", deployment.name, 0, "It is dropped. What runs is left as it stands.")
+    count = None if fleet.blind else fleet.count_own()
+    stopped = "the replicas that Setpoint started" if count is None else counted(count, "replica")
+    return PlannedChange("drop", deployment.name, count, f"It is dropped, which stops {stopped}.")
+
+
+def _replacements(name: str, was: RolloutView, census: RolloutView) -> Iterator[PlannedChange]:
+    version, outdated, held = census.versions.in_force, census.count("outdated"), census.count("held")
+    under_way = was.spec.mode == "active" and version == was.versions.in_force and outdated <= was.count("outdated")
+    if outdated and not under_way:
+        pace = f"with at most {census.surge} extra and {census.unavailable} unavailable"
+        sentence = f"It replaces {counted(outdated, 'replica')} with version {version}, "
+        sentence += "once the whole new set is ready." if census.blue_green else f"{pace}."
+        yield PlannedChange(
+            "replace", name, outdated, sentence + (f" The partition holds {held} back." if held else "")
+        )
+    elif was.spec.spot != census.spec.spot:
+        on_spot, wanted = census.count(*STAYING, market="spot"), census.wanted("spot")
+        if moved := min(abs(on_spot - wanted), abs(census.count(*STAYING, market="on_demand") - census.base)):
+            sentence = f"It moves {counted(moved, 'replica')} {'off' if on_spot > wanted else 'to'} spot."
+            yield PlannedChange("replace", name, moved, sentence)
+
+
+def _unseen_replacements(name: str, was: RolloutView, census: RolloutView) -> Iterator[PlannedChange]:
+    version = census.versions.in_force
+    if (version, census.spec.pool) != (was.versions.in_force, was.spec.pool):
+        yield PlannedChange("replace", name, None, f"It replaces the replicas with version {version}.")
+
+
+def _config_update(before: Deployment, after: Deployment) -> Iterator[PlannedChange]:
+    if before.spec.mode == "active" and same(before.spec.config, after.spec.config):
+        return
+    difference = after.config.difference(after.spec)
+    if difference.paths:
+        parts = (("sets", list(difference.values)), ("unsets", difference.unset))
+        actions = " and ".join(f"{verb} {', '.join(paths)}" for verb, paths in parts if paths)
+        yield PlannedChange("config", after.name, len(difference.paths), f"A config update {actions}.")

@@ -1,0 +1,65 @@
+"""The windows and delays that policies share."""
+
+from bisect import bisect_right
+from operator import mul, sub
+
+from msgspec import Struct
+
+from setpoint.core.policies.base import Recommendation
+from setpoint_schemas.times import format_duration
+
+
+class Window(Struct, array_like=True):
+    """A step function over the recent past. Each value stands for the time since the one before it."""
+
+    start: float = 0.0
+    ends: list[float] = []
+    values: list[float] = []
+
+    def add(self, now: float, value: float, keep_s: float, first_s: float = 1.0) -> None:
+        """`first_s` is the time that the first value stands for."""
+        ends, values = self.ends, self.values
+        if not ends:
+            self.start = now - first_s
+        if values and values[-1] == value:
+            ends[-1] = now
+        else:
+            ends.append(now)
+            values.append(value)
+        if expired := self._first_within(keep_s):
+            self.start = ends[expired - 1]
+            del ends[:expired], values[:expired]
+
+    def within(self, length_s: float) -> list[float]:
+        """Oldest first. The latest is always there; one that is exactly `length_s` old is not."""
+        return self.values[self._first_within(length_s) :]
+
+    def mean(self, length_s: float) -> float:
+        first = self._first_within(length_s)
+        ends, values = self.ends[first:], self.values[first:]
+        if len(values) == 1:
+            return values[0]
+        begin = max(self.start, ends[-1] - length_s)
+        area: float = sum(map(mul, values, map(sub, ends, [begin, *ends])))
+        return area / (ends[-1] - begin)
+
+    def _first_within(self, length_s: float) -> int:
+        return bisect_right(self.ends, self.ends[-1] - length_s, 0, len(self.ends) - 1)
+
+
+class Delay(Struct, array_like=True):
+    """A change happens only once it has been wanted, in one direction, for the whole of its delay."""
+
+    direction: int = 0
+    since: float = 0.0
+
+    def advise(self, now: float, target: int, wanted: int, delay_s: float, detail: str) -> Recommendation:
+        direction = (wanted > target) - (wanted < target)
+        if direction != self.direction:
+            self.direction, self.since = direction, now
+        if not direction:
+            return Recommendation(target, detail)
+        if now - self.since + 1e-6 < delay_s:
+            return Recommendation(target, detail, wanted, self.since + delay_s)
+        self.direction = 0
+        return Recommendation(wanted, f"{detail}, after a delay of {format_duration(delay_s)}" if delay_s else detail)

@@ -1,0 +1,145 @@
+"""The engine with no servers: events in, commands out."""
+
+import traceback
+import warnings
+from math import inf, nextafter
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from setpoint.core.engine.engine import Engine
+from setpoint.runtime.policy_runner import Policies, PolicyRunner
+from setpoint_schemas.codec import convert_event, decode_event, decode_json
+from setpoint_schemas.commands import Command
+from setpoint_schemas.convert import convert
+from setpoint_schemas.errors import Refused
+from setpoint_schemas.events import Event
+from setpoint_schemas.messages import Tick
+from setpoint_schemas.times import parse_time
+from setpoint_schemas.values import Count, Timestamp
+
+
+class Stamp(Struct, frozen=True):
+    """Where the broker put an event. A recording has these fields beside the event's own."""
+
+    at: Timestamp | None = None
+    first_at: Timestamp | None = None
+    partition: Count | None = None
+
+
+_UNSTAMPED = Stamp()
+
+
+class Replay:
+    """Decides exactly as a worker does, in the time of the events that it is sent.
+
+    With `auto_tick` it also writes the ticks that a worker would. Events from `setpoint record` name their partition
+    and bring their own ticks, messages and policy answers, so none are added to those.
+    """
+
+    def __init__(self, policies: Policies | None = None, auto_tick: bool = True) -> None:
+        self._runner = PolicyRunner(policies or {})
+        self._auto_tick = auto_tick
+        self._engine = Engine()
+        self._recorded: dict[int, Engine] = {}
+        self._made: list[Command] = []
+
+    def send(self, event: dict[str, Any] | bytes | str | Event) -> list[Command]:
+        """Runs the ticks due before the event, then folds it. A refused event raises a `ValueError`."""
+        event, stamp = read_stamped(event)
+        at = event.ts if stamp.at is None else stamp.at
+        if stamp.partition is not None:
+            self._play_back(self._recorded.setdefault(stamp.partition, Engine()), event, at, stamp.first_at)
+            return self._take()
+        if self._auto_tick and self._engine.next_due() < at:
+            self._engine.check(event, at)
+            self._run_until(nextafter(at, -inf))
+        if isinstance(event, Tick):
+            self._tick(at)
+        else:
+            self._engine.fold(event, at, event.ts if stamp.at is None else stamp.first_at)
+        return self._take()
+
+    def advance(self, ts: float | str) -> list[Command]:
+        """Runs the ticks due up to and including `ts`."""
+        until = parse_time(ts)
+        if self._auto_tick:
+            self._run_until(until)
+        self._engine.clock = max(self._engine.clock, until)
+        return self._take()
+
+    def restart(self) -> None:
+        """Encodes all state as Redis would hold it, drops it, and loads it again."""
+        self._engine = _restarted(self._engine)
+        self._recorded = {partition: _restarted(engine) for partition, engine in self._recorded.items()}
+
+    def status(self, name: str) -> dict[str, Any]:
+        """The status document of an app or a pool."""
+        engine = next((each for each in self._recorded.values() if name in each), self._engine)
+        status: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(engine.status(name)))
+        return status
+
+    def dropped(self) -> dict[str, int]:
+        """How many events changed nothing, by cause: `unknown` owner or deployment, or `outdated`."""
+        return dict(sum((engine.dropped for engine in self._recorded.values()), self._engine.dropped))
+
+    def _run_until(self, until: float) -> None:
+        while (due := self._engine.next_due()) <= until:
+            self._tick(due)
+
+    def _tick(self, at: float) -> None:
+        engine = self._engine
+        effects = engine.tick(at)
+        self._made += effects.commands
+        for fault in effects.faults:
+            report = "".join(traceback.format_exception(fault.error))
+            warnings.warn(f"Setpoint failed while deciding for {fault.owner}:\n{report}", RuntimeWarning, stacklevel=1)
+        for message in effects.messages:
+            engine.fold(message, engine.clock)
+        for call in effects.calls:
+            engine.fold(self._runner.answer(call, engine.clock), engine.clock)
+        if effects.calls:  # A policy's answer belongs to the tick that asked for it.
+            self._tick(at)
+
+    def _play_back(self, engine: Engine, event: Event, at: float, first_at: float | None) -> None:
+        if isinstance(event, Tick):
+            self._made += engine.tick(at).commands
+        else:
+            engine.fold(event, at, first_at)
+
+    def _take(self) -> list[Command]:
+        """Commands wait here across a refusal, so that none is lost with it."""
+        made, self._made = self._made, []
+        return made
+
+
+def read_stamped(given: object) -> tuple[Event, Stamp]:
+    if isinstance(given, str):
+        given = given.encode(errors="surrogatepass")
+    if isinstance(given, bytes | bytearray | memoryview):
+        data = bytes(given)
+        return decode_event(data), _stamp(decode_json(data)) if b'"at"' in data else _UNSTAMPED
+    if isinstance(given, Struct):  # Building a struct checks nothing, so it goes through the same door as a dict.
+        try:
+            given = msgspec.to_builtins(given)
+        except TypeError as error:
+            raise Refused(str(error)) from None
+    return convert_event(given), _stamp(given)
+
+
+def _stamp(written: Any) -> Stamp:
+    if "at" not in written:
+        return _UNSTAMPED
+    try:
+        return msgspec.convert(written, Stamp)
+    except msgspec.ValidationError:
+        return convert(written, Stamp, ignore_unknown=True)
+
+
+def _restarted(engine: Engine) -> Engine:
+    fresh = Engine()
+    fresh.clock, fresh.dropped = engine.clock, engine.dropped
+    for name in engine.names():
+        fresh.restore(name, engine.snapshot(name) or b"")
+    return fresh
