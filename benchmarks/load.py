@@ -256,7 +256,7 @@ class Fleet(ExitStack):
             await bus.send(specs)
             checkpoint = CHECKPOINT.encode(Checkpoint(Mark(), 0, Pulse(PARTITIONS, 0, 0)))
             for number, held in enumerate(snapshots):
-                await store.claim(lease := Lease(number, "rehearsal"))
+                await store.acquire(lease := Lease(number, "rehearsal"))
                 commit = Commit(number=1, checkpoint=checkpoint, outbox=None, snapshots=held, summaries={}, removed=[])
                 await store.commit(lease, commit)
         return rehearsal.traffic.widened(deployments)

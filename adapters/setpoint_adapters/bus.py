@@ -74,7 +74,7 @@ class Bus(msgspec.Struct, frozen=True):
             keep_newest(newest, record)
         return newest
 
-    async def mend_specs(self) -> dict[str, AcceptedSpec]:
+    async def repair_specs(self) -> dict[str, AcceptedSpec]:
         """The same, after writing again any that an outdated record has followed: compaction keeps only the last."""
         while True:
             newest: dict[str, AcceptedSpec] = {}

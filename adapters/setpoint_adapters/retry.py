@@ -32,7 +32,7 @@ class _Outage:
 _outages: dict[str, _Outage] = {}
 
 
-async def persist(
+async def retry_forever(
     call: Callable[[], Awaitable[T]],
     clock: Clock,
     report: Callable[[str | None], None] = lambda trouble: None,
@@ -43,8 +43,9 @@ async def persist(
         return await call()
     except errors as error:
         trouble = str(error)
+        server = error.server if isinstance(error, Unreachable) else None
     delay_s = FIRST_DELAY_S
-    with _waiting_for(trouble.partition(": ")[0]) as outage:  # An error starts with the name of its server.
+    with _waiting_for(server or trouble) as outage:
         try:
             while True:
                 _retries.add(1)

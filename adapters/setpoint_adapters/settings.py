@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from setpoint_adapters.foreign.mapping import Mapping
-from setpoint_adapters.foreign.settings import Route, ScrapeSettings, check_sections
+from setpoint_adapters.metric_formats.mapping import Mapping
+from setpoint_adapters.metric_formats.settings import Route, ScrapeSettings, check_sections
 from setpoint_adapters.secret import Secret
 from setpoint_schemas.signing import MIN_KEY_BYTES
 from setpoint_schemas.topics import DEFAULT_PARTITIONS

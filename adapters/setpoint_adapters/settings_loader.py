@@ -13,7 +13,7 @@ from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
 from setpoint_schemas.codec import decode_json
 from setpoint_schemas.convert import convert
-from setpoint_schemas.plain import join, refusal
+from setpoint_schemas.errors import join, refusal
 
 MAX_SECRET_BYTES = 64 * 1024
 

@@ -8,7 +8,7 @@ from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
 from setpoint_adapters.kafka import KafkaLog
 from setpoint_adapters.redis import RedisStore
-from setpoint_adapters.retry import persist
+from setpoint_adapters.retry import retry_forever
 from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
 from setpoint_schemas.signing import Keyring
@@ -24,7 +24,7 @@ async def open_bus(settings: Settings, *, patient: bool = False, create: bool = 
         if not create and not await log.offsets(topics.events):
             raise Refused(f"Kafka at {settings.kafka} has no topic {topics.events}: check --prefix, or start a worker")
         connect = partial(Bus.open, log, topics, keyring, clock, settings.partitions)
-        yield await (persist(connect, clock) if patient else connect())
+        yield await (retry_forever(connect, clock) if patient else connect())
 
 
 def open_log(settings: Settings) -> AbstractAsyncContextManager[KafkaLog]:

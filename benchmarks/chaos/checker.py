@@ -15,7 +15,7 @@ from setpoint_schemas import decode_command
 from setpoint_schemas.ports import Record, Stored
 from setpoint_schemas.topics import partition_of
 from support.differences import differences, spelled_out
-from support.judge import Judge, conflicting_ids
+from support.oracle import Oracle, conflicting_ids
 
 
 @dataclass
@@ -42,34 +42,34 @@ class Evidence:
 
 def findings(evidence):
     """What went wrong, by kind; and the commands from between two eras, of which only the ids could be checked."""
-    judge, excused, gaps, diverged = Judge(), set(), defaultdict(list), []
+    oracle, excused, gaps, diverged = Oracle(), set(), defaultdict(list), []
     for number, records in evidence.events.items():
         partition = Partition(evidence.bus, number, Mark(), Stored())
         for flush in evidence.flushes:
-            diverged += _follow(judge, partition, records, flush.before[number], evidence.bus, number)
+            diverged += _follow(oracle, partition, records, flush.before[number], evidence.bus, number)
             # An outbox is lost with Redis, if its worker is lost too.
             excused |= {record.value for record in OUTBOX.salvage(flush.before[number].outbox) or ()}
             ended_at, partition = partition.router.clock, _rebuilt(evidence.bus, number, records, flush.after[number])
             gaps[number].append((ended_at, partition.router.clock))
-        diverged += _follow(judge, partition, records, evidence.last[number], evidence.bus, number)
+        diverged += _follow(oracle, partition, records, evidence.last[number], evidence.bus, number)
     published = set(evidence.commands)
-    unjudged = {value for value in published - judge.commands if _within(gaps, value, evidence.bus.partitions)}
+    unjudged = {value for value in published - oracle.commands if _within(gaps, value, evidence.bus.partitions)}
     wrong = {
-        "lost": sorted(judge.commands - published - excused),
-        "stray": sorted(published - judge.commands - unjudged),
+        "lost": sorted(oracle.commands - published - excused),
+        "stray": sorted(published - oracle.commands - unjudged),
         "conflicting": conflicting_ids(published),
         "diverged": diverged,
         "leaked": evidence.left_running,
         "unconverged": evidence.unconverged,
         "errors": evidence.errors,
     }
-    return wrong, unjudged | (judge.commands - published) & excused
+    return wrong, unjudged | (oracle.commands - published) & excused
 
 
-def _follow(judge, partition, records, stored, bus, number):
+def _follow(oracle, partition, records, stored, bus, number):
     """Reads as far as the workers had when they stored this. Returns each owner's first difference from the judge."""
     theirs = _rebuilt(bus, number, records, stored)
-    judge.read(partition.engine, partition.router, records[partition.router.offset : theirs.router.offset])
+    oracle.read(partition.engine, partition.router, records[partition.router.offset : theirs.router.offset])
     names = sorted({*partition.engine.names(), *theirs.engine.names()})
     states = [(name, _state(partition.engine, name), _state(theirs.engine, name)) for name in names]
     return [next(differences(judged, found, name), name) for name, judged, found in states if judged != found]

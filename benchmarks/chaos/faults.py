@@ -21,11 +21,11 @@ PATIENCE_S = 180
 
 
 class Faults:
-    def __init__(self, installation, kafka, redis, vault, *, break_outbox=False):
+    def __init__(self, installation, kafka, redis, probe, *, break_outbox=False):
         self.struck = Counter()
         self.flushes = []
         self.outboxes_orphaned = 0
-        self._installation, self._kafka, self._redis, self._vault = installation, kafka, redis, vault
+        self._installation, self._kafka, self._redis, self._probe = installation, kafka, redis, probe
         self._break_outbox = break_outbox
         self._started = []
         self._unharmed = asyncio.Queue()
@@ -73,7 +73,7 @@ class Faults:
             orphaned = await self._stop_with_outbox(worker)
             self.outboxes_orphaned += len(orphaned)
             for partition in orphaned if self._break_outbox else ():
-                await self._vault.drop_outbox(partition)
+                await self._probe.drop_outbox(partition)
         await self._replace(worker, 4 * severity)
 
     async def freeze(self, severity):
@@ -103,10 +103,10 @@ class Faults:
 
     async def flush(self, severity):
         async with self._redis_turn, asyncio.timeout(PATIENCE_S):
-            before, after = await self._vault.copy(then_flush=True), {}
+            before, after = await self._probe.copy(then_flush=True), {}
             while len(after) < len(before):
                 await asyncio.sleep(0.05)
-                after = {at: stored for at, stored in enumerate(await self._vault.copy()) if stored.checkpoint} | after
+                after = {at: stored for at, stored in enumerate(await self._probe.copy()) if stored.checkpoint} | after
             self.flushes.append(Flush(before, after))
 
     async def _stop_with_outbox(self, worker):
@@ -114,11 +114,11 @@ class Faults:
         for _ in range(TRIES_TO_AIM):
             os.kill(worker.pid, signal.SIGCONT)
             await asyncio.sleep(0.2)
-            async with self._vault.holding_writes():
+            async with self._probe.holding_writes():
                 await asyncio.sleep(0.3)
                 os.kill(worker.pid, signal.SIGSTOP)
-                before = await self._vault.copy()
-            after = await self._vault.copy()
+                before = await self._probe.copy()
+            after = await self._probe.copy()
             if orphaned := [at for at in _partitions_of(worker) if _commands_in(after[at]) - _commands_in(before[at])]:
                 return orphaned
         return []

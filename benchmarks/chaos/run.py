@@ -8,17 +8,17 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from benchmarks.chaos import calm
+from benchmarks.chaos import convergence
 from benchmarks.chaos.checker import Evidence
 from benchmarks.chaos.faults import SESSION_TIMEOUT_S, Faults
+from benchmarks.chaos.redis_probe import RedisProbe
 from benchmarks.chaos.traffic import Traffic
-from benchmarks.chaos.vault import Vault
 from setpoint.actuators import Actuator
 from setpoint.worker.fleet import FleetReader
 from setpoint_adapters.bus import read_to_end
 from setpoint_adapters.secret import Secret
 from setpoint_adapters.settings import Settings
-from setpoint_adapters.simulated import Cloud, Simulated, Weather
+from setpoint_adapters.simulated import Cloud, FaultProfile, Simulated
 from setpoint_adapters.wiring import open_bus, open_store
 from setpoint_schemas.ports import Unreachable
 from support.installation import Installation
@@ -43,22 +43,22 @@ def run(folder, seed, storms, cells, *, break_outbox=False):
         shared = {"kafka": kafka.address, "partitions": PARTITIONS, "session_timeout": SESSION_TIMEOUT_S}
         settings = Settings(redis=Secret(redis.url), signing_key=Secret(key), **shared)
         with _Installation(folder, redis=redis.url, signing_key=key, **shared) as installation:
-            vault = Vault(redis.url, PARTITIONS)
-            faults = Faults(installation, kafka, redis, vault, break_outbox=break_outbox)
-            return faults, asyncio.run(_run(settings, faults, vault, seed, storms, cells))
+            probe = RedisProbe(redis.url, PARTITIONS)
+            faults = Faults(installation, kafka, redis, probe, break_outbox=break_outbox)
+            return faults, asyncio.run(_run(settings, faults, probe, seed, storms, cells))
 
 
-async def _run(settings, faults, vault, seed, storms, cells):
+async def _run(settings, faults, probe, seed, storms, cells):
     async with open_bus(settings, patient=True) as bus, open_store(settings) as store, asyncio.TaskGroup() as tasks:
-        cloud, traffic = Cloud(seed, Weather(**QUICK, **FOUL)), Traffic(bus, seed, cells)
+        cloud, traffic = Cloud(seed, FaultProfile(**QUICK, **FOUL)), Traffic(bus, seed, cells)
         fleet = FleetReader(store, PARTITIONS)
-        disagreements = partial(calm.disagreements, traffic, cloud, fleet)
+        disagreements = partial(convergence.disagreements, traffic, cloud, fleet)
         actuator = Actuator(bus, Simulated(cloud, bus.clock), "simulated")
         background = [tasks.create_task(each) for each in (actuator.run(asyncio.Event()), traffic.report())]
         await traffic.apply()
         await faults.all_working()
-        await _weather(faults, traffic, seed, storms)
-        vars(cloud.weather).update(dict.fromkeys(FOUL, 0))
+        await _inject_faults(faults, traffic, seed, storms)
+        vars(cloud.profile).update(dict.fromkeys(FOUL, 0))
         unconverged = await _until_none(disagreements, "calm", faults)
 
         await faults.strike(faults.flush)
@@ -67,19 +67,19 @@ async def _run(settings, faults, vault, seed, storms, cells):
 
         for kind, owners in ("apps", traffic.apps), ("pools", traffic.pools):
             await traffic.delete(owners)
-            unconverged += await _until_none(partial(calm.undeleted, owners, fleet), f"{kind} deleted", faults)
-        await _until_none(partial(_unpublished, vault), "all published", faults)
+            unconverged += await _until_none(partial(convergence.undeleted, owners, fleet), f"{kind} deleted", faults)
+        await _until_none(partial(_unpublished, probe), "all published", faults)
         for task in background:
             task.cancel()
-        last, events = await vault.copy(), {partition: [] for partition in range(PARTITIONS)}
+        last, events = await probe.copy(), {partition: [] for partition in range(PARTITIONS)}
         async for record in read_to_end(bus.log, bus.topics.events):
             events[record.partition].append(record)
         commands = [record.value async for record in read_to_end(bus.log, bus.topics.commands)]
-        left = calm.left_running(traffic, cloud)
+        left = convergence.left_running(traffic, cloud)
         return Evidence(bus, events, commands, faults.flushes, last, left, unconverged, faults.errors())
 
 
-async def _weather(faults, traffic, seed, storms):
+async def _inject_faults(faults, traffic, seed, storms):
     """A pool shrinks nothing for five minutes after a flush, so only the last of several storms has one."""
     meddling = asyncio.create_task(traffic.meddle())
     for storm in range(1, storms + 1):
@@ -88,8 +88,8 @@ async def _weather(faults, traffic, seed, storms):
     await meddling
 
 
-async def _unpublished(vault):
-    return [partition for partition, stored in enumerate(await vault.copy()) if stored.outbox]
+async def _unpublished(probe):
+    return [partition for partition, stored in enumerate(await probe.copy()) if stored.outbox]
 
 
 async def _until_none(look, what, faults):

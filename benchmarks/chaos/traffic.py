@@ -6,7 +6,7 @@ from functools import partial
 from itertools import count
 from random import Random
 
-from setpoint_adapters.retry import persist
+from setpoint_adapters.retry import retry_forever
 from setpoint_schemas import events
 from support.policies import policies
 
@@ -91,7 +91,7 @@ class Traffic:
         await self._send([kind(ts=self._bus.clock.now(), id=f"order-{next(self._ids)}", **fields)])
 
     async def _send(self, batch):
-        await persist(partial(self._bus.publish, batch), self._bus.clock)
+        await retry_forever(partial(self._bus.publish, batch), self._bus.clock)
 
 
 def _cell(pool):

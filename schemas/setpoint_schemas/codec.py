@@ -10,10 +10,10 @@ import msgspec
 from setpoint_schemas import events
 from setpoint_schemas.commands import AnyCommand, Command
 from setpoint_schemas.convert import convert, tagged
-from setpoint_schemas.errors import Refused
+from setpoint_schemas.errors import Refused, shown
 from setpoint_schemas.events import Apply, ConfigObserved, Event, Metric
+from setpoint_schemas.json_values import json_copy
 from setpoint_schemas.messages import AnyMessage
-from setpoint_schemas.plain import plain, shown
 from setpoint_schemas.times import parse_time
 from setpoint_schemas.values import MAX_DEPTH, MAX_EVENT_BYTES
 
@@ -67,7 +67,7 @@ def convert_event(written: object) -> Event:
     try:
         encode(event)
     except UnicodeError:
-        plain(msgspec.to_builtins(event))  # It refuses half a surrogate pair, and names the field.
+        json_copy(msgspec.to_builtins(event))  # It refuses half a surrogate pair, and names the field.
     return event
 
 
@@ -103,8 +103,8 @@ def _decode_naming_nan(data: bytes) -> Any:
 def _checked(event: Event) -> Event:
     match event:
         case Apply():
-            event = msgspec.structs.replace(event, spec=plain(event.spec, "spec"))
+            event = msgspec.structs.replace(event, spec=json_copy(event.spec, "spec"))
             _ = event.owner  # Without one it could not even be routed.
         case ConfigObserved():
-            event = msgspec.structs.replace(event, config=plain(event.config, "config"))
+            event = msgspec.structs.replace(event, config=json_copy(event.config, "config"))
     return event

@@ -13,8 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import FieldInfo
 
-from setpoint_schemas.errors import Refused
-from setpoint_schemas.plain import join, refusal, shown
+from setpoint_schemas.errors import Refused, join, refusal, shown
 from setpoint_schemas.times import parse_duration, parse_time
 from setpoint_schemas.values import NAME_PATTERN, PERCENT_PATTERN
 

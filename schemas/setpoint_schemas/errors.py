@@ -1,2 +1,27 @@
+"""The error for bad input, and the pieces from which its messages are made."""
+
+import reprlib
+
+
 class Refused(ValueError):
     """Input that Setpoint will not take. The message names the cause, and nothing has changed."""
+
+
+def join(path: str, key: object) -> str:
+    step = str(key)[:64].encode(errors="backslashreplace").decode()
+    return f"{path}.{step}" if path else step
+
+
+def refusal(path: str, cause: str) -> Refused:
+    return Refused(f"{path}: {cause}" if path else cause)
+
+
+def shown(value: object) -> str:
+    """A user's value, short enough for a message."""
+    return (
+        {None: "null", True: "true", False: "false"}[value] if isinstance(value, bool | None) else reprlib.repr(value)
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

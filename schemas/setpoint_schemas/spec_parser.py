@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from setpoint_schemas.convert import convert, suggest
-from setpoint_schemas.errors import Refused
-from setpoint_schemas.plain import plain, refusal, shown
+from setpoint_schemas.errors import Refused, refusal, shown
+from setpoint_schemas.json_values import json_copy
 from setpoint_schemas.policies import CustomSpec, PolicySpec, RatioSpec
 from setpoint_schemas.specs import AppSpec, DeploymentSpec, PoolSpec, Spec
 from setpoint_schemas.values import MAX_SPEC_BYTES
@@ -19,7 +19,7 @@ MAX_POLICY_TIMEOUT_S = 10
 
 def parse_spec(document: object) -> Spec:
     """Raises `Refused`, naming the field. A deployment under `control: replicas` comes back with a `version`."""
-    written = plain(document)
+    written = json_copy(document)
     if (size := len(msgspec.json.encode(written))) > MAX_SPEC_BYTES:
         raise Refused(f"spec: it is {size // 1024} KB as JSON, and the limit is {MAX_SPEC_BYTES // 1024} KB")
     if owner_field(written) == "pool":

@@ -15,8 +15,8 @@ from setpoint_schemas import Refused, decode_event, encode, parse_spec
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.commands import ReplicaStart, ReplicaStop, Scale
 from setpoint_schemas.events import ConfigObserved, InstanceStatus, ReplicaStatus, ScaleObserved
-from setpoint_schemas.platform import Observation, Platform, WatchedPool
 from setpoint_schemas.ports import Outgoing, Unreachable
+from setpoint_schemas.ports.platform import Observation, Platform, WatchedPool
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
 from support.commands import drain, launch, scale, start, stop, terminate, update

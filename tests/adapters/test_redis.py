@@ -32,7 +32,7 @@ def client(server):
 @pytest.fixture
 async def store(server):
     async with open_store(Settings(redis=Secret(server.url))) as store:
-        await store.claim(LEASE)
+        await store.acquire(LEASE)
         await store.commit(LEASE, Commit(number=1, checkpoint=b"1", snapshots={"a": b"A"}))
         yield store
 
@@ -43,7 +43,7 @@ async def test_a_commit_outlasts_a_restart(server, store):
         await store.commit(LEASE, SECOND)
     server.start()
     await store.commit(LEASE, SECOND)
-    assert (await store.claim(LEASE)).snapshots == {"b": b"B"}
+    assert (await store.acquire(LEASE)).snapshots == {"b": b"B"}
 
 
 @pytest.mark.parametrize("lost", [["head"], ["snapshots"], ["head", "snapshots"]])
@@ -51,21 +51,21 @@ async def test_a_lost_key_fences_the_worker_and_leaves_no_partial_state(client, 
     assert client.delete(*(f"setpoint:{{0}}:{name}" for name in lost)) == len(lost)
     with pytest.raises(Fenced):
         await store.commit(LEASE, SECOND)
-    assert await store.claim(LEASE) == Stored()
+    assert await store.acquire(LEASE) == Stored()
 
 
 async def test_a_key_of_another_type_fails_a_commit_before_its_first_write(client, store):
     client.set("setpoint:{0}:summaries", "text")
     with pytest.raises(Refused, match="WRONGTYPE"):
         await store.commit(LEASE, SECOND)
-    assert await store.claim(LEASE) == AFTER_FIRST
+    assert await store.acquire(LEASE) == AFTER_FIRST
 
 
 async def test_full_memory_fails_a_commit_before_its_first_write(client, store):
     client.config_set("maxmemory", 1)
     with pytest.raises(Unreachable, match="maxmemory"):
         await store.commit(LEASE, SECOND)
-    assert await store.claim(LEASE) == AFTER_FIRST
+    assert await store.acquire(LEASE) == AFTER_FIRST
 
 
 async def test_eviction_and_no_persistence_are_found(client, store):

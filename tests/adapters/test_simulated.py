@@ -3,11 +3,11 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from setpoint_adapters.simulated import Cloud, Weather
+from setpoint_adapters.simulated import Cloud, FaultProfile
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import Place
-from setpoint_schemas.platform import WatchedDeployment, WatchedPool
 from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.ports.platform import WatchedDeployment, WatchedPool
 from setpoint_schemas.specs import NodeType, Role
 from support import commands
 from support.installation import Installation
@@ -44,7 +44,7 @@ def on(cloud_id, replica="a", **fields):
 
 
 def test_a_count_is_ready_after_its_start_up_and_an_old_order_changes_nothing():
-    cloud, older, newer = Cloud(weather=Weather(start_s=(5, 5))), commands.scale(1), commands.scale(3)
+    cloud, older, newer = Cloud(profile=FaultProfile(start_s=(5, 5))), commands.scale(1), commands.scale(3)
     for command in older, newer, older:
         cloud.carry_out(command, 0)
     seen = [cloud.observe(COUNTED, now).reports[0] for now in (4, 5)]
@@ -52,7 +52,7 @@ def test_a_count_is_ready_after_its_start_up_and_an_old_order_changes_nothing():
 
 
 def test_a_replica_starts_stops_and_is_not_revived_by_a_repeat():
-    cloud, start = Cloud(weather=Weather(start_s=(5, 5), stop_s=(2, 2))), commands.start("a")
+    cloud, start = Cloud(profile=FaultProfile(start_s=(5, 5), stop_s=(2, 2))), commands.start("a")
     cloud.carry_out(start, 0)
     assert [statuses(cloud, MANAGED, now) for now in (0, 5)] == [["starting"], ["ready"]]
     cloud.carry_out(commands.stop("a"), 10)
@@ -62,7 +62,7 @@ def test_a_replica_starts_stops_and_is_not_revived_by_a_repeat():
 
 
 def test_a_bad_version_and_a_place_that_does_not_exist_fail():
-    cloud = Cloud(weather=Weather(bad_versions={"v2"}))
+    cloud = Cloud(profile=FaultProfile(bad_versions={"v2"}))
     for start in commands.start("a"), replace(commands.start("b"), version="v2"), on("i-none", "c"):
         cloud.carry_out(start, 0)
     assert statuses(cloud, MANAGED, 20) == ["ready", "failed", "failed"]
@@ -84,9 +84,9 @@ SHORTFALLS = {
 }
 
 
-@pytest.mark.parametrize(("weather", "got", "code"), SHORTFALLS.values(), ids=SHORTFALLS)
-def test_a_launch_that_falls_short_says_so_and_a_repeat_adds_nothing(weather, got, code):
-    cloud, launch = Cloud(weather=Weather(**weather)), commands.launch({"a10": 2})
+@pytest.mark.parametrize(("profile", "got", "code"), SHORTFALLS.values(), ids=SHORTFALLS)
+def test_a_launch_that_falls_short_says_so_and_a_repeat_adds_nothing(profile, got, code):
+    cloud, launch = Cloud(profile=FaultProfile(**profile)), commands.launch({"a10": 2})
     *_, failed = first = cloud.carry_out(launch, 0)
     assert (failed.count, failed.code) == (2 - got, code)
     assert cloud.carry_out(launch, 1) == [replace(each, ts=1) for each in first]
@@ -94,26 +94,26 @@ def test_a_launch_that_falls_short_says_so_and_a_repeat_adds_nothing(weather, go
 
 
 def test_a_lost_reply_has_still_acted():
-    cloud = Cloud(weather=Weather(lost_reply=1))
+    cloud = Cloud(profile=FaultProfile(lost_reply=1))
     with pytest.raises(Unreachable):
         launched(cloud)
     assert statuses(cloud, POOL, 0) == ["pending"]
 
 
 def test_a_drain_evicts_and_a_termination_may_fail():
-    cloud = Cloud(weather=Weather(failed_termination=1))
+    cloud = Cloud(profile=FaultProfile(failed_termination=1))
     cloud_id = launched(cloud)
     cloud.carry_out(on(cloud_id), 50)
     cloud.carry_out(commands.drain(cloud_id), 100)
     assert statuses(cloud, POOL, 105) + statuses(cloud, MANAGED, 105) == ["drained", "stopped"]
     assert cloud.carry_out(commands.terminate(cloud_id), 106)[0].type == "terminate.failed"
-    cloud.weather.failed_termination = 0
+    cloud.profile.failed_termination = 0
     assert cloud.carry_out(commands.terminate(cloud_id), 107)[0].status == "terminated"
     assert cloud.observe(POOL, 107).inventory == []
 
 
 def test_a_spot_instance_gets_notice_and_takes_its_replicas_with_it():
-    cloud = Cloud(weather=Weather(spot_lifetime_s=1000, notice_s=30))
+    cloud = Cloud(profile=FaultProfile(spot_lifetime_s=1000, notice_s=30))
     cloud.carry_out(on(launched(cloud, node_types={"a10": NodeType(resources={}, price=1, market="spot")})), 0)
     noticed_at = cloud.instances(0)[0].noticed_at
     assert statuses(cloud, POOL, noticed_at + 29) + statuses(cloud, MANAGED, noticed_at + 29) == [
@@ -137,7 +137,7 @@ def test_use_counts_each_member_and_may_pass_what_the_instance_offers():
 
 
 def stormy_run(seed):
-    run = Lockstep(Cloud(seed, Weather(**STORM)))
+    run = Lockstep(Cloud(seed, FaultProfile(**STORM)))
     run.apply(POOL_SPEC)
     run.apply(APP_SPEC)
     run.run(300, step=2)
@@ -153,7 +153,7 @@ def test_the_seed_decides_everything():
 @pytest.mark.parametrize("written", ["shortage", "shortage=2", "shortage=nan", "shortage=-1", "quota=1", "=", ""])
 def test_a_fault_that_is_not_one_is_refused(written):
     with pytest.raises(Refused, match=r"such as shortage=0\.3"):
-        Weather().add_fault(written)
+        FaultProfile().add_fault(written)
 
 
 def test_the_command_runs_a_deployment_on_what_is_not_sold_out(kafka, redis, prefix, tmp_path):

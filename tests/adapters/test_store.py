@@ -30,13 +30,13 @@ async def store(server, prefix):
 
 @pytest.fixture
 async def committed(store):
-    assert await store.claim(OLD) == Stored()
+    assert await store.acquire(OLD) == Stored()
     await store.commit(OLD, FIRST)
     return store
 
 
 async def test_the_next_owner_loads_the_last_commit(committed):
-    assert await committed.claim(NEW) == AFTER_FIRST
+    assert await committed.acquire(NEW) == AFTER_FIRST
 
 
 async def test_anyone_can_read(committed):
@@ -47,19 +47,19 @@ async def test_anyone_can_read(committed):
 
 
 async def test_a_zombie_can_neither_commit_nor_trim(committed):
-    await committed.claim(NEW)
+    await committed.acquire(NEW)
     for commit in (FIRST, Commit(number=2, checkpoint=b"stale", removed=["a"])):
         with pytest.raises(Fenced):
             await committed.commit(OLD, commit)
     with pytest.raises(Fenced):
         await committed.trim(OLD, 1)
-    assert await committed.claim(NEW) == AFTER_FIRST
+    assert await committed.acquire(NEW) == AFTER_FIRST
 
 
 async def test_nothing_is_written_without_a_claim(store):
     with pytest.raises(Fenced):
         await store.commit(OLD, FIRST)
-    assert await store.claim(OLD) == Stored()
+    assert await store.acquire(OLD) == Stored()
 
 
 async def test_a_commit_after_a_lost_one_is_fenced(committed):
@@ -67,35 +67,35 @@ async def test_a_commit_after_a_lost_one_is_fenced(committed):
         await committed.commit(OLD, Commit(number=3, checkpoint=b"ahead"))
     with pytest.raises(Fenced):
         await committed.trim(OLD, 2)
-    assert await committed.claim(NEW) == AFTER_FIRST
+    assert await committed.acquire(NEW) == AFTER_FIRST
 
 
 async def test_a_repeated_commit_does_not_bring_its_outbox_back(committed):
     await committed.trim(OLD, 1)
     await committed.commit(OLD, FIRST)
-    assert await committed.claim(NEW) == Stored(number=1, checkpoint=b"\x00\xff", snapshots={"a": b"A"})
+    assert await committed.acquire(NEW) == Stored(number=1, checkpoint=b"\x00\xff", snapshots={"a": b"A"})
 
 
 async def test_a_commit_changes_only_the_owners_that_it_names(committed):
     await committed.commit(OLD, Commit(number=2, checkpoint=b"2", snapshots={"b": b"B"}, summaries={"b": b"b"}))
     await committed.commit(OLD, Commit(number=3, checkpoint=b"3", snapshots={"c": b"C"}, removed=["a", "never"]))
-    assert await committed.claim(NEW) == Stored(number=3, checkpoint=b"3", snapshots={"b": b"B", "c": b"C"})
+    assert await committed.acquire(NEW) == Stored(number=3, checkpoint=b"3", snapshots={"b": b"B", "c": b"C"})
     assert await committed.summaries(0) == {"b": b"b"}
 
 
 async def test_a_commit_may_hold_more_owners_than_lua_can_unpack(store):
     owners = {f"app-{index}": b"%d" % index for index in range(8100)}
-    await store.claim(OLD)
+    await store.acquire(OLD)
     await store.commit(OLD, Commit(number=1, checkpoint=b"1", snapshots=owners, summaries=owners))
-    assert (await store.claim(NEW)).snapshots == owners == await store.summaries(0)
+    assert (await store.acquire(NEW)).snapshots == owners == await store.summaries(0)
     await store.commit(NEW, Commit(number=2, checkpoint=b"2", removed=list(owners)))
-    assert await store.claim(NEW) == Stored(number=2, checkpoint=b"2")
+    assert await store.acquire(NEW) == Stored(number=2, checkpoint=b"2")
 
 
 async def test_partitions_are_independent(store):
     leases = [Lease(partition, f"token-{partition}") for partition in range(12)]
     for lease in leases:
-        await store.claim(lease)
+        await store.acquire(lease)
     for lease in leases:
         await store.commit(lease, Commit(number=1, checkpoint=lease.token.encode()))
-    assert [(await store.claim(lease)).checkpoint.decode() for lease in leases] == [each.token for each in leases]
+    assert [(await store.acquire(lease)).checkpoint.decode() for lease in leases] == [each.token for each in leases]

@@ -67,7 +67,7 @@ async def test_the_chart_and_the_rollout_follow_the_deployment(browser):
     async with visiting(browser, site, "chat/llm") as page:
         await expect(page.locator("#chart .scatterlayer .js-line").first).to_be_attached()
         assert await page.evaluate(drawn, "3,3,3")
-        site.cloud.weather.start_s = (600, 600)
+        site.cloud.profile.start_s = (600, 600)
         site.deploy("chat/llm", load=4, control="replicas", version="v2")
         site.live(20)
         await site.save()

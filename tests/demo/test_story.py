@@ -31,7 +31,7 @@ def told(seed, quota=None):
     async def tell():
         lines = []
         async with open_stage(LoopClock(start=EPOCH), seed) as stage:
-            stage.cloud.weather.quota = quota
+            stage.cloud.profile.quota = quota
             blank = frame(stage, lines, 80, 24)
             await Story(stage, lines.append).tell()
             frames = {size: frame(stage, lines, *size) for size in SIZES}

@@ -8,9 +8,9 @@ from ruamel.yaml import YAML
 
 from setpoint_adapters.settings_loader import load_settings
 from support.ec2 import IMAGE
-from support.foreign import Site, Vllm
 from support.installation import Installation
 from support.kube import POD_SPEC, Kube
+from support.metric_formats import Site, Vllm
 from support.pages import document
 from support.release import CHART, Release, helm
 from support.servers import wait_until

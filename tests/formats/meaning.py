@@ -11,7 +11,7 @@ from setpoint_schemas.accepted import AcceptedSpec
 
 async def opened(store, lease):
     """One partition. Nothing is salvaged, so what cannot be decoded raises."""
-    stored, summaries = await store.claim(lease), await store.summaries(lease.partition)
+    stored, summaries = await store.acquire(lease), await store.summaries(lease.partition)
     return {
         "number": stored.number,
         "checkpoint": CHECKPOINT.decode(stored.checkpoint),

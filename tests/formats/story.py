@@ -6,7 +6,7 @@ from itertools import count
 
 from setpoint_adapters.simulated import Simulated
 from setpoint_schemas import events
-from setpoint_schemas.platform import WatchedPool
+from setpoint_schemas.ports.platform import WatchedPool
 from support.policies import policies
 
 REPORT_S = 5
@@ -93,15 +93,15 @@ class Story:
                 await asyncio.sleep(REPORT_S / len(self._loads))
 
     async def before(self):
-        weather = self._rig.cloud.weather
-        weather.capacity, weather.bad_versions = {"scarce": 1}, {"bad"}
+        profile = self._rig.cloud.profile
+        profile.capacity, profile.bad_versions = {"scarce": 1}, {"bad"}
         for spec in GPU, WASTEFUL, UNSERVED, PAIR:
             await self._send(events.Apply, spec=spec)
         for app in DEPLOYMENTS:
             await self._apply(app)
         await asyncio.sleep(70)
 
-        weather.boot_s, weather.stop_s, weather.config_s = (70, 110), (20, 40), (200, 200)
+        profile.boot_s, profile.stop_s, profile.config_s = (70, 110), (20, 40), (200, 200)
         self._shift(50, shrunk=10)
         await self._send(events.Delete, app="deleted")
         await self._send(events.Pin, app="pinned", deployment="llm", replicas=7, until=self._rig.now() + 86_400)
@@ -109,7 +109,7 @@ class Story:
         await self._demand(cpu=24)
         await asyncio.sleep(110)
 
-        weather.failed_termination = 1
+        profile.failed_termination = 1
         self._shift(30)
         await self._apply("rolling", version="v2", template={"model": "large"})
         await self._demand(cpu=8)
@@ -130,7 +130,7 @@ class Story:
         await self._apply("configured", config={"region": "eu", "token": "u", "limits": {"rpm": 90}})
 
     async def after(self):
-        self._rig.cloud.weather.failed_termination = 0
+        self._rig.cloud.profile.failed_termination = 0
         await asyncio.sleep(25)
         self._shift(80)
         await asyncio.sleep(35)

@@ -62,7 +62,7 @@ async def through_redis(slots, url):
     async with open_store(Settings(redis=Secret(url))) as store:
         leases = [Lease(partition, "fence") for partition in sorted(slots)]
         for lease in leases:
-            await store.claim(lease)
+            await store.acquire(lease)
             contents = {name: getattr(slots[lease.partition], name) for name in ("outbox", "snapshots", "summaries")}
             await store.commit(lease, Commit(number=1, checkpoint=slots[lease.partition].checkpoint, **contents))
         return [await opened(store, lease) for lease in leases]

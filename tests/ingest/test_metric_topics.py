@@ -14,7 +14,7 @@ from setpoint_adapters.settings_loader import load_settings
 from setpoint_schemas.ports import Outgoing, Topic
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
-from support.foreign import adapter_record, applied
+from support.metric_formats import adapter_record, applied
 from support.virtual_time import run_virtually
 from support.world import EPOCH
 

@@ -18,9 +18,9 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
 from setpoint import client
-from support.foreign import Instrumented, Site, Vllm, adapter_record, ec2_record, telegraf_record
 from support.installation import Installation, fetch
 from support.kube import Kube
+from support.metric_formats import Instrumented, Site, Vllm, adapter_record, ec2_record, telegraf_record
 from support.servers import free_port, wait_until
 
 PARTITIONS = 3

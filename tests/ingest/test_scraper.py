@@ -11,22 +11,22 @@ from setpoint.actuators import Limits
 from setpoint.ingest.scraper import Scraper
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import LoopClock, SystemClock
-from setpoint_adapters.foreign.pages import MAX_PAGE_BYTES, open_pages
-from setpoint_adapters.foreign.settings import ScrapeSettings, Target
 from setpoint_adapters.memory import MemoryLog
+from setpoint_adapters.metric_formats.scrape_client import MAX_PAGE_BYTES, open_scrape_client
+from setpoint_adapters.metric_formats.settings import ScrapeSettings, Target
 from setpoint_adapters.secret import Secret
 from setpoint_schemas import Refused
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
 from support.cli import setpoint
-from support.foreign import Site, Vllm, applied
+from support.metric_formats import Site, Vllm, applied
 from support.servers import free_port
 from support.virtual_time import run_virtually
 
 
 async def fetched(answer, timeout_s=30, token=None):
     with Site(answer) as site:
-        async with open_pages(timeout_s) as pages:
+        async with open_scrape_client(timeout_s) as pages:
             return await pages.fetch(f"{site.url}/metrics", token)
 
 
@@ -79,7 +79,7 @@ async def scraping(*urls):
             events += [json.loads(record.value) for record in (await reader.poll(1)).get(0, ())]
         return events
 
-    async with asyncio.timeout(60), open_pages(60) as pages, bus.log.read(bus.topics.events, {0: 0}) as reader:
+    async with asyncio.timeout(60), open_scrape_client(60) as pages, bus.log.read(bus.topics.events, {0: 0}) as reader:
         scraper = asyncio.create_task(Scraper(bus, pages, settings, {}).run())
         yield more
         assert not scraper.done()

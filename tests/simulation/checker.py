@@ -12,10 +12,10 @@ from setpoint_schemas import decode_command
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.rejected import Rejected
 from support.differences import spelled_out
-from support.judge import Judge, conflicting_ids
+from support.oracle import Oracle, conflicting_ids
 
 
-class Reference(Judge):
+class Reference(Oracle):
     def __init__(self, world):
         super().__init__()
         self.owners = {}

@@ -72,8 +72,8 @@ class Machine:
             raise Unreachable("the answer was lost")
         return result
 
-    async def claim(self, lease):
-        return await self.call(self.world.store.claim, lease)
+    async def acquire(self, lease):
+        return await self.call(self.world.store.acquire, lease)
 
     async def commit(self, lease, commit):
         await self.call(self.world.store.commit, lease, commit)

@@ -12,7 +12,7 @@ from setpoint.worker.formats import Pulse
 from setpoint.worker.routing import Mark
 from setpoint.worker.saver import Saver
 from setpoint_adapters.memory import MemoryStore
-from setpoint_adapters.simulated import Cloud, Weather
+from setpoint_adapters.simulated import Cloud, FaultProfile
 from setpoint_adapters.telemetry.health import health_app, listening
 from setpoint_schemas.ports import Lease
 from setpoint_schemas.topics import partition_of
@@ -27,7 +27,7 @@ class Site(Lockstep):
     """To its desk, each look at the monotonic clock is a minute later, so that nothing stays cached."""
 
     def __init__(self):
-        super().__init__(Cloud(1, Weather(boot_s=(5, 10), start_s=(2, 4))))
+        super().__init__(Cloud(1, FaultProfile(boot_s=(5, 10), start_s=(2, 4))))
         self.store = MemoryStore()
         self.loads = {}
         self.clock = _Clock(self)
@@ -69,7 +69,7 @@ class _Clock:
 
 async def save(store, engine, owners, now, partitions=1):
     for partition in range(partitions):
-        stored = await store.claim(lease := Lease(partition, "token"))
+        stored = await store.acquire(lease := Lease(partition, "token"))
         saver = Saver(engine, stored.number, set(stored.snapshots))
         saver.save_next({owner for owner in owners if partition_of(owner, partitions) == partition})
         await store.commit(lease, saver.commit(Mark(0, engine.clock), [], Pulse(partitions, now, engine.next_due())))
@@ -77,8 +77,8 @@ async def save(store, engine, owners, now, partitions=1):
 
 async def troubled_site():
     site = Site()
-    site.cloud.weather.capacity = {"h100": 0, "h200": 0}
-    site.cloud.weather.bad_versions = {"v2"}
+    site.cloud.profile.capacity = {"h100": 0, "h200": 0}
+    site.cloud.profile.bad_versions = {"v2"}
     types = {name: {"resources": {"gpu": 1}, "price": price} for name, price in {"h100": 4, "h200": 5}.items()}
     site.apply({"pool": "big", "max_instances": 9, "node_types": types})
     site.apply({"pool": "gpu", "max_instances": 9, "node_types": {"a10": {"resources": {"gpu": 1}, "price": 1.25}}})

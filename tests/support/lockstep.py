@@ -9,8 +9,8 @@ from setpoint.actuators.reporter import REPORT_EVERY_S
 from setpoint_adapters.simulated import Cloud
 from setpoint_schemas.commands import ConfigUpdate
 from setpoint_schemas.events import CommandResult, ConfigObserved, Inventory
-from setpoint_schemas.platform import WatchedDeployment, WatchedPool
 from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.ports.platform import WatchedDeployment, WatchedPool
 from support.world import EPOCH
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import count
 
 from setpoint import Replay
-from setpoint_adapters.simulated import Cloud, Weather
+from setpoint_adapters.simulated import Cloud, FaultProfile
 from support.lockstep import Lockstep
 from support.world import World
 
@@ -116,8 +116,8 @@ class Scripted(World, _Reading):
 class Hosted(Lockstep, _Reading):
     """The pool, and an app `shop` whose replicas take one GPU unless they say otherwise."""
 
-    def __init__(self, node_types, weather=None, seed=0, **settings):
-        super().__init__(Cloud(seed, weather or Weather()))
+    def __init__(self, node_types, profile=None, seed=0, **settings):
+        super().__init__(Cloud(seed, profile or FaultProfile()))
         self.replay = FaultyReplay()
         self.deployments = {}
         self.fewest_ready = {}

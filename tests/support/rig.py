@@ -49,7 +49,7 @@ class Log(MemoryLog):
 
     async def send(self, records):
         if any(record.topic.rpartition(".")[2] in self.down for record in records):
-            raise Unreachable("Kafka at kafka:9092: no answer in time")
+            raise Unreachable("no answer in time", server="Kafka at kafka:9092")
         await super().send(records)
 
 
@@ -58,7 +58,7 @@ class Store(MemoryStore):
 
     async def commit(self, lease, commit):
         if self.down:
-            raise Unreachable("Redis at redis:6379: no answer in time")
+            raise Unreachable("no answer in time", server="Redis at redis:6379")
         await super().commit(lease, commit)
 
 

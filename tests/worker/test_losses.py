@@ -281,7 +281,7 @@ async def test_an_outbox_too_large_for_one_call_gets_through_a_slow_link(rig):
     async def slowly(records):
         await send(records[:20])
         if records[20:]:
-            raise Unreachable("Kafka at kafka:9092: no answer in time")
+            raise Unreachable("no answer in time", server="Kafka at kafka:9092")
 
     rig.log.send = slowly
     await rig.serve()
@@ -334,7 +334,7 @@ async def test_a_spec_is_written_again_after_garbage_but_not_after_one_of_a_late
     await rig.serve()
     await rig.apply(app())
     await rig.log.send([Outgoing(rig.bus.topics.specs, b"chat", last)])
-    await rig.bus.mend_specs()
+    await rig.bus.repair_specs()
     first, *_, final = rig.records("specs")
     assert final.value == (first.value if mended else last)
 

@@ -1,5 +1,1 @@
-"""Pools on Amazon EC2."""
-
-from setpoint_adapters.ec2.platform import open_ec2
-
-__all__ = ["open_ec2"]
+"""Pools on Amazon EC2. `notices` works without the `ec2` extra, so this file imports nothing."""

@@ -9,7 +9,7 @@ from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 from setpoint_adapters.ec2.instances import Instance
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 from setpoint_schemas.ports import Unreachable
 from setpoint_schemas.values import Opaque
 
@@ -89,7 +89,7 @@ class Api:
             detail = error.response.get("Error", {})
             code, message = detail.get("Code") or "", detail.get("Message") or ""
             if code in _TRY_AGAIN or code.isdigit() or not code:  # A bare HTTP status comes from a proxy.
-                raise Unreachable(f"{where}: {code} {message[:200]}") from None
+                raise Unreachable(f"{code} {message[:200]}", server=where) from None
             raise Declined(code, message) from None
         except (BotoCoreError, TimeoutError) as error:
-            raise Unreachable(f"{where}: {error or 'no answer in time'}") from None
+            raise Unreachable(f"{error or 'no answer in time'}", server=where) from None

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from setpoint_adapters.foreign.ec2_notices import ENDINGS
+from setpoint_adapters.ec2.notices import ENDINGS
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import InstanceLaunch
 from setpoint_schemas.convert import convert

@@ -25,8 +25,8 @@ from setpoint_adapters.ec2.instances import (
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import Command, InstanceDrain, InstanceLaunch, InstanceTerminate
 from setpoint_schemas.events import Event, InstanceStatus, LaunchFailed, TerminateFailed
-from setpoint_schemas.platform import Observation, Platform, Watched, WatchedPool
 from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.ports.platform import Observation, Platform, Watched, WatchedPool
 
 LISTING_LAG_S = 300.0
 NOT_FOUND = "InvalidInstanceID.NotFound"

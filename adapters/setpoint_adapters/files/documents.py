@@ -13,7 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from setpoint_adapters.files.text import name_of, open_text
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 from setpoint_schemas.values import MAX_DEPTH
 
 MAX_FILE_CHARS = 4 * 1024 * 1024

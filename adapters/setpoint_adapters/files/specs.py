@@ -8,7 +8,7 @@ from msgspec import Struct
 from setpoint_adapters.files.documents import read_documents
 from setpoint_adapters.files.text import name_of
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import plain
+from setpoint_schemas.json_values import json_copy
 from setpoint_schemas.spec_parser import owner_field
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -47,7 +47,7 @@ def _read_file(path: Path) -> list[SpecDocument]:
             deployments = document.get("deployments")
             for deployment in deployments.values() if isinstance(deployments, dict) else ():
                 _keep_as_text(deployment, "version", "pool")
-            specs.append(SpecDocument(where, plain(document)))
+            specs.append(SpecDocument(where, json_copy(document)))
         except Refused as error:
             raise Refused(f"{where}: {error}") from None
     return specs

@@ -10,10 +10,9 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.protocol.metadata import MetadataRequest
 from msgspec import Struct
 
-from setpoint_adapters.findings import Finding
 from setpoint_adapters.kafka.brokers import Brokers, stopped
 from setpoint_schemas import Refused
-from setpoint_schemas.ports import Topic
+from setpoint_schemas.ports import Finding, Topic
 
 DEFAULT_REPLICATION = 3
 COMPACT_AFTER_MS = 3_600_000  # Only closed segments are compacted, and by default one stays open for a week.

@@ -82,7 +82,7 @@ class Brokers:
     def failure(self, error: Exception) -> Refused | Unreachable:
         if remedy := _LASTING.get(type(error)):
             return Refused(f"{self.name}: {_cause(error)}; {remedy}")
-        return Unreachable(f"{self.name}: {_cause(error)}")
+        return Unreachable(_cause(error), server=self.name)
 
     async def _probe(self) -> None:
         """A client that cannot start only logs why. One connection of our own raises it."""
@@ -92,7 +92,7 @@ class Brokers:
         except (errors.KafkaConnectionError, ConnectionResetError, ssl.SSLError) as error:
             if type(error) in _LASTING:
                 raise
-            raise Unreachable(f"{self.name}: it hung up; check the port, kafka_tls and kafka_username") from None
+            raise Unreachable("it hung up; check the port, kafka_tls and kafka_username", server=self.name) from None
         connection.close()
 
 

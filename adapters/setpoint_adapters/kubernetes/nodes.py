@@ -13,7 +13,7 @@ from setpoint_adapters.kubernetes.watches import Watches
 from setpoint_adapters.kubernetes.workload import refuse_if_paused
 from setpoint_schemas.commands import Command, InstanceDrain, InstanceTerminate
 from setpoint_schemas.events import Event, InstanceStatus
-from setpoint_schemas.platform import Observation, Platform, Watched, WatchedPool
+from setpoint_schemas.ports.platform import Observation, Platform, Watched, WatchedPool
 
 _NODES = "/api/v1/nodes"
 _DRAINING = "setpoint/draining"

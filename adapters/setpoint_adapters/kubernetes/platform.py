@@ -17,7 +17,7 @@ from setpoint_adapters.kubernetes.workload import Reference, configured_object, 
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import Command, ConfigUpdate, ReplicaStart, ReplicaStop, Scale
 from setpoint_schemas.events import ConfigObserved, Event, ScaleObserved
-from setpoint_schemas.platform import Observation, Platform, Watched, WatchedDeployment, WatchedPool
+from setpoint_schemas.ports.platform import Observation, Platform, Watched, WatchedDeployment, WatchedPool
 
 
 class Kubernetes(Platform):

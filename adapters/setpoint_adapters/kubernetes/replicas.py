@@ -15,7 +15,7 @@ from setpoint_adapters.kubernetes.workload import namespace_of, refuse_if_paused
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import DeploymentCommand, Place, ReplicaStart, ReplicaStop
 from setpoint_schemas.events import ReplicaStatus
-from setpoint_schemas.platform import Observation, WatchedDeployment
+from setpoint_schemas.ports.platform import Observation, WatchedDeployment
 
 logger = structlog.get_logger()
 

@@ -8,7 +8,7 @@ from setpoint_adapters.kubernetes.objects import Pod
 from setpoint_adapters.kubernetes.replicas import Replicas
 from setpoint_adapters.kubernetes.scaling import pods_of
 from setpoint_adapters.kubernetes.workload import scaled_object
-from setpoint_schemas.platform import WatchedDeployment
+from setpoint_schemas.ports.platform import WatchedDeployment
 
 
 class ServingPod(Struct, frozen=True):

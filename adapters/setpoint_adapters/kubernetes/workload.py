@@ -9,8 +9,8 @@ from setpoint_adapters.kubernetes.cluster import Cluster, Missing
 from setpoint_adapters.kubernetes.objects import PAUSED, AnyObject, Object
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
-from setpoint_schemas.plain import shown
-from setpoint_schemas.platform import Watched, WatchedDeployment
+from setpoint_schemas.errors import shown
+from setpoint_schemas.ports.platform import Watched, WatchedDeployment
 from setpoint_schemas.values import Opaque
 
 _API_VERSIONS = {

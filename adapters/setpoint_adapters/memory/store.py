@@ -20,7 +20,7 @@ class MemoryStore:
     def __init__(self) -> None:
         self.slots: dict[int, Slot] = {}
 
-    async def claim(self, lease: Lease) -> Stored:
+    async def acquire(self, lease: Lease) -> Stored:
         slot = self.slots.setdefault(lease.partition, Slot())
         slot.fence = lease.token
         return Stored(number=slot.number, checkpoint=slot.checkpoint, outbox=slot.outbox, snapshots={**slot.snapshots})

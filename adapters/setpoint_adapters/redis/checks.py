@@ -5,8 +5,8 @@ from typing import Any
 
 from redis.asyncio import RedisCluster
 
-from setpoint_adapters.findings import Finding
 from setpoint_adapters.redis.server import Server
+from setpoint_schemas.ports import Finding
 
 OLDEST_VERSION = 7
 FULL_SHARE = 0.9

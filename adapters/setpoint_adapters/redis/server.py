@@ -70,7 +70,7 @@ class Server:
             cause = "connection refused"
         remedies = [remedy for kind, remedy in _LASTING_KINDS.items() if isinstance(error, kind)]
         remedies += [remedy for words, remedy in _LASTING_WORDS.items() if words in cause]
-        return Refused(f"{self.name}: {cause}; {remedies[0]}") if remedies else Unreachable(f"{self.name}: {cause}")
+        return Refused(f"{self.name}: {cause}; {remedies[0]}") if remedies else Unreachable(cause, server=self.name)
 
 
 def _tls(settings: Settings) -> dict[str, Any]:

@@ -5,17 +5,16 @@ from importlib.resources import files
 from itertools import chain
 from typing import Any
 
-from setpoint_adapters.findings import Finding
 from setpoint_adapters.redis.checks import check_server
 from setpoint_adapters.redis.server import Server
 from setpoint_adapters.settings import Settings
-from setpoint_schemas.ports import Commit, Fenced, Lease, Stored
+from setpoint_schemas.ports import Commit, Fenced, Finding, Lease, Stored
 
 SCAN_COUNT = 250
 
 # Sent whole each time. They are small, and a restart or a fail-over empties the server's cache of scripts.
-_CLAIM, _COMMIT, _TRIM = (
-    files(__package__).joinpath(f"{name}.lua").read_text() for name in ("claim", "commit", "trim")
+_ACQUIRE, _COMMIT, _TRIM = (
+    files(__package__).joinpath(f"{name}.lua").read_text() for name in ("acquire", "commit", "trim")
 )
 
 
@@ -26,8 +25,8 @@ class RedisStore:
         self._server = Server(settings)
         self._prefix = settings.prefix
 
-    async def claim(self, lease: Lease) -> Stored:
-        await self._run(_CLAIM, lease)
+    async def acquire(self, lease: Lease) -> Stored:
+        await self._run(_ACQUIRE, lease)
         snapshots = await self._scan(self._key(lease.partition, "snapshots"))
         async with self._server.call() as client:
             head = await client.hgetall(self._key(lease.partition, "head"))

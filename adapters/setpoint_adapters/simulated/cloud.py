@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from math import inf
 
 from setpoint_adapters.simulated.deployments import Deployment, Replica
+from setpoint_adapters.simulated.faults import LISTED_AFTER_END_S, FaultProfile, FaultSampler
 from setpoint_adapters.simulated.instances import Instance, Provider
-from setpoint_adapters.simulated.weather import LISTED_AFTER_END_S, Dice, Weather
 from setpoint_schemas.commands import (
     Command,
     ConfigUpdate,
@@ -17,25 +17,25 @@ from setpoint_schemas.commands import (
     Scale,
 )
 from setpoint_schemas.events import Event, InstanceStatus
-from setpoint_schemas.platform import Observation, Watched, WatchedPool
 from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.ports.platform import Observation, Watched, WatchedPool
 
 _FORGET_EVERY_S = 600.0
 
 
 class Cloud:
-    def __init__(self, seed: int = 0, weather: Weather | None = None) -> None:
-        self.weather = weather = weather or Weather()
-        self._dice = dice = Dice(seed)
-        self._provider = Provider(dice, weather)
-        self._deployments: defaultdict[tuple[str, str], Deployment] = defaultdict(lambda: Deployment(dice, weather))
+    def __init__(self, seed: int = 0, profile: FaultProfile | None = None) -> None:
+        self.profile = profile = profile or FaultProfile()
+        self._sampler = sampler = FaultSampler(seed)
+        self._provider = Provider(sampler, profile)
+        self._deployments: defaultdict[tuple[str, str], Deployment] = defaultdict(lambda: Deployment(sampler, profile))
         self._forgot_at = -inf
 
     def carry_out(self, command: Command, now: float) -> list[Event]:
         """A repeat changes nothing and gets the same answer. A lost reply raises `Unreachable`, after acting."""
         self._forget(now)
         revealed = self._act(command, now)
-        if self.weather.lost_reply and self._dice.about("reply", command.id, now).random() < self.weather.lost_reply:
+        if self.profile.lost_reply and self._sampler.about("reply", command.id, now).random() < self.profile.lost_reply:
             raise Unreachable("the simulated cloud's reply was lost")
         return revealed
 
@@ -91,7 +91,7 @@ class Cloud:
             return InstanceStatus(ts=now, pool=pool, cloud_id=cloud_id, node_type="unknown", status="terminated")
         if isinstance(command, InstanceTerminate):
             return self._provider.terminate(instance, command, now)
-        takes_s = self._dice.about("drain", instance.cloud_id).uniform(*self.weather.stop_s)
+        takes_s = self._sampler.about("drain", instance.cloud_id).uniform(*self.profile.stop_s)
         for tenant in self.tenants(instance, now):
             tenant.stop(now, takes_s)
         instance.drained_at = min(instance.drained_at, now + takes_s)

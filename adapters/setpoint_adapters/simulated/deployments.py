@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
+from setpoint_adapters.simulated.faults import LISTED_AFTER_END_S, REMEMBERED_S, FaultProfile, FaultSampler
 from setpoint_adapters.simulated.instances import Instance
-from setpoint_adapters.simulated.weather import LISTED_AFTER_END_S, REMEMBERED_S, Dice, Weather
 from setpoint_schemas.commands import ConfigUpdate, ReplicaStart, ReplicaStop, Scale
 from setpoint_schemas.config_paths import updated
 from setpoint_schemas.events import ConfigObserved, Event, ReplicaStatus, ScaleObserved
-from setpoint_schemas.platform import Observation, WatchedDeployment
+from setpoint_schemas.ports.platform import Observation, WatchedDeployment
 from setpoint_schemas.values import Opaque
 
 
@@ -53,12 +53,12 @@ class Replica:
 
 
 class Deployment:
-    def __init__(self, dice: Dice, weather: Weather) -> None:
+    def __init__(self, sampler: FaultSampler, profile: FaultProfile) -> None:
         self.counted: list[float] = []  # Under `control: count`: when each replica is ready, soonest first.
         self.replicas: dict[str, Replica] = {}
         self.config: Opaque = {}
-        self._dice = dice
-        self._weather = weather
+        self._sampler = sampler
+        self._profile = profile
         self._scaled_seq = self._configured_seq = -1
         self._busy_until = -inf
 
@@ -72,25 +72,25 @@ class Deployment:
 
     def scale(self, command: Scale, now: float) -> None:
         if command.control == "count" and command.seq > self._scaled_seq:
-            self._scaled_seq, draw = command.seq, self._dice.about("scale", command.id)
-            added = (now + draw.uniform(*self._weather.start_s) for _ in range(command.replicas - len(self.counted)))
+            self._scaled_seq, draw = command.seq, self._sampler.about("scale", command.id)
+            added = (now + draw.uniform(*self._profile.start_s) for _ in range(command.replicas - len(self.counted)))
             self.counted = sorted([*self.counted, *added])[: command.replicas]
 
     def start(self, command: ReplicaStart, instances: Mapping[str, Instance], now: float) -> None:
         if command.replica in self.replicas:
             return
-        weather, draw = self._weather, self._dice.about("start", command.app, command.replica)
+        profile, draw = self._profile, self._sampler.about("start", command.app, command.replica)
         hosts = [instances[place.cloud_id] for place in command.placement if place.cloud_id in instances]
-        replica = Replica(order=command, hosts=hosts, ready_at=now + draw.uniform(*weather.start_s))
+        replica = Replica(order=command, hosts=hosts, ready_at=now + draw.uniform(*profile.start_s))
         if len(hosts) < len(command.placement):
             replica.fails_at = now
-        elif command.version in weather.bad_versions or draw.random() < weather.failed_start:
+        elif command.version in profile.bad_versions or draw.random() < profile.failed_start:
             replica.fails_at = replica.ready_at
         self.replicas[command.replica] = replica
 
     def stop(self, command: ReplicaStop, now: float) -> list[Event]:
         if replica := self.replicas.get(command.replica):
-            replica.stop(now, self._dice.about("stop", command.app, command.replica).uniform(*self._weather.stop_s))
+            replica.stop(now, self._sampler.about("stop", command.app, command.replica).uniform(*self._profile.stop_s))
             return []
         app, deployment = command.app, command.deployment
         return [ReplicaStatus(ts=now, app=app, deployment=deployment, replica=command.replica, status="stopped")]
@@ -99,7 +99,7 @@ class Deployment:
         if command.seq > self._configured_seq:
             self._configured_seq = command.seq
             self.config = updated(self.config, command.set, command.unset)
-            self._busy_until = now + self._dice.about("config", command.id).uniform(*self._weather.config_s)
+            self._busy_until = now + self._sampler.about("config", command.id).uniform(*self._profile.config_s)
 
     def observe(self, watched: WatchedDeployment, now: float) -> Observation:
         app, deployment = watched.app, watched.deployment

@@ -5,7 +5,7 @@ from math import inf
 from random import Random
 from typing import Literal
 
-from setpoint_adapters.simulated.weather import REMEMBERED_S, Dice, Weather
+from setpoint_adapters.simulated.faults import REMEMBERED_S, FaultProfile, FaultSampler
 from setpoint_schemas.commands import InstanceLaunch, InstanceTerminate
 from setpoint_schemas.events import Event, InstanceStatus, LaunchFailed, TerminateFailed
 from setpoint_schemas.specs import NodeType
@@ -61,10 +61,10 @@ class _Fill:
 
 
 class Provider:
-    def __init__(self, dice: Dice, weather: Weather) -> None:
+    def __init__(self, sampler: FaultSampler, profile: FaultProfile) -> None:
         self.instances: dict[str, Instance] = {}
-        self._dice = dice
-        self._weather = weather
+        self._sampler = sampler
+        self._profile = profile
         self._fills: dict[tuple[str, str, str], _Fill] = {}
 
     def live(self, now: float) -> list[Instance]:
@@ -75,7 +75,7 @@ class Provider:
         for node_type, wanted in command.shape.items():
             token = (command.pool, command.request_id, node_type)
             if token not in self._fills:
-                self._fills[token] = self._fill(command, node_type, self._dice.about("launch", *token), now)
+                self._fills[token] = self._fill(command, node_type, self._sampler.about("launch", *token), now)
             fill = self._fills[token]
             events += [each.report(now) for each in fill.instances]
             if missing := wanted - len(fill.instances):
@@ -93,8 +93,8 @@ class Provider:
         return events
 
     def terminate(self, instance: Instance, command: InstanceTerminate, now: float) -> Event:
-        draw = self._dice.about("terminate", command.id)
-        if now < instance.ended_at and draw.random() < self._weather.failed_termination:
+        draw = self._sampler.about("terminate", command.id)
+        if now < instance.ended_at and draw.random() < self._profile.failed_termination:
             return TerminateFailed(ts=now, pool=instance.pool, cloud_id=instance.cloud_id, code="InternalError")
         instance.end(now)
         return instance.report(now)
@@ -104,21 +104,21 @@ class Provider:
         self._fills = {token: fill for token, fill in self._fills.items() if now < fill.at + REMEMBERED_S}
 
     def _fill(self, command: InstanceLaunch, node_type: str, draw: Random, now: float) -> _Fill:
-        weather, live, wanted = self._weather, self.live(now), command.shape[node_type]
+        profile, live, wanted = self._profile, self.live(now), command.shape[node_type]
         to_be_had = wanted
-        if draw.random() < weather.shortage:
+        if draw.random() < profile.shortage:
             to_be_had = 0
-        elif wanted > 1 and draw.random() < weather.partial_fill:
+        elif wanted > 1 and draw.random() < profile.partial_fill:
             to_be_had = draw.randrange(1, wanted)
-        if node_type in weather.capacity:
+        if node_type in profile.capacity:
             taken = sum(each.node_type == node_type for each in live)
-            to_be_had = min(to_be_had, max(weather.capacity[node_type] - taken, 0))
-        allowed = to_be_had if weather.quota is None else min(to_be_had, max(weather.quota - len(live), 0))
+            to_be_had = min(to_be_had, max(profile.capacity[node_type] - taken, 0))
+        allowed = to_be_had if profile.quota is None else min(to_be_had, max(profile.quota - len(live), 0))
         instances = [self._boot(command, node_type, draw, now) for _ in range(allowed)]
         return _Fill(now, instances, "InstanceLimitExceeded" if allowed < to_be_had else "InsufficientInstanceCapacity")
 
     def _boot(self, command: InstanceLaunch, node_type: str, draw: Random, now: float) -> Instance:
-        weather = self._weather
+        profile = self._profile
         instance = Instance(
             cloud_id=f"i-{draw.getrandbits(48):012x}",
             pool=command.pool,
@@ -126,9 +126,9 @@ class Provider:
             spec=command.node_types[node_type],
             request_id=command.request_id,
             launched_at=now,
-            running_at=inf if draw.random() < weather.stuck_boot else now + draw.uniform(*weather.boot_s),
+            running_at=inf if draw.random() < profile.stuck_boot else now + draw.uniform(*profile.boot_s),
         )
-        if instance.spec.market == "spot" and weather.spot_lifetime_s:
-            instance.interrupt(instance.running_at + draw.expovariate(1 / weather.spot_lifetime_s), weather.notice_s)
+        if instance.spec.market == "spot" and profile.spot_lifetime_s:
+            instance.interrupt(instance.running_at + draw.expovariate(1 / profile.spot_lifetime_s), profile.notice_s)
         self.instances[instance.cloud_id] = instance
         return instance

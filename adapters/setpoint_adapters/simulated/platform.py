@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from setpoint_adapters.simulated.cloud import Cloud
 from setpoint_schemas.commands import Command
 from setpoint_schemas.events import Event
-from setpoint_schemas.platform import Observation, Platform, Watched
 from setpoint_schemas.ports import Clock
+from setpoint_schemas.ports.platform import Observation, Platform, Watched
 
 _WATCH_EVERY_S = 1.0
 

@@ -16,14 +16,14 @@ from setpoint.actuators.lookout import Lookout
 from setpoint.actuators.rivals import Rivals
 from setpoint.actuators.watchlist import name_of, target_of
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.retry import persist
+from setpoint_adapters.retry import retry_forever
 from setpoint_adapters.shutdown import unless_stopped
 from setpoint_adapters.telemetry.tracing import processing
 from setpoint_schemas import Refused, decode_command
 from setpoint_schemas.commands import Command, InstanceTransition, Scale
 from setpoint_schemas.events import Event
-from setpoint_schemas.platform import Platform
 from setpoint_schemas.ports import Consumer, OffsetLost, Record, Unreachable
+from setpoint_schemas.ports.platform import Platform
 
 logger = structlog.get_logger()
 
@@ -79,7 +79,7 @@ class Actuator:
     async def _serve(self) -> None:
         async with AsyncExitStack() as stack:
             join = partial(self._bus.log.join, self._bus.topics.commands, self.group, self)
-            consumer = await persist(lambda: stack.enter_async_context(join()), self._clock)
+            consumer = await retry_forever(lambda: stack.enter_async_context(join()), self._clock)
             stack.push_async_callback(self._farewell, consumer)
             async with self._tasks:
                 self._tasks.create_task(self._lookout.run())
@@ -174,7 +174,7 @@ class Actuator:
         if reports:
             # A look that began before the command must not be published after its answer.
             async with reporter.looking if reporter else nullcontext():
-                await persist(lambda: self._bus.publish(reports), self._clock)
+                await retry_forever(lambda: self._bus.publish(reports), self._clock)
         if reporter:
             reporter.poke()
 

@@ -21,8 +21,8 @@ from setpoint_schemas.commands import (
     Scale,
 )
 from setpoint_schemas.events import CommandResult, Event, LaunchFailed, ReplicaStatus, TerminateFailed
-from setpoint_schemas.platform import Platform, Watched, WatchedPool
 from setpoint_schemas.ports import Clock
+from setpoint_schemas.ports.platform import Platform, Watched, WatchedPool
 
 logger = structlog.get_logger()
 

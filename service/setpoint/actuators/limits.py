@@ -8,7 +8,7 @@ from setpoint.actuators.watchlist import target_of
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import Command, InstanceLaunch, ReplicaStart, Scale
 from setpoint_schemas.events import InstanceStatus, ScaleObserved
-from setpoint_schemas.platform import Platform
+from setpoint_schemas.ports.platform import Platform
 
 
 class OverCap(Refused):

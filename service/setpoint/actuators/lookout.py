@@ -10,7 +10,7 @@ from setpoint.actuators.executor import Executor
 from setpoint.actuators.reporter import Reporter
 from setpoint.actuators.watchlist import follow_specs, name_of, watched_in
 from setpoint_adapters.bus import Bus
-from setpoint_schemas.platform import Watched
+from setpoint_schemas.ports.platform import Watched
 from setpoint_schemas.topics import partition_of
 
 logger = structlog.get_logger()

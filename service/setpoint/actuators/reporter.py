@@ -14,8 +14,8 @@ from setpoint_adapters.bus import Bus
 from setpoint_schemas import encode
 from setpoint_schemas.commands import ReplicaStop
 from setpoint_schemas.events import ConfigObserved, Event, Inventory, ObserveResult, ReplicaStatus
-from setpoint_schemas.platform import Observation, Platform, Watched, WatchedDeployment
 from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.ports.platform import Observation, Platform, Watched, WatchedDeployment
 
 logger = structlog.get_logger()
 

@@ -8,8 +8,8 @@ import structlog
 from setpoint_adapters.bus import Bus, keep_newest
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.commands import Command, ConfigUpdate, DeploymentCommand, Scale
-from setpoint_schemas.platform import Watched, WatchedDeployment, WatchedPool
 from setpoint_schemas.ports import OffsetLost, Unreachable
+from setpoint_schemas.ports.platform import Watched, WatchedDeployment, WatchedPool
 from setpoint_schemas.values import Control
 
 logger = structlog.get_logger()

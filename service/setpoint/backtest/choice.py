@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 
 
 def choose_deployment(names: Collection[str], wanted: str | None) -> str:

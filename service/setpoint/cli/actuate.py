@@ -13,13 +13,13 @@ from setpoint.cli.connection import connects
 from setpoint.cli.flags import argument
 from setpoint_adapters.extras import needs_extra
 from setpoint_adapters.settings import Settings
-from setpoint_adapters.simulated import Cloud, Simulated, Weather
-from setpoint_adapters.simulated.weather import FAULTS, around
+from setpoint_adapters.simulated import Cloud, FaultProfile, Simulated
+from setpoint_adapters.simulated.faults import FAULTS, around
 from setpoint_schemas import Refused
 from setpoint_schemas.values import Duration
 
 if TYPE_CHECKING:
-    from setpoint_schemas.platform import Platform
+    from setpoint_schemas.ports.platform import Platform
 
 app = Typer(name="actuate", help="Carry commands out on a platform, and report back as events.", no_args_is_help=True)
 
@@ -136,7 +136,7 @@ async def simulated(
     """
     from setpoint_adapters.clock import SystemClock
 
-    weather = Weather(
+    profile = FaultProfile(
         boot_s=around(argument("--boot", boot, Duration)),
         start_s=around(argument("--start", start, Duration)),
         spot_lifetime_s=argument("--spot-lifetime", spot_lifetime, Duration) if spot_lifetime else None,
@@ -145,8 +145,8 @@ async def simulated(
         bad_versions=set(bad_version or ()),
     )
     for written in fault or ():
-        weather.add_fault(written)
-    platform = nullcontext(Simulated(Cloud(seed, weather), SystemClock()))
+        profile.add_fault(written)
+    platform = nullcontext(Simulated(Cloud(seed, profile), SystemClock()))
     await _run(settings, platform, _name("simulated", only), only, max_replicas, max_instances, False, http)
 
 
@@ -154,7 +154,7 @@ def _open_ec2(
     settings: Settings, region: str | None, endpoint_url: str | None
 ) -> AbstractAsyncContextManager["Platform"]:
     with needs_extra("ec2"):
-        from setpoint_adapters.ec2 import open_ec2
+        from setpoint_adapters.ec2.platform import open_ec2
     return open_ec2(installation=settings.prefix, region=region, endpoint_url=endpoint_url)
 
 

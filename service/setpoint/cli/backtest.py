@@ -11,7 +11,7 @@ from setpoint.cli.output import complain
 from setpoint.cli.replay import PolicyOptions
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 from setpoint_schemas.values import MAX_COUNT, Duration
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ async def doctor(
 
     Example: setpoint doctor --config setpoint.yaml
     """
-    from setpoint_adapters.checkup import check_installation
+    from setpoint_adapters.diagnostics import check_installation
 
     findings = await check_installation(settings)
     if as_json:

@@ -10,8 +10,8 @@ from setpoint.cli.output import complain, printable
 from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.errors import shown
 from setpoint_schemas.events import Event
-from setpoint_schemas.plain import shown
 from setpoint_schemas.rejected import Rejected
 from setpoint_schemas.times import format_duration
 from setpoint_schemas.values import Name, Period

@@ -19,8 +19,8 @@ from setpoint_adapters.files.lines import read_lines
 from setpoint_adapters.files.text import name_of
 from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
+from setpoint_schemas.errors import counted
 from setpoint_schemas.events import Event, Pin
-from setpoint_schemas.plain import counted
 from setpoint_schemas.values import MAX_UNIX_S, Positive
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from typer import Argument, Option
 
 from setpoint.cli.connection import connects
 from setpoint_adapters.extras import needs_extra
-from setpoint_adapters.foreign.mapping import find_mapping
-from setpoint_adapters.foreign.settings import ScrapeSettings, Target
+from setpoint_adapters.metric_formats.mapping import find_mapping
+from setpoint_adapters.metric_formats.settings import ScrapeSettings, Target
 from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import convert
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 
 
 @connects
@@ -45,7 +45,7 @@ async def scrape(
     """
     from setpoint.actuators import Limits
     from setpoint.ingest.scraper import Scraper
-    from setpoint_adapters.foreign.pages import open_pages
+    from setpoint_adapters.metric_formats.scrape_client import open_scrape_client
     from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
     from setpoint_adapters.telemetry.health import health_app, listening
     from setpoint_adapters.telemetry.setup import telemetry
@@ -69,7 +69,7 @@ async def scrape(
 
                 cluster = await stack.enter_async_context(open_cluster(kubeconfig, context))
                 discover = partial(pod_endpoints, cluster, settings.prefix)
-            pages = await stack.enter_async_context(open_pages(wanted.timeout, wanted.ca_file))
+            pages = await stack.enter_async_context(open_scrape_client(wanted.timeout, wanted.ca_file))
             if http:
                 await stack.enter_async_context(listening(health_app(ready=lambda: waiting), http))
             bus = await stack.enter_async_context(open_bus(settings, patient=True))

@@ -9,7 +9,7 @@ from typer import Exit, Option
 from setpoint.cli.output import complain, printable
 from setpoint.core.engine.admission import validate_spec
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import counted
+from setpoint_schemas.errors import counted
 from setpoint_schemas.specs import AppSpec, Spec
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from setpoint.console.overview import Overview, Row, overview, rows_of
 from setpoint.worker.fleet import FleetReader, Sighting
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import convert, suggest
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.ports import Clock, Store
 from setpoint_schemas.status import AppStatus, Status, TrendPoint

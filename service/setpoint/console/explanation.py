@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from setpoint.console.remedies import remedy
 from setpoint_schemas.conditions import Condition, ConditionType, Wait
-from setpoint_schemas.plain import counted
+from setpoint_schemas.errors import counted
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.status import AppStatus, DeploymentStatus
 

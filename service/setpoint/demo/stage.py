@@ -12,7 +12,7 @@ from setpoint.worker.fleet import FleetReader
 from setpoint.worker.worker import Worker
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.memory import MemoryLog, MemoryStore
-from setpoint_adapters.simulated import Cloud, Simulated, Weather
+from setpoint_adapters.simulated import Cloud, FaultProfile, Simulated
 from setpoint_schemas import decode_command
 from setpoint_schemas.commands import Command, Scale
 from setpoint_schemas.ports import Clock
@@ -30,7 +30,7 @@ class Stage:
         self.began_at = bus.clock.now()
         self.store = MemoryStore()
         self.fleet = FleetReader(self.store, PARTITIONS)
-        self.cloud = Cloud(seed, Weather(boot_s=(18, 30), start_s=(8, 14)))
+        self.cloud = Cloud(seed, FaultProfile(boot_s=(18, 30), start_s=(8, 14)))
         self.deployment = self.cloud.deployment(APP, DEPLOYMENT)
         self.gateway = Gateway(seed)
         self.commands: deque[Command] = deque(maxlen=KEPT_COMMANDS)

@@ -17,8 +17,8 @@ from setpoint_schemas.commands import (
     ReplicaStop,
     Scale,
 )
+from setpoint_schemas.errors import counted
 from setpoint_schemas.events import Apply, Bundle, Demand
-from setpoint_schemas.plain import counted
 from setpoint_schemas.values import Opaque
 
 C = TypeVar("C", bound=Command)
@@ -97,7 +97,7 @@ class Story:
 
     async def _shortage(self) -> None:
         stage = self._stage
-        stage.cloud.weather.capacity = {"a10": 0, "a10x4": 0}
+        stage.cloud.profile.capacity = {"a10": 0, "a10x4": 0}
         self._say("world", f"A batch job asks for {BATCH_GPUS} GPUs, just as a10 and a10x4 sell out.")
         await self._demand(BATCH_GPUS)
         failed = await self._until("a launch to fail", lambda: self._moved("allocation_failed"))
@@ -116,7 +116,7 @@ class Story:
         running = await self._until("the job's GPUs", on_demand)
         self._say("outcome", f"The job runs on {_mix(_by_type(running))} after {self._took}.")
         await stage.clock.sleep(15)
-        stage.cloud.weather.capacity = {}
+        stage.cloud.profile.capacity = {}
         await self._demand(0)
 
     async def _rollout(self) -> None:
@@ -145,7 +145,7 @@ class Story:
 
         await self._settle()
         victim = (await self._until("a replica on spot", on_spot))[0]
-        host, notice_s = victim.hosts[0], stage.cloud.weather.notice_s
+        host, notice_s = victim.hosts[0], stage.cloud.profile.notice_s
         host.interrupt(now(), notice_s)
         self._say("world", f"The cloud will take back {host.cloud_id} ({host.node_type}) in {notice_s:.0f} s.")
         await self._until("an answer", lambda: self._sent(ReplicaStart) or now() >= victim.ended_at)

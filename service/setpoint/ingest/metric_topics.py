@@ -14,11 +14,11 @@ from setpoint.ingest.records import Tally, group_of, offsets_of, take_each
 from setpoint.ingest.specs import Specs
 from setpoint.ingest.trouble import Trouble
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.foreign.assembler import Assembler
-from setpoint_adapters.foreign.formats import read_samples
-from setpoint_adapters.foreign.mapping import Mapping, find_mapping
-from setpoint_adapters.foreign.meter import Origin
-from setpoint_adapters.foreign.settings import Route
+from setpoint_adapters.metric_formats.assembler import Assembler
+from setpoint_adapters.metric_formats.formats import read_samples
+from setpoint_adapters.metric_formats.mapping import Mapping, find_mapping
+from setpoint_adapters.metric_formats.settings import Route
+from setpoint_adapters.metric_formats.translator import Origin
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Consumer, Reader
 

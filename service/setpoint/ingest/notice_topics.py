@@ -6,7 +6,7 @@ import structlog
 
 from setpoint.ingest.records import Tally, group_of, offsets_of, take_each
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.foreign.ec2_notices import Notice, read_notice
+from setpoint_adapters.ec2.notices import Notice, read_notice
 from setpoint_schemas.events import InstanceStatus
 from setpoint_schemas.ports import Consumer, Record
 

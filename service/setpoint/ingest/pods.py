@@ -1,11 +1,11 @@
 """Finds what to scrape on Kubernetes."""
 
-from setpoint_adapters.foreign.endpoints import Endpoint, pod_url
-from setpoint_adapters.foreign.meter import Origin
-from setpoint_adapters.foreign.settings import Target
 from setpoint_adapters.kubernetes import Cluster, find_pods, is_on_kubernetes
+from setpoint_adapters.metric_formats.endpoints import Endpoint, pod_url
+from setpoint_adapters.metric_formats.settings import Target
+from setpoint_adapters.metric_formats.translator import Origin
 from setpoint_schemas import Refused
-from setpoint_schemas.platform import WatchedDeployment
+from setpoint_schemas.ports.platform import WatchedDeployment
 
 
 async def pod_endpoints(

@@ -11,15 +11,15 @@ from setpoint.actuators import Limits
 from setpoint.ingest.specs import Specs
 from setpoint.ingest.trouble import Trouble
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.foreign.endpoints import Endpoint, static_endpoints
-from setpoint_adapters.foreign.mapping import Mapping, find_mapping
-from setpoint_adapters.foreign.meter import Meter
-from setpoint_adapters.foreign.pages import Pages
-from setpoint_adapters.foreign.prometheus import read_page
-from setpoint_adapters.foreign.settings import ScrapeSettings, Target
+from setpoint_adapters.metric_formats.endpoints import Endpoint, static_endpoints
+from setpoint_adapters.metric_formats.mapping import Mapping, find_mapping
+from setpoint_adapters.metric_formats.prometheus import read_page
+from setpoint_adapters.metric_formats.scrape_client import ScrapeClient
+from setpoint_adapters.metric_formats.settings import ScrapeSettings, Target
+from setpoint_adapters.metric_formats.translator import MetricTranslator
 from setpoint_schemas import Refused
-from setpoint_schemas.platform import WatchedDeployment
 from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.ports.platform import WatchedDeployment
 
 K = TypeVar("K", bound=Hashable)
 Discover = Callable[[WatchedDeployment, Target], Awaitable[list[Endpoint]]]
@@ -34,7 +34,7 @@ class Scraper:
     def __init__(
         self,
         bus: Bus,
-        pages: Pages,
+        pages: ScrapeClient,
         settings: ScrapeSettings,
         mappings: dict[str, Mapping],
         discover: Discover | None = None,
@@ -98,7 +98,7 @@ class Scraper:
     async def _scrape(self, endpoint: Endpoint) -> None:
         origin, target = endpoint.origin, endpoint.target
         mapping = find_mapping(target.mapping or self._settings.mapping, self._mappings)
-        meter, names = Meter(origin, mapping), mapping.names
+        meter, names = MetricTranslator(origin, mapping), mapping.names
         labels = {"app": origin.app, "deployment": origin.deployment}
         trouble = Trouble("a scrape failed", **labels, source=origin.source, url=endpoint.url)
         async for now in self._beats():

@@ -4,8 +4,8 @@ from contextlib import aclosing
 
 from setpoint.actuators.watchlist import follow_specs
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.foreign.meter import Origin
-from setpoint_adapters.retry import persist
+from setpoint_adapters.metric_formats.translator import Origin
+from setpoint_adapters.retry import retry_forever
 from setpoint_schemas.convert import suggest
 from setpoint_schemas.policies import PredictiveSpec
 from setpoint_schemas.ports import OffsetLost, Unreachable
@@ -19,7 +19,7 @@ class Specs:
         self._loaded = False
 
     async def follow(self) -> None:
-        newest = await persist(self._bus.specs, self._bus.clock, errors=(Unreachable, OffsetLost))
+        newest = await retry_forever(self._bus.specs, self._bus.clock, errors=(Unreachable, OffsetLost))
         self._apps, self._loaded = {owner: each.app for owner, each in newest.items() if each.app}, True
         async with aclosing(follow_specs(self._bus)) as changes:
             async for accepted in changes:

@@ -8,8 +8,8 @@ from setpoint.ingest.notice_topics import NoticeTopic
 from setpoint.ingest.specs import Specs
 from setpoint.worker.fleet import FleetReader
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.foreign.settings import Route
-from setpoint_adapters.retry import persist
+from setpoint_adapters.metric_formats.settings import Route
+from setpoint_adapters.retry import retry_forever
 from setpoint_adapters.settings import Settings
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.ports import Store
@@ -39,4 +39,4 @@ async def translate_topics(settings: Settings, bus: Bus, store: Store) -> None:
     ]
     async with asyncio.TaskGroup() as group:
         for work in (specs.follow, *(reader.run for reader in readers)):
-            group.create_task(persist(work, bus.clock, errors=(Exception,)))
+            group.create_task(retry_forever(work, bus.clock, errors=(Exception,)))

@@ -11,9 +11,8 @@ from setpoint.core.policies.context import PolicyCall
 from setpoint.core.policies.custom_state import freeze
 from setpoint.runtime.timed_threads import Overdue, TimedThreads
 from setpoint_schemas.convert import suggest
-from setpoint_schemas.errors import Refused
+from setpoint_schemas.errors import Refused, shown
 from setpoint_schemas.messages import PolicyAnswer
-from setpoint_schemas.plain import shown
 from setpoint_schemas.times import format_duration
 from setpoint_schemas.values import MAX_COUNT
 

@@ -16,7 +16,7 @@ from setpoint.worker.worker import Worker
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
 from setpoint_adapters.redis import RedisStore
-from setpoint_adapters.retry import persist
+from setpoint_adapters.retry import retry_forever
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
 from setpoint_adapters.telemetry.health import health_app, listening
@@ -65,7 +65,7 @@ class Process:
         return Worker(bus, store, self._policies)
 
     async def _check(self, store: RedisStore) -> None:
-        for finding in await persist(store.findings, SystemClock()):
+        for finding in await retry_forever(store.findings, SystemClock()):
             if finding.level != "ok":
                 logger.warning(finding.text, subject=finding.subject, remedy=finding.remedy)
         del self._awaited[-1]

@@ -24,7 +24,7 @@ class SpecsReader:
         async with self._reading:
             if not result:
                 self._next = []
-                result.append(await self._bus.mend_specs())
+                result.append(await self._bus.repair_specs())
         return result[0]
 
 

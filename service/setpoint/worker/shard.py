@@ -20,7 +20,7 @@ from setpoint.worker.outbox import slices
 from setpoint.worker.partition import Partition
 from setpoint.worker.services import Services
 from setpoint.worker.ticker import Ticker
-from setpoint_adapters.retry import persist
+from setpoint_adapters.retry import retry_forever
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Lease, OffsetLost, Outgoing, Record, Unreachable
 from setpoint_schemas.times import format_duration
@@ -138,7 +138,7 @@ class Shard:
             logger.error("the broker's clock has gone back", partition=self.number, seconds=round(behind_s))
 
     async def _load(self) -> Partition:
-        stored = await self._persist("load", self._store.claim, self._lease)
+        stored = await self._persist("load", self._store.acquire, self._lease)
         await self._publish(OUTBOX.salvage(stored.outbox) or [])
         summaries = await self._persist("load", read_summaries, self._store, self.number)
         self._catch_up = catch_up = await self._persist("load", plan, self._services, self.number, stored)
@@ -223,4 +223,4 @@ class Shard:
             if trouble:
                 self.troubles[step] = trouble
 
-        return await persist(partial(call, *arguments), self._clock, report, (Unreachable, Refused))
+        return await retry_forever(partial(call, *arguments), self._clock, report, (Unreachable, Refused))

@@ -16,7 +16,7 @@ from setpoint.worker.policy_calls import PolicyCalls
 from setpoint.worker.services import Services, SpecsReader
 from setpoint.worker.shard import Shard
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.retry import persist
+from setpoint_adapters.retry import retry_forever
 from setpoint_adapters.shutdown import unless_stopped
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Consumer, Fenced, Lease, OffsetLost, Store, Unreachable
@@ -64,7 +64,7 @@ class Worker:
         """Until `stop` is set. It then saves all its state, so that the next worker has nothing to read again."""
         async with AsyncExitStack() as stack:
             join = partial(self._bus.log.join, self._bus.topics.events, self._bus.topics.workers, self)
-            joining = persist(lambda: stack.enter_async_context(join()), self._bus.clock, self._report)
+            joining = retry_forever(lambda: stack.enter_async_context(join()), self._bus.clock, self._report)
             if (consumer := await unless_stopped(joining, stop)) is None:
                 return
             self._consumer = consumer
@@ -100,7 +100,7 @@ class Worker:
         poll = partial(consumer.poll, POLL_S)
         while True:
             try:
-                batches = await persist(poll, self._bus.clock, self._report, (Unreachable, Refused))
+                batches = await retry_forever(poll, self._bus.clock, self._report, (Unreachable, Refused))
             except OffsetLost as lost:
                 if shard := self.shards.get(lost.partition):
                     shard.fail(lost)
@@ -136,7 +136,9 @@ class Worker:
     async def _mend_specs(self) -> None:
         """A write that timed out, or a zombie's, may arrive at any time."""
         while True:
-            await persist(self._bus.mend_specs, self._bus.clock, self._report, (Unreachable, Refused, OffsetLost))
+            await retry_forever(
+                self._bus.repair_specs, self._bus.clock, self._report, (Unreachable, Refused, OffsetLost)
+            )
             await self._bus.clock.sleep(MEND_SPECS_S)
 
     async def _run(self, shard: Shard) -> None:

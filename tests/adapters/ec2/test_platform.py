@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from setpoint_adapters.ec2 import api, open_ec2
+from setpoint_adapters.ec2 import api
 from setpoint_adapters.ec2.instances import tags_of
-from setpoint_adapters.ec2.platform import LISTING_LAG_S
+from setpoint_adapters.ec2.platform import LISTING_LAG_S, open_ec2
 from setpoint_schemas import Refused, decode_event, encode
-from setpoint_schemas.platform import WatchedPool
 from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.ports.platform import WatchedPool
 from setpoint_schemas.specs import NodeType
 from support import commands
 from support.ec2 import IMAGE

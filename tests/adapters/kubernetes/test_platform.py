@@ -18,11 +18,11 @@ from setpoint_adapters.kubernetes.watches import Watches
 from setpoint_schemas import Refused, decode_event, encode
 from setpoint_schemas.commands import InstanceDrain, Place
 from setpoint_schemas.events import InstanceStatus
-from setpoint_schemas.platform import Observation, Platform, WatchedDeployment, WatchedPool
+from setpoint_schemas.ports.platform import Observation, Platform, WatchedDeployment, WatchedPool
 from setpoint_schemas.specs import Role
 from support import commands
-from support.foreign import Site
 from support.kube import POD_SPEC, READY, Kube
+from support.metric_formats import Site
 from support.servers import free_port, wait_until
 from support.servers.tls import issue_certificates
 

@@ -88,7 +88,7 @@ def test_demand_that_fits_nothing_does_not_hold_it_up():
 
 def test_it_is_called_off_when_the_cheaper_instances_cannot_be_had():
     s = shrunk()
-    s.cloud.weather.capacity = {"small": 1}
+    s.cloud.profile.capacity = {"small": 1}
     s.wait(900, step=10)
     assert s.launched()["small"] >= 2
     assert (len(s.sent("replica.start")), s.fleet()["large"]) == (8, 1)
@@ -105,7 +105,7 @@ def test_it_is_called_off_when_demand_returns():
 def test_an_instance_that_turns_busy_while_it_is_emptied_is_not_drained():
     s = shrunk()
     (large,) = s.instances()
-    s.cloud.weather.start_s = (100, 100)
+    s.cloud.profile.start_s = (100, 100)
     until_it_begins(s)
     s.wait(60)
     s.send("instance.status", pool="gpu", cloud_id=large.cloud_id, node_type="large", status="running", busy=True)

@@ -7,7 +7,7 @@ import pytest
 
 from setpoint.console.overview import rows_of
 from setpoint.worker.fleet import summarize
-from setpoint_adapters.simulated import Weather
+from setpoint_adapters.simulated import FaultProfile
 from setpoint_schemas.status import AppStatus
 from support.pools import DEAR, GPU, LARGE, SMALL, SPOT, Hosted, Scripted
 
@@ -56,7 +56,7 @@ def test_both_kinds_of_control_and_a_requester_share_one_instance():
 
 
 def test_a_stopping_replica_keeps_its_room():
-    s = Hosted({"small": SMALL}, Weather(stop_s=(100, 100)), max_instances=1)
+    s = Hosted({"small": SMALL}, FaultProfile(stop_s=(100, 100)), max_instances=1)
     s.deploy(1, version="v1", rollout={"max_surge": 0, "max_unavailable": 1})
     s.wait(60)
     s.deploy(0)
@@ -105,7 +105,7 @@ def test_a_group_with_a_member_that_fits_nothing_holds_no_room():
 
 
 def test_a_partly_filled_group_keeps_what_came_and_fails_over_for_the_rest():
-    s = Hosted({"small": SMALL, "dear": DEAR}, Weather(capacity={"small": 2}))
+    s = Hosted({"small": SMALL, "dear": DEAR}, FaultProfile(capacity={"small": 2}))
     s.deploy(1, roles=ROLES, resources={})
     s.wait(120)
     assert (s.ready(), s.fleet()) == (1, {"small": 2, "dear": 1})
@@ -125,11 +125,11 @@ def test_a_group_that_loses_one_instance_is_replaced_on_the_others_and_one_more(
 
 
 def test_spot_has_a_base_on_demand_and_cover_until_it_is_ready():
-    s = Hosted({"small": SMALL, "spot": SPOT}, Weather(capacity={"spot": 1}))
+    s = Hosted({"small": SMALL, "spot": SPOT}, FaultProfile(capacity={"spot": 1}))
     s.deploy(4, spot={"base_on_demand": 1})
     s.wait(200)
     assert markets(s) == {"on_demand": 3, "spot": 1}
-    s.cloud.weather.capacity = {}
+    s.cloud.profile.capacity = {}
     s.wait(900)
     assert (s.fleet(), s.fewest_ready["api"]) == ({"small": 1, "spot": 3}, 4)
 
@@ -145,7 +145,7 @@ def test_on_a_notice_replicas_serve_until_their_replacements_are_ready():
 
 def test_a_replica_whose_instance_goes_first_is_not_a_failed_version():
     s = serving(3, {"spot": SPOT}, spot={"fallback": False})
-    s.cloud.weather.boot_s = (200, 200)
+    s.cloud.profile.boot_s = (200, 200)
     reclaim(s, "spot")
     s.wait(400)
     assert (s.ready(), s.replay.status("shop")["deployments"]["api"]["conditions"]) == (3, [])
@@ -166,7 +166,7 @@ def test_a_fleet_does_not_flap_back_into_a_reclaimed_type():
 
 @pytest.mark.parametrize("node_types", [{"spot": SPOT}, {"spot": SPOT, "small": SMALL}], ids=["none", "sold out"])
 def test_with_no_cover_to_be_had_a_reclaimed_type_is_better_than_nothing(node_types):
-    s = Hosted(node_types, Weather(capacity={"small": 0}))
+    s = Hosted(node_types, FaultProfile(capacity={"small": 0}))
     s.deploy(2, spot={})
     s.wait(120)
     reclaim(s, "spot")
@@ -176,13 +176,13 @@ def test_with_no_cover_to_be_had_a_reclaimed_type_is_better_than_nothing(node_ty
 
 def test_a_launch_whose_reply_is_lost_before_a_crash_is_not_made_twice():
     """kubernetes-sigs/karpenter#1448"""
-    s = Hosted({"small": SMALL}, Weather(lost_reply=1))
+    s = Hosted({"small": SMALL}, FaultProfile(lost_reply=1))
     s.deploy(1)
     s.run(2)
     s.down = True
     s.run(8)
     s.replay.restart()
-    s.down, s.cloud.weather.lost_reply = False, 0
+    s.down, s.cloud.profile.lost_reply = False, 0
     s.wait(900, step=10)
     assert (s.launched(), list(s.state()["cloud_ids"])) == ({"small": 1}, [each.cloud_id for each in s.instances()])
 
@@ -258,7 +258,9 @@ def test_only_a_wait_for_a_boot_is_routine(settings, deleted, cause):
 
 def test_a_restart_at_every_step_changes_no_command():
     def story(each_step):
-        s = Hosted({"small": SMALL, "large": LARGE, "spot": SPOT}, Weather(shortage=0.3, spot_lifetime_s=200), seed=3)
+        s = Hosted(
+            {"small": SMALL, "large": LARGE, "spot": SPOT}, FaultProfile(shortage=0.3, spot_lifetime_s=200), seed=3
+        )
         for replicas in (9, 2):
             s.deploy(replicas, spot={"base_on_demand": 2})
             s.run(500, lambda: each_step(s.replay), step=10)

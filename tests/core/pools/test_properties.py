@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 from setpoint.core.pools.lifecycle import FINAL, MOVES
-from setpoint_adapters.simulated import Weather
+from setpoint_adapters.simulated import FaultProfile
 from support.pools import Hosted
 
 SEEDS = range(int(os.environ.get("POOL_SEEDS", "8")))
@@ -38,11 +38,11 @@ class Storm(Hosted):
     def __init__(self, seed):
         self.draw = draw = Random(seed)
         odds = ("shortage", "partial_fill", "stuck_boot", "failed_termination", "lost_reply")
-        weather = Weather(**{name: draw.choice([0, 0.1, 0.3]) for name in odds})
-        weather.spot_lifetime_s, weather.quota = draw.choice([None, 300]), draw.choice([None, 8])
+        profile = FaultProfile(**{name: draw.choice([0, 0.1, 0.3]) for name in odds})
+        profile.spot_lifetime_s, profile.quota = draw.choice([None, 300]), draw.choice([None, 8])
         self.caps = {"max_instances": draw.choice([6, 12, 60]), "max_hourly_cost": draw.choice([8, 16, 80])}
         slots = draw.choice([2, 100])
-        super().__init__(NODE_TYPES, weather, seed, max_concurrent_launches=slots, **self.caps, **TIMES)
+        super().__init__(NODE_TYPES, profile, seed, max_concurrent_launches=slots, **self.caps, **TIMES)
         self.replay.loses = lambda message: draw.random() < 0.1
         self.lost_pool = False
         self.bundles = []
@@ -84,7 +84,7 @@ class Storm(Hosted):
         self.replay.loses = loses
 
     def clear_up(self):
-        vars(self.cloud.weather).update(vars(Weather()))
+        vars(self.cloud.profile).update(vars(FaultProfile()))
         self.replay.loses = lambda message: False
         for instance in self.instances():
             if instance.noticed_at > self.now:

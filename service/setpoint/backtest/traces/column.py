@@ -7,7 +7,7 @@ import numpy as np
 
 from setpoint.backtest.traces.trace import Floats
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 
 Read = Callable[[object], float]
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from setpoint.backtest.traces.column import Column, Read
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 from setpoint_schemas.times import parse_time
 from setpoint_schemas.values import MAX_UNIX_S
 

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from setpoint.backtest.traces.rows import Row, key, read_rows, time_columns
 from setpoint.backtest.traces.trace import Hints, Traffic
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 
 _HEADER_WITHIN = 50
 _SEPARATORS = "\t;|,"  # Commas come last, since they also turn up within dates and numbers.

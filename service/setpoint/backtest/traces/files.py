@@ -13,7 +13,7 @@ from setpoint.backtest.traces.rows import Row, key, read_rows
 from setpoint.backtest.traces.trace import Hints, Trace, Traffic, to_trace
 from setpoint_adapters.files.text import name_of, open_text
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 
 MAX_DOCUMENT_CHARS = 128 * 1024**2  # Of one line, or of JSON that is not in lines.
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from setpoint.backtest.traces import series
 from setpoint.backtest.traces.trace import MAX_REQUESTS, Floats, Hints, Kind, Traffic
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 from setpoint_schemas.values import Timestamp
 
 

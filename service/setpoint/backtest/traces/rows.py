@@ -11,7 +11,7 @@ from setpoint.backtest.traces.dates import time_column
 from setpoint.backtest.traces.numbers import number_column
 from setpoint.backtest.traces.trace import MAX_ROWS, Floats, Hints, Kind, Traffic
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 
 Row = tuple[str, Sequence[object]]  # Where it is, and its cells.
 

@@ -5,7 +5,7 @@ import numpy as np
 from setpoint.backtest.traces.trace import Floats, Kind, Traffic
 from setpoint.core.metrics.source import CounterRate
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import counted
+from setpoint_schemas.errors import counted
 from setpoint_schemas.times import format_duration
 
 _FEW = 5  # So few values show no pattern.

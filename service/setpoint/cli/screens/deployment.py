@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from setpoint.cli.screens.layout import age, figure, labelled, table, tally
-from setpoint_schemas.plain import counted
+from setpoint_schemas.errors import counted
 from setpoint_schemas.replica_status import ConfigStatus, FleetStatus
 from setpoint_schemas.status import DeploymentStatus, Fact, Inputs
 

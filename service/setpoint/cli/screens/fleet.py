@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from setpoint.cli.screens.layout import age, labelled, money, table, tally, title
 from setpoint.console.overview import DeploymentRow, Overview, PoolRow, Row, rows_of
 from setpoint.worker.fleet import summarize
-from setpoint_schemas.plain import counted
+from setpoint_schemas.errors import counted
 from setpoint_schemas.status import Status
 
 

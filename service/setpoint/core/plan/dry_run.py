@@ -16,8 +16,8 @@ from setpoint.core.engine.owner import Owner, dump, load
 from setpoint.core.plan.spec_diff import Change, spec_diff
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.commands import Command, InstanceDrain, InstanceLaunch, InstanceTerminate, Scale
+from setpoint_schemas.errors import counted
 from setpoint_schemas.events import Apply
-from setpoint_schemas.plain import counted
 from setpoint_schemas.specs import AppSpec
 from setpoint_schemas.values import Opaque
 

@@ -14,7 +14,7 @@ from setpoint.core.pools.shapes import total, units
 from setpoint.core.pools.state import PoolState
 from setpoint.core.pools.unused import idle
 from setpoint_schemas.conditions import Condition, Wait
-from setpoint_schemas.plain import counted
+from setpoint_schemas.errors import counted
 from setpoint_schemas.pool_status import BackoffStatus, InstanceSummary, NodeTypeStatus, PoolFact, PoolGoal, PoolStatus
 
 MAX_LISTED = 50

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
-from setpoint_schemas.plain import refusal, shown
+from setpoint_schemas.errors import refusal, shown
 from setpoint_schemas.specs import DeploymentSpec, Schedule
 
 _CRON_NICKNAMES = {

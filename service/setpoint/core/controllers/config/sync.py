@@ -9,8 +9,8 @@ from setpoint.core.controllers.config.compare import Difference, compare, remove
 from setpoint.core.controllers.config.tree import ABSENT, leaves, lookup, same, under
 from setpoint_schemas.commands import ConfigUpdate
 from setpoint_schemas.conditions import Condition, Wait
+from setpoint_schemas.errors import refusal
 from setpoint_schemas.events import CommandResult, ConfigObserved
-from setpoint_schemas.plain import refusal
 from setpoint_schemas.replica_status import ConfigStatus
 from setpoint_schemas.specs import ConfigRules, DeploymentSpec
 from setpoint_schemas.values import Opaque

@@ -17,9 +17,9 @@ from setpoint.core.controllers.replicas.state import ReplicaSetState
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint_schemas.accepted import LastGood
 from setpoint_schemas.conditions import Condition, Wait
+from setpoint_schemas.errors import refusal
 from setpoint_schemas.events import CommandResult, Event, Inventory, ReplicaStatus, RolloutRetry
 from setpoint_schemas.messages import PlacementPage
-from setpoint_schemas.plain import refusal
 from setpoint_schemas.replica_status import FleetStatus
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Fact

@@ -9,7 +9,7 @@ from setpoint.core.controllers.replicas.classification import RolloutView, size
 from setpoint.core.controllers.replicas.lifecycle import UNNUMBERED, Replica
 from setpoint.core.controllers.replicas.state import ReplicaSetState
 from setpoint_schemas.conditions import Condition, Wait
-from setpoint_schemas.plain import counted
+from setpoint_schemas.errors import counted
 from setpoint_schemas.replica_status import FleetStatus, ReplicaRow, ReplicaState, RolloutPhase, RolloutStatus
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.times import format_duration

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from setpoint.core.controllers.config.tree import same
 from setpoint_schemas.accepted import LastGood, Revision
-from setpoint_schemas.plain import refusal, shown
+from setpoint_schemas.errors import refusal, shown
 from setpoint_schemas.specs import DeploymentSpec
 
 FIRST_BACKOFF_S = 5.0

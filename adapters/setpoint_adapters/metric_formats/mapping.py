@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from setpoint_adapters.foreign.samples import Selector, selector
+from setpoint_adapters.metric_formats.samples import Selector, selector
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 from setpoint_schemas.values import MAX_GAUGES, Id, doc
 
 _Selector = Annotated[str, Meta(min_length=1, max_length=1000)]

@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, NewTopic
 from redis import Redis as RedisClient
 
-from setpoint_adapters.checkup import check_installation
+from setpoint_adapters.diagnostics import check_installation
 from setpoint_adapters.settings_loader import load_settings
 from setpoint_adapters.wiring import open_bus
 from setpoint_schemas.topics import Topics

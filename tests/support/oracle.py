@@ -9,7 +9,7 @@ from setpoint_schemas.events import Event
 from setpoint_schemas.rejected import Rejected
 
 
-class Judge:
+class Oracle:
     """It gathers what comes of all the partitions that it is given."""
 
     def __init__(self):

@@ -14,7 +14,7 @@ from setpoint_schemas import Refused
 MAX_PAGE_BYTES = 8 * 1024 * 1024
 
 
-class Pages:
+class ScrapeClient:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
@@ -51,7 +51,7 @@ class _SameOrigin:
 
 
 @asynccontextmanager
-async def open_pages(timeout_s: float, ca_file: str | None = None) -> AsyncIterator[Pages]:
+async def open_scrape_client(timeout_s: float, ca_file: str | None = None) -> AsyncIterator[ScrapeClient]:
     tls = tls_context("scrape", ca_file, None, None)
     async with aiohttp.ClientSession(
         # No shared limit, or dead targets would use up the time of live ones. Each target has one scrape at a time.
@@ -60,4 +60,4 @@ async def open_pages(timeout_s: float, ca_file: str | None = None) -> AsyncItera
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"Accept": "text/plain;version=0.0.4,*/*;q=0.1", "User-Agent": "setpoint"},
     ) as session:
-        yield Pages(session)
+        yield ScrapeClient(session)

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from setpoint_adapters.foreign.mapping import Mapping
-from setpoint_adapters.foreign.meter import Meter, Origin
-from setpoint_adapters.foreign.samples import MAX_SOURCE_SERIES, Sample
-from setpoint_adapters.foreign.settings import Route
+from setpoint_adapters.metric_formats.mapping import Mapping
+from setpoint_adapters.metric_formats.samples import MAX_SOURCE_SERIES, Sample
+from setpoint_adapters.metric_formats.settings import Route
+from setpoint_adapters.metric_formats.translator import MetricTranslator, Origin
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import convert
 from setpoint_schemas.events import Metric
@@ -57,7 +57,7 @@ class _Counter:
 
 
 class _Source:
-    def __init__(self, meter: Meter, now: float) -> None:
+    def __init__(self, meter: MetricTranslator, now: float) -> None:
         self.meter = meter
         self.series: dict[int, _Level | _Counter] = {}
         self.retired: dict[object, Sample] = {}
@@ -125,7 +125,7 @@ class Assembler:
             return
         _check(sample, level, now)
         origin = self._origin(sample)
-        source = self._sources.get(origin) or _Source(Meter(origin, self._mapping), now)
+        source = self._sources.get(origin) or _Source(MetricTranslator(origin, self._mapping), now)
         key = hash((sample.name, frozenset(sample.labels.items())))
         kept = replace(sample, labels=self._needed(sample.labels))
         if series := source.series.get(key):

@@ -1,17 +1,16 @@
 """Free-form data (templates, config, params), checked so that it can always be stored and sent."""
 
 import math
-import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from setpoint_schemas.errors import Refused
+from setpoint_schemas.errors import Refused, join, refusal, shown
 from setpoint_schemas.values import MAX_DEPTH, MAX_EVENT_BYTES
 
 _MAX_VALUES = MAX_EVENT_BYTES // 2
 
 
-def plain(value: object, path: str = "") -> Any:
+def json_copy(value: object, path: str = "") -> Any:
     """A private copy made only of JSON's types. Keys that are numbers become text."""
     room = _MAX_VALUES  # Shared references, such as YAML's aliases, can make a small document vast.
 
@@ -29,26 +28,6 @@ def plain(value: object, path: str = "") -> Any:
         return _scalar(value, path)
 
     return copy(value, path, 0)
-
-
-def join(path: str, key: object) -> str:
-    step = str(key)[:64].encode(errors="backslashreplace").decode()
-    return f"{path}.{step}" if path else step
-
-
-def refusal(path: str, cause: str) -> Refused:
-    return Refused(f"{path}: {cause}" if path else cause)
-
-
-def shown(value: object) -> str:
-    """A user's value, short enough for a message."""
-    return (
-        {None: "null", True: "true", False: "false"}[value] if isinstance(value, bool | None) else reprlib.repr(value)
-    )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _key(key: object, path: str) -> str:

@@ -11,10 +11,10 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
 
-from setpoint_adapters.foreign.samples import MAX_LABELS, Sample
+from setpoint_adapters.metric_formats.samples import MAX_LABELS, Sample
 from setpoint_schemas import Refused
 from setpoint_schemas.codec import decode_json, encode
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 
 MAX_PARTS = 100_000
 

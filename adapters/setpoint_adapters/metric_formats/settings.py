@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from setpoint_adapters.foreign.mapping import Mapping, find_mapping
+from setpoint_adapters.metric_formats.mapping import Mapping, find_mapping
 from setpoint_adapters.secret import Secret
 from setpoint_schemas import Refused
 from setpoint_schemas.values import Duration, Id, Name, Period, doc

@@ -1,8 +1,4 @@
-"""What Setpoint needs of a log, a store and a clock, and the values that cross to them.
-
-Every call that reaches a server takes bounded time, and raises `Unreachable` when it is worth trying again. A write
-that raised may still take effect. What no retry can mend, such as a wrong password, is `Refused`.
-"""
+"""The port for the log of records, which Kafka implements."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -13,32 +9,12 @@ from msgspec import Struct
 Headers = Sequence[tuple[str, bytes]]
 
 
-class Unreachable(Exception):
-    """A server did not answer. The message names it, with its address and without secrets."""
-
-
-class Fenced(Exception):
-    """The store no longer holds this worker's claim, or its last commit. Nothing was written."""
-
-
 class OffsetLost(Exception):
     """The next record to read is not in the log: retention has passed it, or the topic was made anew."""
 
     def __init__(self, partition: int) -> None:
         super().__init__(f"partition {partition} no longer holds the next record to read")
         self.partition = partition
-
-
-class Clock(Protocol):
-    def now(self) -> float:
-        """Unix seconds."""
-
-    def monotonic(self) -> float: ...
-
-    async def sleep(self, seconds: float) -> None: ...
-
-    def timeout(self, seconds: float | None) -> AbstractAsyncContextManager[object]:
-        """`asyncio.timeout`, in this clock's seconds."""
 
 
 class Record(Protocol):
@@ -140,55 +116,3 @@ class Log(Protocol):
 
     def join(self, topic: str, group: str, member: Member) -> AbstractAsyncContextManager[Consumer]:
         """`member` may be called before this has returned. Leaving does not call `revoked`."""
-
-
-class Lease(Struct, frozen=True):
-    """The right to write one partition's state, until someone else claims it."""
-
-    partition: int
-    token: str
-
-
-class Stored(Struct, frozen=True, kw_only=True):
-    """All that the store holds for one partition. `number` counts its commits. The bytes are the worker's business."""
-
-    number: int = 0
-    checkpoint: bytes | None = None
-    outbox: bytes | None = None
-    snapshots: dict[str, bytes] = {}
-
-
-class Commit(Struct, frozen=True, kw_only=True):
-    """`outbox` replaces the stored one, and None clears it. `removed` owners lose both snapshot and summary."""
-
-    number: int
-    checkpoint: bytes
-    outbox: bytes | None = None
-    snapshots: dict[str, bytes] = {}
-    summaries: dict[str, bytes] = {}
-    removed: list[str] = []
-
-
-class Store(Protocol):
-    """Redis."""
-
-    async def claim(self, lease: Lease) -> Stored:
-        """Make this token the partition's fence, then load. `Fenced` if it was replaced before the load ended."""
-
-    async def commit(self, lease: Lease, commit: Commit) -> None:
-        """All or nothing. `Fenced` unless the fence is this token and `number` is the stored one plus one.
-
-        With the right token and the stored `number` itself, it is a repeat, and does nothing.
-        """
-
-    async def trim(self, lease: Lease, number: int) -> None:
-        """Clear the outbox. `Fenced` unless the fence is this token and `number` is the stored one."""
-
-    async def checkpoint(self, partition: int) -> bytes | None:
-        """For any process: it needs no lease."""
-
-    async def snapshot(self, partition: int, owner: str) -> bytes | None:
-        """For any process: it needs no lease."""
-
-    async def summaries(self, partition: int) -> Mapping[str, bytes]:
-        """For any process: it needs no lease."""

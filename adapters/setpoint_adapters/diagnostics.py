@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 
 from setpoint_adapters.bus import pinned_partitions
-from setpoint_adapters.findings import Finding
 from setpoint_adapters.kafka.admin import TopicState, faults
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.wiring import open_log, open_store
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import counted
-from setpoint_schemas.ports import Topic, Unreachable
+from setpoint_schemas.errors import counted
+from setpoint_schemas.ports import Finding, Topic, Unreachable
 from setpoint_schemas.topics import Topics
 
 _SERVE = "start `setpoint serve` with the same --kafka and --prefix"

@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
-from setpoint_adapters.foreign import assembler
-from setpoint_adapters.foreign.assembler import Assembler
-from setpoint_adapters.foreign.ec2_notices import read_notice
-from setpoint_adapters.foreign.formats import read_samples
-from setpoint_adapters.foreign.mapping import VLLM, Mapping
-from setpoint_adapters.foreign.meter import Meter, Origin
-from setpoint_adapters.foreign.prometheus import read_page
-from setpoint_adapters.foreign.settings import Route
+from setpoint_adapters.ec2.notices import read_notice
+from setpoint_adapters.metric_formats import assembler
+from setpoint_adapters.metric_formats.assembler import Assembler
+from setpoint_adapters.metric_formats.formats import read_samples
+from setpoint_adapters.metric_formats.mapping import VLLM, Mapping
+from setpoint_adapters.metric_formats.prometheus import read_page
+from setpoint_adapters.metric_formats.settings import Route
+from setpoint_adapters.metric_formats.translator import MetricTranslator, Origin
 from setpoint_schemas import Refused, decode_event, encode
-from support.foreign import Instrumented, Vllm, adapter_record, ec2_record, telegraf_record
+from support.metric_formats import Instrumented, Vllm, adapter_record, ec2_record, telegraf_record
 
 NOW = int(time.time())
 WHO = {"app": "chat", "deployment": "llm", "pod": "p0"}
@@ -313,7 +313,9 @@ def test_damaged_input_is_refused_or_gives_valid_events(format_, mapping, data, 
             if format_ == "ec2":
                 read_notice(record)
             elif format_ == "page":
-                reports = [Meter(Origin("a", "b", "c"), mapping).read(read_page(record, mapping.names), NOW, 2)]
+                reports = [
+                    MetricTranslator(Origin("a", "b", "c"), mapping).read(read_page(record, mapping.names), NOW, 2)
+                ]
             else:
                 reports = Topic(format_, mapping).take(record, after_s=5)
         assert [decode_event(encode(each)) for each in reports] == reports

@@ -8,7 +8,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 
 MAX_VALUE = 1e15
 MAX_SOURCE_SERIES = 2_000

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from setpoint_adapters.foreign.mapping import Mapping
-from setpoint_adapters.foreign.samples import Sample, selector
+from setpoint_adapters.metric_formats.mapping import Mapping
+from setpoint_adapters.metric_formats.samples import Sample, selector
 from setpoint_schemas import Refused
 from setpoint_schemas.events import Metric
 
@@ -22,12 +22,12 @@ class Origin(Struct, frozen=True):
     source: str
 
 
-class Meter:
+class MetricTranslator:
     def __init__(self, origin: Origin, mapping: Mapping) -> None:
         self._origin = origin
         self._mapping = mapping
-        self._arrivals = _Ratchet()
-        self._late = _Ratchet()
+        self._arrivals = _MonotonicCounter()
+        self._late = _MonotonicCounter()
         self._max_wait: float | None = None
 
     def read(self, samples: Sequence[Sample], ts: float, max_wait: float | None) -> Metric:
@@ -70,7 +70,7 @@ class Meter:
         return self._late.turn(late, basis=total)
 
 
-class _Ratchet:
+class _MonotonicCounter:
     """A figure worked out from several series can dip, as when a request is aborted. That must not pass for a reset."""
 
     def __init__(self) -> None:

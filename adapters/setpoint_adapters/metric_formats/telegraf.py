@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from setpoint_adapters.foreign.samples import MAX_LABELS, Sample
+from setpoint_adapters.metric_formats.samples import MAX_LABELS, Sample
 from setpoint_schemas import Refused
 from setpoint_schemas.codec import decode_json
 from setpoint_schemas.convert import convert
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 from setpoint_schemas.values import Timestamp
 
 _BOUND = re.compile(r"\+Inf|[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")

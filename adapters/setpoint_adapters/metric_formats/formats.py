@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from itertools import islice
 
-from setpoint_adapters.foreign import otlp, prometheus, telegraf
-from setpoint_adapters.foreign.samples import Sample
+from setpoint_adapters.metric_formats import otlp, prometheus, telegraf
+from setpoint_adapters.metric_formats.samples import Sample
 from setpoint_schemas import Refused
 
 MAX_RECORD_BYTES = 4 * 1024 * 1024  # Compression lets a record pass the broker's own limit.

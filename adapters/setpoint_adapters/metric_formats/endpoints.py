@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from setpoint_adapters.foreign.meter import Origin
-from setpoint_adapters.foreign.settings import Target
+from setpoint_adapters.metric_formats.settings import Target
+from setpoint_adapters.metric_formats.translator import Origin
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
 

@@ -7,7 +7,7 @@ from redis.asyncio import Redis
 from setpoint_schemas.ports import Stored
 
 
-class Vault:
+class RedisProbe:
     def __init__(self, url, partitions):
         self._url = url
         self._partitions = range(partitions)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from setpoint_schemas import Refused
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 
 Span = tuple[float, float]
 
@@ -15,7 +15,7 @@ REMEMBERED_S = 3600.0
 
 
 @dataclass(kw_only=True)
-class Weather:
+class FaultProfile:
     """By default nothing fails. Any field may be changed during a run, and applies from the next command."""
 
     # Seconds, drawn evenly between the two.
@@ -51,7 +51,7 @@ def around(mean_s: float) -> Span:
 
 
 @dataclass(frozen=True)
-class Dice:
+class FaultSampler:
     """Each draw depends on the seed and on what it is about, so the order of calls changes no outcome."""
 
     seed: int

@@ -3,20 +3,20 @@
 import pytest
 from prometheus_client.openmetrics.exposition import generate_latest as openmetrics
 
-from setpoint_adapters.foreign.endpoints import pod_url, static_endpoints
-from setpoint_adapters.foreign.mapping import VLLM, Mapping
-from setpoint_adapters.foreign.meter import Meter, Origin
-from setpoint_adapters.foreign.prometheus import read_page
-from setpoint_adapters.foreign.settings import Target
+from setpoint_adapters.metric_formats.endpoints import pod_url, static_endpoints
+from setpoint_adapters.metric_formats.mapping import VLLM, Mapping
+from setpoint_adapters.metric_formats.prometheus import read_page
+from setpoint_adapters.metric_formats.settings import Target
+from setpoint_adapters.metric_formats.translator import MetricTranslator, Origin
 from setpoint_schemas import Refused
-from support.foreign import Vllm
+from support.metric_formats import Vllm
 from support.world import World
 
 ORIGIN = Origin("shop", "api", "pod")
 
 
 def reader(mapping=VLLM):
-    meter = Meter(ORIGIN, mapping)
+    meter = MetricTranslator(ORIGIN, mapping)
     return lambda page, max_wait=2: meter.read(read_page(page, mapping.names), 1, max_wait)
 
 

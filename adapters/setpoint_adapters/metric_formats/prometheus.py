@@ -9,11 +9,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from prometheus_client.parser import text_string_to_metric_families
 
-from setpoint_adapters.foreign.samples import MAX_LABELS, MAX_SOURCE_SERIES, Sample
+from setpoint_adapters.metric_formats.samples import MAX_LABELS, MAX_SOURCE_SERIES, Sample
 from setpoint_schemas import Refused
 from setpoint_schemas.codec import decode_json
 from setpoint_schemas.convert import convert
-from setpoint_schemas.plain import shown
+from setpoint_schemas.errors import shown
 from setpoint_schemas.values import Timestamp
 
 MAX_LINE_BYTES = 4096
