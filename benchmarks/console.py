@@ -14,7 +14,7 @@ from urllib.request import urlopen
 
 from setpoint import Replay
 from setpoint.web import mount_console
-from setpoint.worker.garbage import BACKSTOP
+from setpoint.worker.gc_tuning import BACKSTOP
 from setpoint_adapters.clock import SystemClock
 from setpoint_adapters.settings_loader import load_settings
 from setpoint_adapters.telemetry.health import health_app, listening

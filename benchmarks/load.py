@@ -21,9 +21,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from setpoint.core.engine.engine import Engine
 from setpoint.core.engine.owner import Owner
-from setpoint.worker.fleet import FleetReader
-from setpoint.worker.formats import CHECKPOINT, SNAPSHOT, Checkpoint, Pulse, Snapshot
-from setpoint.worker.routing import Mark
+from setpoint.storage.formats import CHECKPOINT, SNAPSHOT, Checkpoint, Heartbeat, Position, Snapshot
+from setpoint.storage.reader import StateReader
 from setpoint_adapters.secret import Secret
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.wiring import open_bus, open_store
@@ -221,8 +220,10 @@ class Fleet(ExitStack):
 
     def deciding(self, since: float) -> list[int]:
         """The partitions that have been committed `since`, with no decision overdue by a second."""
-        pulses = enumerate(asyncio.run(self._pulses()))
-        return [number for number, pulse in pulses if pulse.at > since and pulse.next_due > time.time() - 1]
+        heartbeats = enumerate(asyncio.run(self._heartbeats()))
+        return [
+            number for number, heartbeat in heartbeats if heartbeat.at > since and heartbeat.next_due > time.time() - 1
+        ]
 
     def stop_traffic(self) -> Traffic:
         self._pipe.send("stop")
@@ -254,20 +255,20 @@ class Fleet(ExitStack):
                 snapshots[partition_of(name, PARTITIONS)][name] = SNAPSHOT.encode(Snapshot(0, state))
                 specs.append(Outgoing(self.topics.specs, name.encode(), accepted))
             await bus.send(specs)
-            checkpoint = CHECKPOINT.encode(Checkpoint(Mark(), 0, Pulse(PARTITIONS, 0, 0)))
+            checkpoint = CHECKPOINT.encode(Checkpoint(Position(), 0, Heartbeat(PARTITIONS, 0, 0)))
             for number, held in enumerate(snapshots):
                 await store.acquire(lease := Lease(number, "rehearsal"))
                 commit = Commit(number=1, checkpoint=checkpoint, outbox=None, snapshots=held, summaries={}, removed=[])
                 await store.commit(lease, commit)
         return rehearsal.traffic.widened(deployments)
 
-    async def _pulses(self) -> list[Pulse]:
+    async def _heartbeats(self) -> list[Heartbeat]:
         async with open_store(self.settings) as store:
-            return await FleetReader(store, PARTITIONS).pulses()
+            return await StateReader(store, PARTITIONS).heartbeats()
 
     async def _owners(self, traffic: Traffic) -> list[Owner]:
         async with open_store(self.settings) as store:
-            reader = FleetReader(store, PARTITIONS)
+            reader = StateReader(store, PARTITIONS)
             return [await reader.owner(app_name(number)) for number in range(traffic.apps)]
 
 

@@ -15,10 +15,9 @@ from pathlib import Path
 
 from load import PARTITIONS, REPORT_S, STEPS_PER_S, Rehearsal, require
 
-from setpoint.worker.formats import Pulse
-from setpoint.worker.garbage import BACKSTOP
+from setpoint.storage.formats import Heartbeat, Position
+from setpoint.worker.gc_tuning import BACKSTOP
 from setpoint.worker.partition import Partition
-from setpoint.worker.routing import Mark
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
 from setpoint_adapters.memory import MemoryLog
@@ -38,7 +37,7 @@ class Partitions:
         self._traffic = rehearsal.traffic.widened(deployments)
         self._bus = bus = Bus(MemoryLog(SystemClock()), Topics(), PARTITIONS, Keyring(), SystemClock())
         nothing = Stored(number=0, checkpoint=None, outbox=None, snapshots={})
-        self._partitions = [Partition(bus, number, Mark(), nothing) for number in range(PARTITIONS)]
+        self._partitions = [Partition(bus, number, Position(), nothing) for number in range(PARTITIONS)]
         for name, state, _ in rehearsal.copies(deployments):
             self._partitions[partition_of(name, PARTITIONS)].engine.restore(name, state)
 
@@ -50,7 +49,7 @@ class Partitions:
             for partition, records in zip(self._partitions, batches, strict=True):
                 partition.read(records)
                 if beat := step % STEPS_PER_S == 0:
-                    partition.beat()
+                    partition.checkpoint_step()
                 if beat or partition.has_news:
                     self._commit(partition)
             self.done["cpu_s"] += time.process_time() - began
@@ -78,7 +77,9 @@ class Partitions:
 
     def _commit(self, partition: Partition) -> None:
         outbox = partition.outbox.take()
-        commit = partition.saver.commit(partition.router.mark(), outbox, Pulse(PARTITIONS, self.now, self.now))
+        commit = partition.checkpointer.commit(
+            partition.router.position(), outbox, Heartbeat(PARTITIONS, self.now, self.now)
+        )
         self.done.update(commands=len(outbox), snapshots=len(commit.snapshots))
         for record in outbox:
             require(record.topic == self._bus.topics.commands, f"a record went to {record.topic}")

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.chaos.checker import findings
 from benchmarks.chaos.report import report
 from benchmarks.chaos.run import run
-from setpoint.worker.formats import SNAPSHOT
+from setpoint.storage.formats import SNAPSHOT
 from setpoint_schemas import decode_command, encode
 
 pytestmark = pytest.mark.timeout(900)

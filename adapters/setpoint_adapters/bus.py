@@ -11,12 +11,14 @@ from setpoint_adapters.telemetry.tracing import current_headers
 from setpoint_schemas import Refused, encode
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.events import Event, Metric
-from setpoint_schemas.ports import Clock, Headers, Log, Outgoing, Record
+from setpoint_schemas.ports import Clock, Headers, Log, OffsetLost, Outgoing, Record, Unreachable
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import DEFAULT_PARTITIONS, Topics, partition_of
 from setpoint_schemas.values import MAX_EVENT_BYTES
 
 PARTITIONS_KEY = b"partitions"
+FOLLOW_POLL_S = 5.0
+FOLLOW_RETRY_S = 1.0
 
 logger = structlog.get_logger()
 
@@ -86,6 +88,26 @@ class Bus(msgspec.Struct, frozen=True):
             if not buried:
                 return newest
             await self.log.send([self.announcement(accepted) for accepted in buried])
+
+    async def follow_specs(self) -> AsyncGenerator[AcceptedSpec, None]:
+        """Yields the newest record of each owner, then each change, for ever. After an outage it starts over."""
+        last_error = None
+        while True:
+            try:
+                ends = {partition: held.stop for partition, held in (await self.log.offsets(self.topics.specs)).items()}
+                newest, last_error = await self.specs(), None
+                for accepted in newest.values():
+                    yield accepted
+                async with self.log.read(self.topics.specs, ends) as reader:
+                    while True:
+                        for records in (await reader.poll(FOLLOW_POLL_S)).values():
+                            for changed in filter(None, (keep_newest(newest, record) for record in records)):
+                                yield changed
+            except (Unreachable, OffsetLost) as error:
+                if str(error) != last_error:
+                    logger.warning("cannot read the specs; trying again", cause=str(error))
+                last_error = str(error)
+                await self.clock.sleep(FOLLOW_RETRY_S)
 
     def announcement(self, accepted: AcceptedSpec) -> Outgoing:
         return Outgoing(self.topics.specs, accepted.owner.encode(), encode(accepted))

@@ -6,10 +6,9 @@ A flush rightly changes what is decided, so it ends an era. The next is judged f
 from collections import defaultdict
 from dataclasses import dataclass
 
-from setpoint.worker.catch_up import Rebuild
-from setpoint.worker.formats import CHECKPOINT, OUTBOX
+from setpoint.storage.formats import CHECKPOINT, OUTBOX, Position
 from setpoint.worker.partition import Partition
-from setpoint.worker.routing import Mark
+from setpoint.worker.recovery import FromCheckpoint
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import decode_command
 from setpoint_schemas.ports import Record, Stored
@@ -44,11 +43,11 @@ def findings(evidence):
     """What went wrong, by kind; and the commands from between two eras, of which only the ids could be checked."""
     oracle, excused, gaps, diverged = Oracle(), set(), defaultdict(list), []
     for number, records in evidence.events.items():
-        partition = Partition(evidence.bus, number, Mark(), Stored())
+        partition = Partition(evidence.bus, number, Position(), Stored())
         for flush in evidence.flushes:
             diverged += _follow(oracle, partition, records, flush.before[number], evidence.bus, number)
             # An outbox is lost with Redis, if its worker is lost too.
-            excused |= {record.value for record in OUTBOX.salvage(flush.before[number].outbox) or ()}
+            excused |= {record.value for record in OUTBOX.decode_or_none(flush.before[number].outbox) or ()}
             ended_at, partition = partition.router.clock, _rebuilt(evidence.bus, number, records, flush.after[number])
             gaps[number].append((ended_at, partition.router.clock))
         diverged += _follow(oracle, partition, records, evidence.last[number], evidence.bus, number)
@@ -77,7 +76,7 @@ def _follow(oracle, partition, records, stored, bus, number):
 
 def _rebuilt(bus, number, records, stored):
     checkpoint = CHECKPOINT.decode(stored.checkpoint)
-    rebuild = Rebuild(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
+    rebuild = FromCheckpoint(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
     rebuild.read(records[checkpoint.resume.offset : checkpoint.processed])
     return rebuild.partition
 

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from random import Random
 
 from benchmarks.chaos.checker import Flush
-from setpoint.worker.formats import OUTBOX
+from setpoint.storage.formats import OUTBOX
 from setpoint_schemas.topics import Topics
 from support.servers import free_port
 
@@ -145,7 +145,7 @@ async def _down(server):
 
 
 def _commands_in(stored):
-    return {record.value for record in OUTBOX.salvage(stored.outbox) or () if record.topic == Topics().commands}
+    return {record.value for record in OUTBOX.decode_or_none(stored.outbox) or () if record.topic == Topics().commands}
 
 
 def _logged(worker):

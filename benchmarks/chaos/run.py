@@ -14,7 +14,7 @@ from benchmarks.chaos.faults import SESSION_TIMEOUT_S, Faults
 from benchmarks.chaos.redis_probe import RedisProbe
 from benchmarks.chaos.traffic import Traffic
 from setpoint.actuators import Actuator
-from setpoint.worker.fleet import FleetReader
+from setpoint.storage.reader import StateReader
 from setpoint_adapters.bus import read_to_end
 from setpoint_adapters.secret import Secret
 from setpoint_adapters.settings import Settings
@@ -51,7 +51,7 @@ def run(folder, seed, storms, cells, *, break_outbox=False):
 async def _run(settings, faults, probe, seed, storms, cells):
     async with open_bus(settings, patient=True) as bus, open_store(settings) as store, asyncio.TaskGroup() as tasks:
         cloud, traffic = Cloud(seed, FaultProfile(**QUICK, **FOUL)), Traffic(bus, seed, cells)
-        fleet = FleetReader(store, PARTITIONS)
+        fleet = StateReader(store, PARTITIONS)
         disagreements = partial(convergence.disagreements, traffic, cloud, fleet)
         actuator = Actuator(bus, Simulated(cloud, bus.clock), "simulated")
         background = [tasks.create_task(each) for each in (actuator.run(asyncio.Event()), traffic.report())]

@@ -8,11 +8,11 @@ from typing import get_args
 import msgspec
 import pytest
 
-from setpoint.cli.screens import explanation, fleet
-from setpoint.console.desk import NotFound
+from setpoint.cli.screens import explanation, overview
 from setpoint.console.freshness import warning
+from setpoint.console.queries import NotFound
 from setpoint.console.remedies import remedy
-from setpoint.worker.formats import Pulse
+from setpoint.storage.formats import Heartbeat
 from setpoint_schemas import Refused
 from setpoint_schemas.conditions import ConditionType
 from support.console import Site, troubled_site
@@ -32,7 +32,7 @@ def unstyle(line):
 
 async def explained(site, name):
     await site.save()
-    return [unstyle(line) for line in explanation.screen(await site.desk.explain(name))]
+    return [unstyle(line) for line in explanation.screen(await site.queries.explain(name))]
 
 
 def opening(lines):
@@ -71,7 +71,7 @@ async def test_launch_errors_are_listed_by_request_and_node_type(troubled, name)
 
 
 async def test_the_fleet_lists_trouble_first(troubled):
-    lines = [unstyle(line) for line in fleet.of_the_fleet(await troubled.desk.overview())]
+    lines = [unstyle(line) for line in overview.overview_screen(await troubled.queries.overview())]
     assert lines[0] == "7 deployments and 2 pools: 6 attention, 1 shadow, 2 steady."
     rows = [line.split() for line in lines if "/api " in line]
     assert [row[1] for row in rows] == ["attention"] * 5 + ["steady", "shadow"]
@@ -81,7 +81,7 @@ async def test_the_fleet_lists_trouble_first(troubled):
 
 @pytest.mark.parametrize("name", ["stale", "broken", "homeless", "big"])
 async def test_the_stored_document_is_the_one_that_python_gives(troubled, name):
-    document, _ = await troubled.desk.status(name)
+    document, _ = await troubled.queries.status(name)
     assert msgspec.to_builtins(document) == troubled.replay.status(name)
 
 
@@ -94,11 +94,11 @@ async def test_a_silence_grows_though_the_owner_is_not_stored_again():
     await site.save()
     site.now += 7200
     await site.save(owners=False)
-    told = await site.desk.explain("chat/llm")
+    told = await site.queries.explain("chat/llm")
     assert [cause.type for cause in told.causes] == ["MetricsStale", "ActuatorSilent"]
     assert "2h10m" in told.causes[0].message
     assert told.headline.endswith("2 ran when the actuator last reported.")
-    [row] = (await site.desk.overview()).deployments
+    [row] = (await site.queries.overview()).deployments
     assert row.conditions == ("MetricsStale", "ActuatorSilent")
 
 
@@ -108,11 +108,11 @@ async def test_old_state_says_so_first():
     site.live(20)
     await site.save()
     site.now += 300
-    status, warned = await site.desk.status("chat")
+    status, warned = await site.queries.status("chat")
     screens = [
-        explanation.screen(await site.desk.explain("chat")),
-        fleet.of_the_fleet(await site.desk.overview()),
-        fleet.of_an_owner(status, warned, site.now),
+        explanation.screen(await site.queries.explain("chat")),
+        overview.overview_screen(await site.queries.overview()),
+        overview.owner_screen(status, warned, site.now),
     ]
     for screen in screens:
         assert unstyle(next(screen)).startswith("Warning   No worker has saved this state for 5m")
@@ -120,17 +120,17 @@ async def test_old_state_says_so_first():
 
 
 @pytest.mark.parametrize(
-    ("pulses", "said"),
+    ("heartbeats", "said"),
     [
-        ([Pulse(2, 99, 100), Pulse(2, 90, float("inf"))], None),
-        ([Pulse(2, 99, 100), Pulse(2, 40, 41)], "1 of the 2 partitions for 1m,"),
-        ([Pulse(2, 99, 100), None], "1 of the 2 partitions,"),
+        ([Heartbeat(2, 99, 100), Heartbeat(2, 90, float("inf"))], None),
+        ([Heartbeat(2, 99, 100), Heartbeat(2, 40, 41)], "1 of the 2 partitions for 1m,"),
+        ([Heartbeat(2, 99, 100), None], "1 of the 2 partitions,"),
         ([None], "No worker has saved this state,"),
-        ([Pulse(1, 99, 9)], "1m30s overdue"),
+        ([Heartbeat(1, 99, 9)], "1m30s overdue"),
     ],
 )
-def test_warnings(pulses, said):
-    warned = warning(pulses, now=100)
+def test_warnings(heartbeats, said):
+    warned = warning(heartbeats, now=100)
     assert said in warned if said else warned is None
 
 
@@ -182,7 +182,7 @@ async def test_a_pin_is_explained_but_needs_no_attention():
     answer = opening(await explained(site, "chat/llm"))
     assert "pinned at 9" in answer
     assert "setpoint unpin chat/llm" in answer
-    assert (await site.desk.overview()).totals.states == {"pinned": 1}
+    assert (await site.queries.overview()).totals.states == {"pinned": 1}
 
 
 async def test_a_users_text_cannot_drive_the_terminal():
@@ -206,18 +206,18 @@ async def test_a_users_text_cannot_drive_the_terminal():
 )
 async def test_an_unknown_name(troubled, name, said):
     with pytest.raises(NotFound, match=said):
-        await troubled.desk.explain(name)
+        await troubled.queries.explain(name)
 
 
 async def test_an_empty_store_and_a_damaged_one():
     site = Site()
     with pytest.raises(Refused, match="no worker has saved anything"):
-        await site.desk.overview()
+        await site.queries.overview()
     site.deploy("chat/llm")
     await site.save()
     site.store.slots[0].snapshots["chat"] = b"\xc1"
     with pytest.raises(Refused, match="cannot read the state of chat"):
-        await site.desk.explain("chat")
+        await site.queries.explain("chat")
 
 
 @pytest.mark.parametrize("condition", get_args(ConditionType))

@@ -8,7 +8,7 @@ import subprocess
 import urllib.request
 from contextlib import suppress
 
-from setpoint.demo import show
+from setpoint.demo import runner
 from support.installation import SETPOINT, Installation
 
 ANY_PORT = "--http", "127.0.0.1:0"
@@ -50,6 +50,6 @@ def test_on_a_terminal_ctrl_c_restores_the_screen_and_leaves_the_story():
 async def test_it_takes_a_free_port_when_its_own_is_taken_and_ends_on_time(monkeypatch, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        monkeypatch.setattr(show, "DEFAULT_ADDRESS", address)
-        await show.show(duration_s=0.1, speed=8, seed=0, address=None)
+        monkeypatch.setattr(runner, "DEFAULT_ADDRESS", address)
+        await runner.show(duration_s=0.1, speed=8, seed=0, address=None)
     assert re.search(r"Dashboard: http://([^/]+)", capsys.readouterr().out)[1] != address

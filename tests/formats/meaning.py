@@ -4,8 +4,8 @@ import msgspec
 from msgspec.structs import asdict
 
 from setpoint.core.engine.owner import load
-from setpoint.worker.fleet import SUMMARY
-from setpoint.worker.formats import CHECKPOINT, OUTBOX, SNAPSHOT
+from setpoint.storage.formats import CHECKPOINT, OUTBOX, SNAPSHOT
+from setpoint.storage.summaries import SUMMARY
 from setpoint_schemas.accepted import AcceptedSpec
 
 

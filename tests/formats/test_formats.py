@@ -14,8 +14,8 @@ from formats.specimen import HERE, Specimen
 from formats.story import POLICIES, remembering
 from setpoint import Replay
 from setpoint.core.engine import owner
-from setpoint.worker import formats
-from setpoint.worker.fleet import FleetReader
+from setpoint.storage import formats
+from setpoint.storage.reader import StateReader
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import LoopClock
 from setpoint_adapters.memory.log import MemoryRecord
@@ -103,7 +103,7 @@ async def test_a_worker_carries_on_from_the_store_as_the_one_that_wrote_it_did(s
 
 async def test_an_order_from_before_is_still_known_for_a_repeat(specimen, settings):
     async with open_store(settings) as store:
-        pinned = await FleetReader(store).owner("pinned")
+        pinned = await StateReader(store).owner("pinned")
     [pin] = [decode_event(line) for line in specimen.lines("recording") if json.loads(line)["type"] == "pin"]
     assert pinned.ledger.knows(pin, pinned.as_of)
 
@@ -115,7 +115,7 @@ def test_a_worker_recovers_from_the_specs_topic_alone(specimen):
                 segment.expire(segment.end)
             await rig.serve(policies={"remembering": remembering})
             await asyncio.sleep(5)
-        return {name: await FleetReader(rig.store).owner(name) for name in newest}
+        return {name: await StateReader(rig.store).owner(name) for name in newest}
 
     newest = {record["owner"]: record for record in specimen.document("meaning")["specs"]}
     owners = run_virtually(recovered())

@@ -5,8 +5,8 @@ from collections import defaultdict
 import msgspec
 
 from setpoint.core.engine.engine import Engine
-from setpoint.worker.fleet import FleetReader
-from setpoint.worker.formats import CHECKPOINT
+from setpoint.storage.formats import CHECKPOINT
+from setpoint.storage.reader import StateReader
 from setpoint.worker.routing import Router
 from setpoint_schemas import decode_command
 from setpoint_schemas.accepted import AcceptedSpec
@@ -33,7 +33,7 @@ def records_of(world, topic):
 
 async def check(world):
     published = {record.value for record in records_of(world, world.bus.topics.commands)}
-    reference, fleet = Reference(world), FleetReader(world.store, world.bus.partitions)
+    reference, fleet = Reference(world), StateReader(world.store, world.bus.partitions)
     _check_identities(published)
     await _check_specs(world, reference, fleet)
     if not world.faults["flush"]:  # A flush rightly changes what is decided.

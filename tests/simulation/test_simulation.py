@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from setpoint.worker.saver import Saver
+from setpoint.worker.checkpointer import Checkpointer
 from setpoint_adapters.memory import MemoryStore
 from setpoint_adapters.memory.store import Slot
 from simulation.checker import records_of
@@ -69,5 +69,5 @@ def test_a_broken_outbox_is_caught_and_its_seed_is_named():
 
 
 def test_a_checkpoint_that_runs_ahead_of_its_snapshots_is_caught(monkeypatch):
-    monkeypatch.setattr(Saver, "roll", lambda saver: saver.unsaved.clear())
+    monkeypatch.setattr(Checkpointer, "queue_oldest", lambda checkpointer: checkpointer.unsaved.clear())
     first_failure({"kill": 0.2})

@@ -6,7 +6,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from setpoint.worker.partition import ORDERS
+from setpoint.worker.partition import OPERATOR_REQUESTS
 from setpoint_schemas import events
 from setpoint_schemas.ports import Outgoing
 
@@ -56,7 +56,9 @@ class Users:
         if self.quiet:
             return
         record = world.bus.address(kind(ts=world.clock.now(), id=f"e{next(self._ids)}", **fields))
-        forgettable = kind in ORDERS and "flush" in world.plan.odds  # A flush loses the ids by which a repeat is known.
+        forgettable = (
+            kind in OPERATOR_REQUESTS and "flush" in world.plan.odds
+        )  # A flush loses the ids by which a repeat is known.
         for _ in range(1 + (not forgettable and world.chance("repeated event", self.random))):
             if world.chance("wrong partition", self.random):
                 record = replace(record, key=None, partition=self.random.randrange(2))

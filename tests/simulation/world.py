@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
-from setpoint.worker import saver, shard, worker
-from setpoint.worker.fleet import FleetReader
+from setpoint.storage.reader import StateReader
+from setpoint.worker import checkpointer, partition_runner, worker
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import LoopClock
 from setpoint_adapters.memory import MemoryLog, MemoryStore
@@ -86,9 +86,9 @@ class World:
     def _small_limits(self):
         """So that a fleet of six meets what otherwise takes thousands: stale snapshots and a full outbox."""
         stack = ExitStack()
-        stack.enter_context(patch.object(saver, "MIN_PER_BEAT", self.random.choice([1, 1, 8])))
-        stack.enter_context(patch.object(shard, "BEAT_S", self.random.choice([2, 4])))
-        stack.enter_context(patch.object(shard, "MAX_OUTBOX_BYTES", self.random.choice([300, 1_000_000])))
+        stack.enter_context(patch.object(checkpointer, "MIN_PER_STEP", self.random.choice([1, 1, 8])))
+        stack.enter_context(patch.object(partition_runner, "CHECKPOINT_INTERVAL_S", self.random.choice([2, 4])))
+        stack.enter_context(patch.object(partition_runner, "MAX_OUTBOX_BYTES", self.random.choice([300, 1_000_000])))
         stack.enter_context(patch.object(worker, "POLL_S", 5))
         stack.enter_context(patch.object(worker, "MEND_SPECS_S", CALM_S - 1))
         return stack
@@ -143,7 +143,7 @@ class World:
         machines = self._running()
         if not (all(machine.heard for machine in machines) and all(task.done() for task in self._delayed)):
             return "the storm has not passed"
-        live = [each.number for machine in machines for each in machine.worker.shards.values() if each.state == "live"]
+        live = [each.number for machine in machines for each in machine.worker.runners.values() if each.state == "live"]
         if sorted(live) != list(range(self.bus.partitions)):
             return f"the live partitions are {live}"
         return [trouble for machine in machines for trouble in machine.worker.unready()]
@@ -151,7 +151,7 @@ class World:
     async def _unconverged(self):
         if (count := self.cloud.counts["chat"]) != FINAL_LOAD:
             return f"chat runs {count} replicas for a load of {FINAL_LOAD}"
-        pool = await FleetReader(self.store, self.bus.partitions).status("gpu")
+        pool = await StateReader(self.store, self.bus.partitions).status("gpu")
         if leaked := self.cloud.instances.keys() - (pool.cloud_ids if pool else ()):
             return f"leaked instances: {sorted(leaked)}"
         return None

@@ -6,11 +6,10 @@ from itertools import count
 
 from playwright.async_api import async_playwright
 
-from setpoint.console.desk import Desk
+from setpoint.console.queries import StatusQueries
+from setpoint.storage.formats import Heartbeat, Position
 from setpoint.web import mount_console
-from setpoint.worker.formats import Pulse
-from setpoint.worker.routing import Mark
-from setpoint.worker.saver import Saver
+from setpoint.worker.checkpointer import Checkpointer
 from setpoint_adapters.memory import MemoryStore
 from setpoint_adapters.simulated import Cloud, FaultProfile
 from setpoint_adapters.telemetry.health import health_app, listening
@@ -31,7 +30,7 @@ class Site(Lockstep):
         self.store = MemoryStore()
         self.loads = {}
         self.clock = _Clock(self)
-        self.desk = Desk(self.store, self.clock)
+        self.queries = StatusQueries(self.store, self.clock)
 
     def deploy(self, name, load=None, watched=True, **spec):
         app, deployment = name.split("/")
@@ -70,9 +69,11 @@ class _Clock:
 async def save(store, engine, owners, now, partitions=1):
     for partition in range(partitions):
         stored = await store.acquire(lease := Lease(partition, "token"))
-        saver = Saver(engine, stored.number, set(stored.snapshots))
-        saver.save_next({owner for owner in owners if partition_of(owner, partitions) == partition})
-        await store.commit(lease, saver.commit(Mark(0, engine.clock), [], Pulse(partitions, now, engine.next_due())))
+        checkpointer = Checkpointer(engine, stored.number, set(stored.snapshots))
+        checkpointer.queue({owner for owner in owners if partition_of(owner, partitions) == partition})
+        await store.commit(
+            lease, checkpointer.commit(Position(0, engine.clock), [], Heartbeat(partitions, now, engine.next_due()))
+        )
 
 
 async def troubled_site():

@@ -27,7 +27,9 @@ def spelled_out(value):
 
 def _fields(struct):
     tag = struct.__struct_config__.tag
-    return ({"(tag)": tag} if tag else {}) | spelled_out(msgspec.structs.asdict(struct))
+    is_stored = type(struct).__module__.startswith("setpoint.")  # A spec's other names are Kubernetes' spelling.
+    names = struct.__struct_encode_fields__ if is_stored else struct.__struct_fields__
+    return ({"(tag)": tag} if tag else {}) | spelled_out(dict(zip(names, msgspec.structs.astuple(struct), strict=True)))
 
 
 def differences(then, now, path=""):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from setpoint import Replay
 from setpoint.actuators import Actuator
-from setpoint.worker.fleet import FleetReader
+from setpoint.storage.reader import StateReader
 from setpoint.worker.recording import recording
 from setpoint.worker.worker import Worker
 from setpoint_adapters.bus import Bus
@@ -139,7 +139,7 @@ class Rig:
         return [msgspec.json.decode(record.value, type=Rejected) for record in self.records("rejected")]
 
     async def status(self, name="chat"):
-        return await FleetReader(self.store).status(name)
+        return await StateReader(self.store).status(name)
 
     async def replayed(self):
         """The commands that a recording gives."""

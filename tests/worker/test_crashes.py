@@ -6,8 +6,8 @@ import copy
 import pytest
 from msgspec.structs import replace
 
-from setpoint.worker import saver
-from setpoint.worker.formats import CHECKPOINT
+from setpoint.storage.formats import CHECKPOINT
+from setpoint.worker import checkpointer
 from setpoint.worker.worker import Worker
 from setpoint_schemas.events import Delete
 from setpoint_schemas.ports import Outgoing
@@ -20,7 +20,7 @@ NEIGHBOUR = next(name for name in (f"app{number}" for number in range(99)) if ho
 @pytest.fixture
 def stale_snapshots(monkeypatch):
     """As in a large fleet: only an owner that sends something is saved, so a successor has much to read again."""
-    monkeypatch.setattr(saver.Saver, "roll", lambda _: None)
+    monkeypatch.setattr(checkpointer.Checkpointer, "queue_oldest", lambda _: None)
 
 
 def checkpoint(rig, owner="chat"):
@@ -115,10 +115,10 @@ async def test_workers_share_the_partitions_and_hand_them_over(rig):
     await rig.load(2)
     second = await rig.serve()
     await rig.load(3)
-    assert sorted(len(each.worker.shards) for each in (first, second)) == [1, 2]
+    assert sorted(len(each.worker.runners) for each in (first, second)) == [1, 2]
     await first.stop()
     await rig.load(4)
-    assert sorted(second.worker.shards) == [0, 1, 2]
+    assert sorted(second.worker.runners) == [0, 1, 2]
     assert rig.targets() == [2, 3, 4]
 
 

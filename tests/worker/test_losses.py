@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from setpoint.worker.formats import SNAPSHOT
+from setpoint.storage.formats import SNAPSHOT
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import Refused
 from setpoint_schemas.events import Apply, Delete, InstanceStatus, Pin

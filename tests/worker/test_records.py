@@ -112,7 +112,7 @@ async def test_a_flood_of_bad_records_waits_in_the_log_while_they_cannot_be_repo
     rig.log.down = ["rejected"]
     await rig.log.send([Outgoing(rig.bus.topics.events, b"chat", b"x" * 2000)] * 3000)
     await asyncio.sleep(5)
-    assert running.worker.shards[home("chat")].lag >= 1500
+    assert running.worker.runners[home("chat")].lag >= 1500
     rig.log.down = []
     await rig.load(4, seconds=5)
     assert len({each.offset for each in rig.rejections()}) == 3000

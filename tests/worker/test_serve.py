@@ -9,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
 
-from setpoint.worker.formats import CHECKPOINT
+from setpoint.storage.formats import CHECKPOINT
 from support.installation import Installation, fetch
 from support.rig import app, home
 from support.servers import free_port

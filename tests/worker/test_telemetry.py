@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from setpoint.worker import gauges
+from setpoint.worker.telemetry import gauges
 from setpoint_schemas.events import Pin
 from support.rig import PARTITIONS, POOL, app, home, virtually
 

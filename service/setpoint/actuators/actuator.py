@@ -8,13 +8,13 @@ from functools import partial
 import structlog
 
 from setpoint.actuators import instruments
-from setpoint.actuators.backlog import Backlog, Order
+from setpoint.actuators.backlog import Backlog, PendingCommand
+from setpoint.actuators.conflicts import WorkloadConflicts
 from setpoint.actuators.executor import Executor
-from setpoint.actuators.lane import Lane
 from setpoint.actuators.limits import Limits
-from setpoint.actuators.lookout import Lookout
-from setpoint.actuators.rivals import Rivals
-from setpoint.actuators.watchlist import name_of, target_of
+from setpoint.actuators.observers import ObserverManager
+from setpoint.actuators.watched import name_of, target_of
+from setpoint.actuators.work_queue import WorkQueue
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.retry import retry_forever
 from setpoint_adapters.shutdown import unless_stopped
@@ -43,13 +43,13 @@ class Actuator:
         self.group = f"{bus.topics.prefix}.actuators.{name}{'.dry-run' if dry_run else ''}"
         self._bus = bus
         self._clock = bus.clock
-        self._executor = Executor(platform, limits or Limits(), Rivals(platform), bus.clock, dry_run)
+        self._executor = Executor(platform, limits or Limits(), WorkloadConflicts(platform), bus.clock, dry_run)
         self._tasks = asyncio.TaskGroup()
-        self._lookout = Lookout(bus, self._executor)
+        self._lookout = ObserverManager(bus, self._executor)
         self._partitions: frozenset[int] | None = None
         self._backlogs: dict[int, Backlog] = {}
         self._committed: dict[int, int] = {}
-        self._lanes: dict[str, tuple[Lane, asyncio.Task[None]]] = {}
+        self._lanes: dict[str, tuple[WorkQueue, asyncio.Task[None]]] = {}
         self._polled_at = bus.clock.monotonic()
         self._trouble: str | None = None
 
@@ -137,7 +137,7 @@ class Actuator:
             for order in backlog.release(position, consumer.highwater(partition)):
                 self._enqueue(order)
 
-    def _order(self, record: Record) -> Order | None:
+    def _order(self, record: Record) -> PendingCommand | None:
         try:
             command = decode_command(record.value or b"")
         except Refused as error:
@@ -149,21 +149,21 @@ class Actuator:
         if not self._executor.serves(target_of(command)):
             instruments.commands.add(1, {"type": command.type, "outcome": "not_mine"})
             return None
-        return Order(command, record)
+        return PendingCommand(command, record)
 
-    def _enqueue(self, order: Order) -> None:
+    def _enqueue(self, order: PendingCommand) -> None:
         name = name_of(target_of(order.command))
         if name not in self._lanes:
-            lane = Lane(self._work, self._clock)
+            lane = WorkQueue(self._work, self._clock)
             self._lanes[name] = lane, self._tasks.create_task(self._drain(name, lane))
         self._lanes[name][0].add(order)
 
-    async def _drain(self, name: str, lane: Lane) -> None:
+    async def _drain(self, name: str, lane: WorkQueue) -> None:
         lanes = self._lanes
         await lane.drain()
         del lanes[name]
 
-    async def _work(self, order: Order) -> None:
+    async def _work(self, order: PendingCommand) -> None:
         with processing(self._bus.topics.commands, order.record, self.group):
             if (reports := await self._executor.attempt(order)) is not None:
                 await self._answer(order.command, reports)

@@ -19,7 +19,7 @@ _REMEMBER_S = 3600.0
 
 
 @dataclass(eq=False)
-class Order:
+class PendingCommand:
     command: Command
     record: Record
     superseded: bool = False
@@ -35,15 +35,15 @@ class Backlog:
     def __init__(self, start: int, end: int) -> None:
         self._position = start
         self._end = end
-        self._held: list[Order] = []
-        self._released: list[Order] = []
-        self._latest: dict[Hashable, Order] = {}
+        self._held: list[PendingCommand] = []
+        self._released: list[PendingCommand] = []
+        self._latest: dict[Hashable, PendingCommand] = {}
 
     @property
     def caught_up(self) -> bool:
         return self._position >= self._end
 
-    def add(self, order: Order) -> None:
+    def add(self, order: PendingCommand) -> None:
         subject = _subject(order.command)
         latest = self._latest.get(subject)
         if latest and latest.command.seq > order.command.seq:
@@ -54,7 +54,7 @@ class Backlog:
             self._latest[subject] = order
         self._held.append(order)
 
-    def release(self, position: int, end: int | None) -> list[Order]:
+    def release(self, position: int, end: int | None) -> list[PendingCommand]:
         """Call it after each read, with the next offset and the partition's end, if that is known."""
         if self.caught_up and end is not None:
             self._end = end  # Only then, or a busy partition would never be caught up with.

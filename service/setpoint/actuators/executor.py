@@ -7,10 +7,10 @@ import structlog
 from msgspec.structs import replace
 
 from setpoint.actuators import instruments
-from setpoint.actuators.backlog import Order
+from setpoint.actuators.backlog import PendingCommand
+from setpoint.actuators.conflicts import WorkloadConflicts
 from setpoint.actuators.limits import Limits, OverCap
-from setpoint.actuators.rivals import Rivals
-from setpoint.actuators.watchlist import name_of, owner_fields, target_of
+from setpoint.actuators.watched import name_of, owner_fields, target_of
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import (
     Command,
@@ -35,7 +35,7 @@ _MAX_ERROR_CHARS = 2000
 class Executor:
     platform: Platform
     limits: Limits
-    rivals: Rivals
+    rivals: WorkloadConflicts
     clock: Clock
     dry_run: bool
 
@@ -43,7 +43,7 @@ class Executor:
         owner = watched.pool if isinstance(watched, WatchedPool) else watched.app
         return self.limits.allows(owner) and self.platform.serves(watched)
 
-    async def attempt(self, order: Order) -> Sequence[Event] | None:
+    async def attempt(self, order: PendingCommand) -> Sequence[Event] | None:
         """What to report. None if it is to be tried again, when it is next `due`."""
         command = order.command
         if order.superseded:

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from setpoint.actuators.watchlist import target_of
+from setpoint.actuators.watched import target_of
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import Command, InstanceLaunch, ReplicaStart, Scale
 from setpoint_schemas.events import InstanceStatus, ScaleObserved

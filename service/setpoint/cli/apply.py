@@ -8,7 +8,7 @@ from typer import Argument
 
 from setpoint.cli.connection import connects
 from setpoint.cli.flags import argument
-from setpoint.cli.orders import DEFAULT_TIMEOUT, Timeout, order
+from setpoint.cli.submit import DEFAULT_TIMEOUT, Timeout, submit_and_report
 from setpoint.cli.validate import SPEC_FILES, checked_specs
 from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
@@ -33,7 +33,7 @@ async def apply(
     documents.sort(key=lambda each: "app" in each.written)  # Pools first: an app's demand is lost on a missing one.
     events = [Apply(ts=time.time(), spec=each.written) for each in documents]
     subjects = {f"{owner_field(event.spec)} {event.owner}": event for event in events}
-    await order(settings, subjects, timeout, lambda _: "accepted", create=True)
+    await submit_and_report(settings, subjects, timeout, lambda _: "accepted", create=True)
 
 
 @connects
@@ -56,7 +56,7 @@ async def delete(
         raise Refused("say what to delete: either names, or -f FILE")
     owners = _owners_in(files) if files else await _owners_named(settings, names or [])
     events = {f"{field} {name}": convert({"ts": time.time(), field: name}, Delete) for field, name in owners}
-    await order(settings, events, timeout, _how_far_deleted)
+    await submit_and_report(settings, events, timeout, _how_far_deleted)
 
 
 def _owners_in(files: list[Path]) -> list[tuple[str, str]]:

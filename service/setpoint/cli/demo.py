@@ -33,7 +33,7 @@ def demo(
     """
     import asyncio
 
-    from setpoint.demo.show import show
+    from setpoint.demo.runner import show
     from setpoint_adapters.telemetry.setup import telemetry
 
     duration_s = None if duration is None else argument("--duration", duration, Duration)

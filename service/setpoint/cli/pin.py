@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from setpoint.cli.connection import connects
 from setpoint.cli.flags import argument
-from setpoint.cli.orders import DEFAULT_TIMEOUT, Target, Timeout, app_and_deployment, order
+from setpoint.cli.submit import DEFAULT_TIMEOUT, Target, Timeout, app_and_deployment, submit_and_report
 from setpoint_adapters.settings import Settings
 from setpoint_schemas.events import Pin
 from setpoint_schemas.times import format_time
@@ -30,7 +30,7 @@ async def pin(
     until = None if lasting is None else now + argument("--for", lasting, Period)
     event = Pin(ts=now, app=app, deployment=deployment, replicas=count, until=until)
     end = f"`setpoint unpin {target}`" if until is None else format_time(until)
-    await order(settings, {target: event}, timeout, lambda _: f"pinned at {count} until {end}")
+    await submit_and_report(settings, {target: event}, timeout, lambda _: f"pinned at {count} until {end}")
 
 
 @connects
@@ -41,4 +41,4 @@ async def unpin(settings: Settings, target: Target, timeout: Timeout = DEFAULT_T
     """
     app, deployment = app_and_deployment(target)
     event = Pin(ts=time.time(), app=app, deployment=deployment, replicas=None)
-    await order(settings, {target: event}, timeout, lambda _: "unpinned")
+    await submit_and_report(settings, {target: event}, timeout, lambda _: "unpinned")

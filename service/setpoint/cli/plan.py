@@ -55,11 +55,11 @@ async def plan(
 
 async def _read(settings: Settings, names: list[str]) -> tuple[dict[str, AcceptedSpec], dict[str, Owner | None]]:
     """The topic first. A worker stores before it announces, so a store that is then older has really fallen behind."""
-    from setpoint.worker.fleet import FleetReader
+    from setpoint.storage.reader import StateReader
     from setpoint_adapters.wiring import open_bus, open_store
 
     async with open_bus(settings, create=False) as bus, open_store(settings) as store:
-        announced, reader = await bus.specs(), FleetReader(store, bus.partitions)
+        announced, reader = await bus.specs(), StateReader(store, bus.partitions)
         try:
             return announced, {name: await reader.owner(name) for name in names}
         except Unreachable as error:

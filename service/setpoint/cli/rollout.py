@@ -5,7 +5,7 @@ import time
 from typer import Typer
 
 from setpoint.cli.connection import connects
-from setpoint.cli.orders import DEFAULT_TIMEOUT, Target, Timeout, app_and_deployment, order
+from setpoint.cli.submit import DEFAULT_TIMEOUT, Target, Timeout, app_and_deployment, submit_and_report
 from setpoint_adapters.settings import Settings
 from setpoint_schemas.events import RolloutRetry
 
@@ -21,4 +21,4 @@ async def retry(settings: Settings, target: Target, timeout: Timeout = DEFAULT_T
     """
     app, deployment = app_and_deployment(target)
     event = RolloutRetry(ts=time.time(), app=app, deployment=deployment)
-    await order(settings, {target: event}, timeout, lambda _: "trying the version again")
+    await submit_and_report(settings, {target: event}, timeout, lambda _: "trying the version again")

@@ -74,7 +74,8 @@ async def scrape(
                 await stack.enter_async_context(listening(health_app(ready=lambda: waiting), http))
             bus = await stack.enter_async_context(open_bus(settings, patient=True))
             waiting.clear()
-            await Scraper(bus, pages, wanted, settings.mappings, discover, Limits(owners=tuple(only or ["*"]))).run()
+            allows = Limits(owners=tuple(only or ["*"])).allows
+            await Scraper(bus, pages, wanted, settings.mappings, discover, allows).run()
 
     with telemetry("setpoint-scrape"), stop_on_signal() as stop:
         await unless_stopped(run(), stop)

@@ -14,7 +14,7 @@ from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused, encode
 
 if TYPE_CHECKING:
-    from setpoint.console.desk import Desk
+    from setpoint.console.queries import StatusQueries
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -34,17 +34,17 @@ async def status(
       setpoint status
       setpoint status chat --json
     """
-    from setpoint.cli.screens.fleet import of_an_owner, of_the_fleet
+    from setpoint.cli.screens.overview import overview_screen, owner_screen
 
     if name and "/" in name:
         raise Refused(f"status takes an app or a pool; for one deployment, run `setpoint explain {name}`")
-    async with _desk(settings) as desk:
+    async with _queries(settings) as queries:
         if name is None:
-            fleet = await desk.overview()
-            _answer(as_json, fleet, fleet.warning, of_the_fleet(fleet))
+            fleet = await queries.overview()
+            _answer(as_json, fleet, fleet.warning, overview_screen(fleet))
         else:
-            document, warning = await desk.status(name)
-            _answer(as_json, document, warning, of_an_owner(document, warning, time.time()))
+            document, warning = await queries.status(name)
+            _answer(as_json, document, warning, owner_screen(document, warning, time.time()))
 
 
 @connects
@@ -62,19 +62,19 @@ async def explain(
     """
     from setpoint.cli.screens.explanation import screen
 
-    async with _desk(settings) as desk:
-        told = await desk.explain(name)
+    async with _queries(settings) as queries:
+        told = await queries.explain(name)
     _answer(as_json, told, told.warning, screen(told))
 
 
 @asynccontextmanager
-async def _desk(settings: Settings) -> AsyncIterator["Desk"]:
-    from setpoint.console.desk import Desk
+async def _queries(settings: Settings) -> AsyncIterator["StatusQueries"]:
+    from setpoint.console.queries import StatusQueries
     from setpoint_adapters.clock import SystemClock
     from setpoint_adapters.wiring import open_store
 
     async with open_store(settings) as store:
-        yield Desk(store, SystemClock())
+        yield StatusQueries(store, SystemClock())
 
 
 def _answer(as_json: bool, document: object, warning: str | None, screen: Iterable[str]) -> None:

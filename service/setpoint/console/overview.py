@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from setpoint.worker.fleet import DeploymentSummary, Summary
+from setpoint.storage.summaries import DeploymentSummary, Summary
 from setpoint_schemas.conditions import ConditionType
 from setpoint_schemas.values import InstanceState, Mode
 

@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from setpoint.demo.gateway import Second
+from setpoint.demo.script import Line, Voice
 from setpoint.demo.specs import APP, CAPACITY_RPS, DEPLOYMENT, POOL
-from setpoint.demo.stage import Stage
-from setpoint.demo.story import Line, Voice
+from setpoint.demo.system import System
 
 VOICES: dict[Voice, tuple[str, str]] = {
     "title": ("", "bold"),
@@ -40,8 +40,8 @@ AXIS_WIDTH = 4
 class View:
     """It fills the terminal, whatever its size. The story gets the rows that are left."""
 
-    def __init__(self, stage: Stage, lines: Sequence[Line], url: str, speed: float) -> None:
-        self._stage = stage
+    def __init__(self, system: System, lines: Sequence[Line], url: str, speed: float) -> None:
+        self._system = system
         self._lines = lines
         self._url = url
         self._speed = speed
@@ -49,7 +49,7 @@ class View:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width, height = console.size
         options = options.update(width=width, height=None)
-        chart = _chart(list(self._stage.gateway.history), width - 4 - AXIS_WIDTH, rows=max(3, min(10, height // 5)))
+        chart = _chart(list(self._system.gateway.history), width - 4 - AXIS_WIDTH, rows=max(3, min(10, height // 5)))
         parts = (
             self._heading(),
             _panel(Text("\n").join(chart), "Requests a second  ", *CHART_LEGEND),
@@ -65,21 +65,21 @@ class View:
         yield SegmentLines((above + below)[:height], new_lines=True)
 
     def _heading(self) -> Table:
-        stage = self._stage
+        system = self._system
         heading = Table.grid(expand=True)
         heading.add_column(no_wrap=True)
         heading.add_column(justify="right", no_wrap=True)
-        worker = ("worker up", "green") if stage.worker_is_up else ("WORKER DOWN", "bold red")
-        clock = f"  {elapsed(stage.clock.now() - stage.began_at)} "
+        worker = ("worker up", "green") if system.worker_is_up else ("WORKER DOWN", "bold red")
+        clock = f"  {elapsed(system.clock.now() - system.began_at)} "
         heading.add_row(
             Text.assemble((" Setpoint ", "bold reverse"), " Dashboard: ", self._url), Text.assemble(worker, clock)
         )
         return heading
 
     def _fleet(self) -> Table:
-        stage, now = self._stage, self._stage.clock.now()
-        gateway, instances = stage.gateway, stage.cloud.instances(now)
-        replicas = sorted(stage.deployment.live(now), key=lambda each: each.order.ordinal)
+        system, now = self._system, self._system.clock.now()
+        gateway, instances = system.gateway, system.cloud.instances(now)
+        replicas = sorted(system.deployment.live(now), key=lambda each: each.order.ordinal)
         versions = [(each.order.version, each.status(now)) for each in replicas]
         types = [(each.node_type, each.status(now)) for each in instances]
         on_time = 1 - gateway.late / max(1, gateway.requests)
@@ -88,8 +88,8 @@ class View:
         table.add_column(no_wrap=True, min_width=14)
         table.add_column(no_wrap=True)
         table.add_row("gateway", f"{gateway.rps:.0f} a second", f"{gateway.queued} queued, {on_time:.2%} on time")
-        table.add_row(f"{APP}/{DEPLOYMENT}", f"{stage.ready} of {stage.target} ready", _grouped(versions))
-        table.add_row(POOL, f"${stage.hourly_cost:.2f} an hour", _grouped(types))
+        table.add_row(f"{APP}/{DEPLOYMENT}", f"{system.ready} of {system.target} ready", _grouped(versions))
+        table.add_row(POOL, f"${system.hourly_cost:.2f} an hour", _grouped(types))
         return table
 
     def _story(self, most: int) -> Table:

@@ -10,9 +10,9 @@ from functools import partial
 
 import structlog
 
+from setpoint.ingest.log_throttle import ThrottledLog
 from setpoint.ingest.records import Tally, group_of, offsets_of, take_each
 from setpoint.ingest.specs import Specs
-from setpoint.ingest.trouble import Trouble
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.metric_formats.assembler import Assembler
 from setpoint_adapters.metric_formats.formats import read_samples
@@ -44,9 +44,9 @@ class MetricTopic:
         self._chosen = False
         self._chosen_at = 0.0
         self._rebalancing = False
-        self._incomplete = Trouble("a source's report is incomplete", topic=self._topic)
-        self._unknown = Trouble("a route names what no spec does", topic=self._topic)
-        self._fruitless = [Trouble("a route finds nothing", topic=self._topic) for _ in routes]
+        self._incomplete = ThrottledLog("a source's report is incomplete", topic=self._topic)
+        self._unknown = ThrottledLog("a route names what no spec does", topic=self._topic)
+        self._fruitless = [ThrottledLog("a route finds nothing", topic=self._topic) for _ in routes]
 
     async def revoked(self) -> None:
         self._rebalancing = True

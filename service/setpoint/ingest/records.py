@@ -5,7 +5,7 @@ from math import inf
 
 from opentelemetry import metrics
 
-from setpoint.ingest.trouble import Trouble
+from setpoint.ingest.log_throttle import ThrottledLog
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import Refused, encode
 from setpoint_schemas.ports import Outgoing, Record, Unreachable
@@ -48,7 +48,7 @@ class Tally:
     def __init__(self, bus: Bus, topic: str) -> None:
         self._bus = bus
         self._topic = topic
-        self._trouble = Trouble("rejected a record of a foreign topic", topic=topic)
+        self._trouble = ThrottledLog("rejected a record of a foreign topic", topic=topic)
         self._room, self._renewed_at = 0, -inf
 
     async def add(self, read: int, failures: Sequence[Failure]) -> None:

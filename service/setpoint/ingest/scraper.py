@@ -7,9 +7,8 @@ from typing import Any, Generic, TypeVar
 import structlog
 from opentelemetry import metrics
 
-from setpoint.actuators import Limits
+from setpoint.ingest.log_throttle import ThrottledLog
 from setpoint.ingest.specs import Specs
-from setpoint.ingest.trouble import Trouble
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.metric_formats.endpoints import Endpoint, static_endpoints
 from setpoint_adapters.metric_formats.mapping import Mapping, find_mapping
@@ -29,7 +28,7 @@ _scrapes = metrics.get_meter("setpoint").create_counter("setpoint.scrapes", "{sc
 
 
 class Scraper:
-    """Without `discover`, only targets with `urls` are scraped. With it, so are the Pods of the apps in `limits`."""
+    """Without `discover`, only targets with `urls` are scraped. With it, so are the Pods of each allowed app."""
 
     def __init__(
         self,
@@ -38,14 +37,14 @@ class Scraper:
         settings: ScrapeSettings,
         mappings: dict[str, Mapping],
         discover: Discover | None = None,
-        limits: Limits | None = None,
+        allows: Callable[[str], bool] = lambda app: True,
     ) -> None:
         self._bus = bus
         self._pages = pages
         self._settings = settings
         self._mappings = mappings
         self._discover = discover
-        self._limits = limits or Limits()
+        self._allows = allows
         self._specs = Specs(bus)
 
     async def run(self) -> None:
@@ -61,13 +60,13 @@ class Scraper:
             listed = {(endpoint.origin.app, endpoint.origin.deployment) for endpoint in static}
             while True:
                 applied = self._specs.deployments() if self._discover else ()
-                on_pods = {(app, name) for app, name in applied if self._limits.allows(app)} - listed
+                on_pods = {(app, name) for app, name in applied if self._allows(app)} - listed
                 discoveries.keep(on_pods)
                 checks.keep(configured | on_pods)
                 await self._bus.clock.sleep(min(self._settings.interval, 1))
 
     async def _check(self, key: tuple[str, str]) -> None:
-        trouble = Trouble("a target does not fit its spec", app=key[0], deployment=key[1])
+        trouble = ThrottledLog("a target does not fit its spec", app=key[0], deployment=key[1])
         async for now in self._beats():
             trouble.note(self._misfit(*key), now)
 
@@ -82,7 +81,7 @@ class Scraper:
         app, deployment = key
         configured = (each for each in self._settings.targets if (each.app, each.deployment) == key)
         target = next(configured, Target(app=app, deployment=deployment))
-        trouble = Trouble("cannot find the Pods", app=app, deployment=deployment)
+        trouble = ThrottledLog("cannot find the Pods", app=app, deployment=deployment)
         async with asyncio.TaskGroup() as group:
             sources = _Tasks(group, self._scrape)
             async for now in self._beats():
@@ -100,7 +99,7 @@ class Scraper:
         mapping = find_mapping(target.mapping or self._settings.mapping, self._mappings)
         meter, names = MetricTranslator(origin, mapping), mapping.names
         labels = {"app": origin.app, "deployment": origin.deployment}
-        trouble = Trouble("a scrape failed", **labels, source=origin.source, url=endpoint.url)
+        trouble = ThrottledLog("a scrape failed", **labels, source=origin.source, url=endpoint.url)
         async for now in self._beats():
             try:
                 page = await self._pages.fetch(endpoint.url, target.token)

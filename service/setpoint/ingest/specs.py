@@ -2,7 +2,6 @@
 
 from contextlib import aclosing
 
-from setpoint.actuators.watchlist import follow_specs
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.metric_formats.translator import Origin
 from setpoint_adapters.retry import retry_forever
@@ -21,7 +20,7 @@ class Specs:
     async def follow(self) -> None:
         newest = await retry_forever(self._bus.specs, self._bus.clock, errors=(Unreachable, OffsetLost))
         self._apps, self._loaded = {owner: each.app for owner, each in newest.items() if each.app}, True
-        async with aclosing(follow_specs(self._bus)) as changes:
+        async with aclosing(self._bus.follow_specs()) as changes:
             async for accepted in changes:
                 if accepted.app:
                     self._apps[accepted.owner] = accepted.app

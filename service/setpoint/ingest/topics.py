@@ -6,7 +6,7 @@ from collections import defaultdict
 from setpoint.ingest.metric_topics import MetricTopic
 from setpoint.ingest.notice_topics import NoticeTopic
 from setpoint.ingest.specs import Specs
-from setpoint.worker.fleet import FleetReader
+from setpoint.storage.reader import StateReader
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.metric_formats.settings import Route
 from setpoint_adapters.retry import retry_forever
@@ -22,7 +22,7 @@ async def translate_topics(settings: Settings, bus: Bus, store: Store) -> None:
         by_topic[route.topic].append(route)
     if not by_topic:
         return
-    specs, fleet = Specs(bus), FleetReader(store, bus.partitions)
+    specs, fleet = Specs(bus), StateReader(store, bus.partitions)
 
     async def holders() -> dict[str, tuple[str, str]]:
         statuses = [await fleet.status(name) for name, accepted in (await bus.specs()).items() if accepted.pool]

@@ -7,8 +7,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec import Meta, Struct
 
-from setpoint.console.desk import Desk, NotFound
 from setpoint.console.overview import Row, State, search
+from setpoint.console.queries import NotFound, StatusQueries
 from setpoint_schemas import Refused, encode
 from setpoint_schemas.convert import convert
 from setpoint_schemas.ports import Unreachable
@@ -29,8 +29,8 @@ class BadQuery(Refused):
 
 
 class Api:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, queries: StatusQueries) -> None:
+        self._queries = queries
 
     def add_to(self, app: web.Application) -> None:
         routes = {
@@ -44,27 +44,27 @@ class Api:
         app.add_routes(web.get(path, _failing_as_json(answer)) for path, answer in routes.items())
 
     async def _fleet(self, request: web.Request) -> web.Response:
-        fleet = await self._desk.overview()
+        fleet = await self._queries.overview()
         return _response({"now": fleet.now, "warning": fleet.warning, "totals": fleet.totals})
 
     async def _deployments(self, request: web.Request) -> web.Response:
-        return _page(_query(request), (await self._desk.overview()).deployments)
+        return _page(_query(request), (await self._queries.overview()).deployments)
 
     async def _pools(self, request: web.Request) -> web.Response:
-        return _page(_query(request), (await self._desk.overview()).pools)
+        return _page(_query(request), (await self._queries.overview()).pools)
 
     async def _status(self, request: web.Request) -> web.Response:
-        document, warning = await self._desk.status(request.match_info["name"])
+        document, warning = await self._queries.status(request.match_info["name"])
         response = _response(document)
         if warning:  # Not in the body, which is the same document wherever it is read.
             response.headers["Setpoint-Warning"] = warning
         return response
 
     async def _explain(self, request: web.Request) -> web.Response:
-        return _response(await self._desk.explain(request.match_info["name"]))
+        return _response(await self._queries.explain(request.match_info["name"]))
 
     async def _trend(self, request: web.Request) -> web.Response:
-        points = await self._desk.trend(request.match_info["app"], request.match_info["deployment"])
+        points = await self._queries.trend(request.match_info["app"], request.match_info["deployment"])
         return _response({field: [getattr(point, field) for point in points] for field in TrendPoint.__struct_fields__})
 
 

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from setpoint.console.desk import Desk
+from setpoint.console.queries import StatusQueries
 from setpoint.web.api import Api
 from setpoint.web.assets import Assets
 from setpoint.web.guard import Guard, add_safety_headers
@@ -13,7 +13,7 @@ from setpoint_schemas.ports import Clock, Store
 def mount_console(app: web.Application, store: Store, clock: Clock, token: Secret | None = None) -> None:
     """`clock` is the workers' own. The page itself holds no data, so only the API asks for the token."""
     api = web.Application(middlewares=[Guard(token).check])
-    Api(Desk(store, clock)).add_to(api)
+    Api(StatusQueries(store, clock)).add_to(api)
     app.add_subapp("/api", api)
     Assets().add_to(app)
     app.on_response_prepare.append(add_safety_headers)

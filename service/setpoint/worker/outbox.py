@@ -6,9 +6,9 @@ from math import inf
 import structlog
 
 from setpoint.core.base.tick_context import Effects
-from setpoint.worker import instruments
 from setpoint.worker.routing import Forward
-from setpoint.worker.traces import Traces
+from setpoint.worker.telemetry import instruments
+from setpoint.worker.telemetry.traces import Traces
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import encode
 from setpoint_schemas.ports import Outgoing

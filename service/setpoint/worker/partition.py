@@ -6,11 +6,12 @@ import structlog
 
 from setpoint.core.engine.engine import Engine
 from setpoint.core.policies.context import PolicyCall
-from setpoint.worker import instruments
+from setpoint.storage.formats import Position
+from setpoint.worker.checkpointer import Checkpointer
 from setpoint.worker.outbox import Outbox
-from setpoint.worker.routing import Forward, Mark, Router
-from setpoint.worker.saver import Saver
-from setpoint.worker.traces import Traces
+from setpoint.worker.routing import Forward, Router
+from setpoint.worker.telemetry import instruments
+from setpoint.worker.telemetry.traces import Traces
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
@@ -18,17 +19,22 @@ from setpoint_schemas.events import Apply, Delete, Event, Metric, Pin, RolloutRe
 from setpoint_schemas.ports import Record, Stored
 from setpoint_schemas.rejected import Rejected
 
-ORDERS = Apply, Delete, Pin, RolloutRetry  # Nobody repeats these, as producers and actuators repeat what they report.
+OPERATOR_REQUESTS = (
+    Apply,
+    Delete,
+    Pin,
+    RolloutRetry,
+)  # Nobody repeats these, as producers and actuators repeat what they report.
 
 logger = structlog.get_logger()
 
 
 class Partition:
-    def __init__(self, bus: Bus, number: int, start: Mark, stored: Stored) -> None:
+    def __init__(self, bus: Bus, number: int, start: Position, stored: Stored) -> None:
         self.engine = Engine()
         self.engine.clock = start.clock
         self.router = Router(bus, number, start, self.engine.residents())
-        self.saver = Saver(self.engine, stored.number, set(stored.snapshots))
+        self.checkpointer = Checkpointer(self.engine, stored.number, set(stored.snapshots))
         self.calls: list[PolicyCall] = []
         self.deleted_at: dict[str, float] = {}  # Of any partition's owners, when old records may be forwarded again.
         self._traces = Traces(bus.topics)
@@ -44,14 +50,14 @@ class Partition:
     def has_news(self) -> bool:
         return bool(self.outbox or self.calls)
 
-    def beat(self) -> None:
-        self.saver.roll()
+    def checkpoint_step(self) -> None:
+        self.checkpointer.queue_oldest()
         for cause, count in self.engine.dropped.items():
             instruments.dropped.add(count, {"cause": cause})
         self.engine.dropped.clear()
 
     def read(self, records: Iterable[Record]) -> None:
-        start, route = self.router.mark(), self.router.route
+        start, route = self.router.position(), self.router.route
         for record in records:
             routed = route(record)
             if isinstance(routed, Event):
@@ -68,13 +74,13 @@ class Partition:
         if self.router.clock >= self.deleted_at.get(forward.event.owner or "", 0):
             self.outbox.forward(forward)
 
-    def fold(self, event: Event, record: Record, start: Mark, *, again: bool = False) -> Rejected | None:
+    def fold(self, event: Event, record: Record, start: Position, *, again: bool = False) -> Rejected | None:
         """`start` is at or before the record. What is folded `again` has had its effects already."""
         router = self.router
         if (owner := event.owner) is None:
             self._tick(start, again)
             return None
-        self.saver.unsaved.setdefault(owner, start)
+        self.checkpointer.unsaved.setdefault(owner, start)
         try:
             self.engine.fold(event, router.clock, router.first_at)
         except Refused as error:
@@ -85,7 +91,7 @@ class Partition:
             return router.reject(record, "fault", f"a fault in Setpoint: {error!r}", event)
         if record.headers and owner in self.engine:
             self._traces.folded(owner, event, record)
-        if type(event) is not Metric and isinstance(event, ORDERS) and self._first_unannounced is None:
+        if type(event) is not Metric and isinstance(event, OPERATOR_REQUESTS) and self._first_unannounced is None:
             self._first_unannounced = record.offset
         return None
 
@@ -97,18 +103,18 @@ class Partition:
             except Exception:
                 instruments.faults.add(1)
                 logger.exception("could not recover an owner", owner=accepted.owner)
-        self.saver.save_next({accepted.owner for accepted in specs})
+        self.checkpointer.queue({accepted.owner for accepted in specs})
         instruments.recoveries.add(len(specs))
 
-    def _tick(self, start: Mark, again: bool) -> None:
+    def _tick(self, start: Position, again: bool) -> None:
         due = self.engine.next_due()
         effects = self.engine.tick(self.router.clock)
         for owner in effects.decided:
-            self.saver.unsaved.setdefault(owner, start)
+            self.checkpointer.unsaved.setdefault(owner, start)
         if not again:
             self.outbox.send(effects)
             self.calls += effects.calls
-            self.saver.save_next(effects.sent)
+            self.checkpointer.queue(effects.sent)
             if effects.decided:
                 instruments.tick_lateness.record(max(0.0, self.router.clock - due))
             for fault in effects.faults:

@@ -10,8 +10,8 @@ import structlog
 from aiohttp.web import Application
 
 from setpoint.runtime.policy_runner import Policies
-from setpoint.worker import gauges
-from setpoint.worker.garbage import collect_in_steps
+from setpoint.worker.gc_tuning import collect_in_steps
+from setpoint.worker.telemetry import gauges
 from setpoint.worker.worker import Worker
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock

@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from msgspec import Struct
 
+from setpoint.storage.formats import Position
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.telemetry.tracing import trace_headers
 from setpoint_schemas import Refused, decode_event, encode
@@ -17,14 +18,6 @@ FORWARDED = "setpoint-forwarded"  # The original's append time, in milliseconds.
 TICK_AFTER = "setpoint-tick-after"  # PARTITION:OFFSET, the next record that its writer had to read.
 
 
-class Mark(Struct, frozen=True, array_like=True, gc=False):
-    """A place in a partition, with all that routing needs to go on from there."""
-
-    offset: int = 0
-    clock: float = 0.0
-    last_tick: int = -1
-
-
 class Forward(Struct, frozen=True):
     event: Event
     copy: Outgoing
@@ -35,7 +28,7 @@ class Router:
 
     __slots__ = ("_bus", "_partition", "_residents", "clock", "first_at", "last_tick", "offset")
 
-    def __init__(self, bus: Bus, partition: int, start: Mark = Mark(), residents: Container[str] = ()) -> None:  # noqa: B008
+    def __init__(self, bus: Bus, partition: int, start: Position = Position(), residents: Container[str] = ()) -> None:  # noqa: B008
         """`residents` are owners known to live here, which saves hashing their names."""
         self.offset, self.clock, self.last_tick = start.offset, start.clock, start.last_tick
         self.first_at: float | None = None
@@ -43,8 +36,8 @@ class Router:
         self._partition = partition
         self._residents = residents
 
-    def mark(self) -> Mark:
-        return Mark(self.offset, self.clock, self.last_tick)
+    def position(self) -> Position:
+        return Position(self.offset, self.clock, self.last_tick)
 
     def route(self, record: Record) -> Event | Forward | Rejected | None:
         """An event is to be folded at `clock`, with `first_at`. None is a repeated record, or a spare tick."""

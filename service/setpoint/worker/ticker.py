@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from math import inf
 
-from setpoint.worker.alarm import Alarm
 from setpoint.worker.routing import Router
+from setpoint.worker.wakeup import Wakeup
 from setpoint_schemas.ports import Clock, Outgoing
 
 TICK_TIMEOUT_S = 5.0
@@ -18,7 +18,7 @@ class Ticker:
         self.unread_s = 0.0  # Spent waiting for ticks that the broker took, since anything was last read.
         self._clock = clock
         self._due = due
-        self._alarm = Alarm(clock)
+        self._wakeup = Wakeup(clock)
         self._log_time = inf  # Until a record has been read, anything may be due.
         self._read_at = clock.monotonic()
         self._planned = inf
@@ -31,21 +31,21 @@ class Ticker:
         self._log_time, self._read_at, self.unread_s = router.clock, self._clock.monotonic(), 0.0
         if self._in_flight_after is not None and router.last_tick >= self._in_flight_after:
             self._in_flight_after = None
-            self._alarm.ring()
+            self._wakeup.notify()
         else:
             self.reconsider()
 
     def reconsider(self) -> None:
         if self._in_flight_after is None and ((due := self._due()) < self._planned or due <= self._log_time < inf):
-            self._alarm.ring()
+            self._wakeup.notify()
 
     async def run(self, router: Router, send: Callable[[Outgoing], Awaitable[None]]) -> None:
         while True:
             self._planned = due = self._due()
             if due == inf:
-                await self._alarm.sleep()
+                await self._wakeup.sleep()
             elif (early_s := due - self._log_now()) > 0:
-                await self._alarm.sleep(early_s + RESOLUTION_S)
+                await self._wakeup.sleep(early_s + RESOLUTION_S)
             else:
                 await self._fly(router, send)
 
@@ -54,7 +54,7 @@ class Ticker:
         await send(router.tick())
         sent_at = self._clock.monotonic()
         while self._in_flight_after is not None and (left_s := sent_at + TICK_TIMEOUT_S - self._clock.monotonic()) > 0:
-            await self._alarm.sleep(left_s)
+            await self._wakeup.sleep(left_s)
         if self._read_at < sent_at and self._in_flight_after is not None:
             self.unread_s += TICK_TIMEOUT_S
         self._in_flight_after = None

@@ -10,11 +10,11 @@ from math import inf
 import structlog
 
 from setpoint.runtime.policy_runner import Policies, PolicyRunner
-from setpoint.worker import instruments
-from setpoint.worker.alarm import Alarm
+from setpoint.worker.dependencies import Dependencies, SpecsReader
+from setpoint.worker.partition_runner import PartitionRunner
 from setpoint.worker.policy_calls import PolicyCalls
-from setpoint.worker.services import Services, SpecsReader
-from setpoint.worker.shard import Shard
+from setpoint.worker.telemetry import instruments
+from setpoint.worker.wakeup import Wakeup
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.retry import retry_forever
 from setpoint_adapters.shutdown import unless_stopped
@@ -33,12 +33,12 @@ logger = structlog.get_logger()
 
 class Worker:
     def __init__(self, bus: Bus, store: Store, policies: Policies | None = None) -> None:
-        self.shards: dict[int, Shard] = {}
+        self.runners: dict[int, PartitionRunner] = {}
         self._bus = bus
         self._store = store
         self._policies = PolicyCalls(bus, PolicyRunner(policies or {}))
-        self._alarm = Alarm(bus.clock)
-        self._running: dict[Shard, asyncio.Task[None]] = {}
+        self._wakeup = Wakeup(bus.clock)
+        self._running: dict[PartitionRunner, asyncio.Task[None]] = {}
         self._mending_specs: asyncio.Task[None] | None = None
         self._consumer: Consumer | None = None
         self._given: Collection[int] | None = None
@@ -48,16 +48,16 @@ class Worker:
 
     def unready(self) -> list[str]:
         """What keeps it from doing its work."""
-        shards = list(self.shards.values())
-        troubles = [self._trouble, *(each.halted or each.standstill for each in shards)]
+        runners = list(self.runners.values())
+        troubles = [self._trouble, *(each.halted or each.standstill for each in runners)]
         if self._bus.clock.monotonic() > self._outside_since + REBALANCE_S:
             troubles.append(f"it is waiting to join the group {self._bus.topics.workers}")
-        troubles += [trouble for each in shards for trouble in each.troubles.values()]
+        troubles += [trouble for each in runners for trouble in each.troubles.values()]
         return list(dict.fromkeys(filter(None, troubles)))
 
     def unhealthy(self) -> list[str]:
         """What a restart might mend."""
-        stalled = [each for each in self.shards.values() if each.stalled_s > STALLED_S]
+        stalled = [each for each in self.runners.values() if each.stalled_s > STALLED_S]
         return [f"partition {each.number} has read none of its ticks for {each.stalled_s:.0f} s" for each in stalled]
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -78,23 +78,23 @@ class Worker:
 
     def assigned(self, partitions: Collection[int]) -> None:
         self._given, self._must_rejoin, self._outside_since = partitions, False, inf
-        self._alarm.ring()
+        self._wakeup.notify()
 
     async def revoked(self) -> None:
         self._given, self._must_rejoin = None, False
         self._outside_since = min(self._outside_since, self._bus.clock.monotonic())
-        running, shards = dict(self._running), list(self.shards.values())
+        running, runners = dict(self._running), list(self.runners.values())
         try:
             with suppress(TimeoutError):
                 async with self._bus.clock.timeout(CLOSE_S):
-                    if saving := [task for shard, task in running.items() if shard.close()]:
+                    if saving := [task for runner, task in running.items() if runner.close()]:
                         await asyncio.wait(saving)
-                    await self._commit_offsets(shards)
+                    await self._commit_offsets(runners)
         finally:
             for task in *running.values(), self._mending_specs:
                 if task:
                     task.cancel()
-            self.shards, self._running = {}, {}
+            self.runners, self._running = {}, {}
 
     async def _read(self, consumer: Consumer) -> None:
         poll = partial(consumer.poll, POLL_S)
@@ -102,12 +102,12 @@ class Worker:
             try:
                 batches = await retry_forever(poll, self._bus.clock, self._report, (Unreachable, Refused))
             except OffsetLost as lost:
-                if shard := self.shards.get(lost.partition):
-                    shard.fail(lost)
+                if runner := self.runners.get(lost.partition):
+                    runner.fail(lost)
                 continue
             for partition, records in batches.items():
-                if shard := self.shards.get(partition):
-                    shard.feed(records)
+                if runner := self.runners.get(partition):
+                    runner.feed(records)
             if batches:
                 instruments.events.add(sum(map(len, batches.values())))
 
@@ -121,17 +121,19 @@ class Worker:
                 with suppress(Unreachable):
                     await consumer.rejoin()
             else:
-                await self._commit_offsets(self.shards.values())
-            await self._alarm.sleep(UPKEEP_S)
+                await self._commit_offsets(self.runners.values())
+            await self._wakeup.sleep(UPKEEP_S)
 
     def _start(self, partitions: Collection[int], consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
         logger.info("joined the group", partitions=sorted(partitions))
         if 0 in partitions:  # One worker is enough.
             self._mending_specs = tasks.create_task(self._mend_specs())
-        services = Services(self._bus, self._store, consumer, SpecsReader(self._bus), self._policies.ask)
+        dependencies = Dependencies(self._bus, self._store, consumer, SpecsReader(self._bus), self._policies.ask)
         # A random token, because a counted one is issued twice when Redis loses its last writes.
-        self.shards = {number: Shard(services, Lease(number, secrets.token_hex(16))) for number in sorted(partitions)}
-        self._running = {shard: tasks.create_task(self._run(shard)) for shard in self.shards.values()}
+        self.runners = {
+            number: PartitionRunner(dependencies, Lease(number, secrets.token_hex(16))) for number in sorted(partitions)
+        }
+        self._running = {runner: tasks.create_task(self._run(runner)) for runner in self.runners.values()}
 
     async def _mend_specs(self) -> None:
         """A write that timed out, or a zombie's, may arrive at any time."""
@@ -141,24 +143,24 @@ class Worker:
             )
             await self._bus.clock.sleep(MEND_SPECS_S)
 
-    async def _run(self, shard: Shard) -> None:
+    async def _run(self, runner: PartitionRunner) -> None:
         try:
-            await shard.run()
+            await runner.run()
         except* (Fenced, OffsetLost) as lost:
             instruments.fenced.add(1)
             logger.warning(
-                "dropped a partition, to load it again", partition=shard.number, cause=str(lost.exceptions[0])
+                "dropped a partition, to load it again", partition=runner.number, cause=str(lost.exceptions[0])
             )
             # Only the group can say whose it is now. To claim it straight back might fence the rightful worker.
-            if self.shards.get(shard.number) is shard:
-                del self.shards[shard.number]
+            if self.runners.get(runner.number) is runner:
+                del self.runners[runner.number]
                 if not self._must_rejoin:
                     self._must_rejoin = True
-                    self._alarm.ring()
+                    self._wakeup.notify()
 
-    async def _commit_offsets(self, shards: Collection[Shard]) -> None:
+    async def _commit_offsets(self, runners: Collection[PartitionRunner]) -> None:
         """They are for the usual lag monitors, and say where to look for unanswered orders if the store is lost."""
-        offsets = {shard.number: shard.announced for shard in shards if shard.announced is not None}
+        offsets = {runner.number: runner.announced for runner in runners if runner.announced is not None}
         if offsets and self._consumer:
             with suppress(Unreachable):
                 await self._consumer.commit(offsets)

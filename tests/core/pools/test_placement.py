@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from setpoint.console.overview import rows_of
-from setpoint.worker.fleet import summarize
+from setpoint.storage.summaries import summarize
 from setpoint_adapters.simulated import FaultProfile
 from setpoint_schemas.status import AppStatus
 from support.pools import DEAR, GPU, LARGE, SMALL, SPOT, Hosted, Scripted

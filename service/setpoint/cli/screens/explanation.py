@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from setpoint.cli.screens import deployment, pool
-from setpoint.cli.screens.fleet import warned
 from setpoint.cli.screens.layout import age, deadline, labelled, title
+from setpoint.cli.screens.overview import warned
 from setpoint.console.explanation import Explanation
 
 

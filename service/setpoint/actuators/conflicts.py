@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from setpoint.actuators.watchlist import name_of
+from setpoint.actuators.watched import name_of
 from setpoint_schemas import Refused
 from setpoint_schemas.ports.platform import Platform, Watched
 
 
-class Rivals:
+class WorkloadConflicts:
     def __init__(self, platform: Platform) -> None:
         self._platform = platform
         self._scaled: dict[str, dict[str, str | None]] = {}  # By owner, then by deployment.

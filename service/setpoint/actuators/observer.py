@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from setpoint.actuators import instruments
 from setpoint.actuators.executor import describe
-from setpoint.actuators.watchlist import name_of, owner_fields
+from setpoint.actuators.watched import name_of, owner_fields
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import encode
 from setpoint_schemas.commands import ReplicaStop
@@ -25,7 +25,7 @@ _SETTLE_S = 0.25
 _IDS_PER_PAGE = 2000
 
 
-class Reporter:
+class Observer:
     def __init__(self, watched: Watched, platform: Platform, bus: Bus, *, dry_run: bool) -> None:
         self.watched = watched
         self.looking = asyncio.Lock()

@@ -4,15 +4,15 @@ import sys
 # In a process of its own, because it changes the collector's settings.
 SCRIPT = """
 import asyncio, gc, sys, weakref
-from setpoint.worker import garbage
+from setpoint.worker import gc_tuning
 
 class Cycle:
     def __init__(self):
         self.me = self
 
 async def main():
-    garbage.STEP_S, garbage.STEPS_PER_CHECK = 0, 1
-    task = asyncio.create_task(garbage.collect_in_steps())
+    gc_tuning.STEP_S, gc_tuning.STEPS_PER_CHECK = 0, 1
+    task = asyncio.create_task(gc_tuning.collect_in_steps())
 
     async def outlives_some_steps(reference):
         for _ in range(5):

@@ -6,18 +6,23 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from setpoint.core.engine.owner import NewerFormat
-from setpoint.worker.routing import Mark
+from setpoint.core.engine.owner import FORMAT, NewerFormat
 from setpoint_schemas.ports import Outgoing
 
 T = TypeVar("T")
 
-FORMAT = 1
-
 logger = structlog.get_logger()
 
 
-class Pulse(Struct, frozen=True):
+class Position(Struct, frozen=True, array_like=True, gc=False):
+    """A place in a partition, with all that routing needs to go on from there."""
+
+    offset: int = 0
+    clock: float = 0.0
+    last_tick: int = -1
+
+
+class Heartbeat(Struct, frozen=True):
     """What a reader needs to find an owner, and to tell that its worker is alive. `at` is by that worker's clock."""
 
     partitions: int
@@ -25,12 +30,12 @@ class Pulse(Struct, frozen=True):
     next_due: float
 
 
-class Checkpoint(Struct, frozen=True):
+class Checkpoint(Struct, frozen=True, rename={"heartbeat": "pulse"}):
     """Reading again from `resume` rebuilds every owner. What came of the records before `processed` is committed."""
 
-    resume: Mark
+    resume: Position
     processed: int
-    pulse: Pulse
+    heartbeat: Heartbeat
 
 
 class Snapshot(Struct, frozen=True):
@@ -55,7 +60,7 @@ class Codec(Generic[T]):
             raise NewerFormat(f"the stored state has format {found}, and this release reads up to {FORMAT}")
         return self._decoder.decode(body)
 
-    def salvage(self, data: bytes | None) -> T | None:
+    def decode_or_none(self, data: bytes | None) -> T | None:
         """None if it is missing or damaged. A newer format is neither, and still raises."""
         try:
             return self.decode(data) if data else None

@@ -11,15 +11,15 @@ import structlog
 
 from setpoint.core.base.grid import GRID_S
 from setpoint.core.engine.owner import GAP_S, NewerFormat
-from setpoint.worker import instruments
-from setpoint.worker.alarm import Alarm
-from setpoint.worker.catch_up import Rebuild, Recovery, plan
-from setpoint.worker.fleet import Summary, read_summaries
-from setpoint.worker.formats import OUTBOX, Pulse
+from setpoint.storage.formats import OUTBOX, Heartbeat
+from setpoint.storage.summaries import Summary, read_summaries
+from setpoint.worker.dependencies import Dependencies
 from setpoint.worker.outbox import slices
 from setpoint.worker.partition import Partition
-from setpoint.worker.services import Services
+from setpoint.worker.recovery import FromCheckpoint, FromSpecs, choose_recovery
+from setpoint.worker.telemetry import instruments
 from setpoint.worker.ticker import Ticker
+from setpoint.worker.wakeup import Wakeup
 from setpoint_adapters.retry import retry_forever
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Lease, OffsetLost, Outgoing, Record, Unreachable
@@ -29,28 +29,28 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 State = Literal["loading", "live", "blocked", "halted"]
 
-BEAT_S = 1.0
+CHECKPOINT_INTERVAL_S = 1.0
 MAX_OUTBOX_BYTES = 1024 * 1024
 
 logger = structlog.get_logger()
 
 
-class Shard:
-    def __init__(self, services: Services, lease: Lease) -> None:
+class PartitionRunner:
+    def __init__(self, dependencies: Dependencies, lease: Lease) -> None:
         self.number = lease.partition
         self.announced: int | None = None
         self.halted: str | None = None
         self.troubles: dict[str, str] = {}
-        self._services = services
-        self._bus, self._store, self._consumer = services.bus, services.store, services.consumer
-        self._clock = services.bus.clock
+        self._dependencies = dependencies
+        self._bus, self._store, self._consumer = dependencies.bus, dependencies.store, dependencies.consumer
+        self._clock = dependencies.bus.clock
         self._lease = lease
         # Partitions take turns at routine work. All at once, they would hold up an urgent event for as long as it took.
-        self._phase = lease.partition / services.bus.partitions % 1
+        self._phase = lease.partition / dependencies.bus.partitions % 1
         self._partition: Partition | None = None
-        self._catch_up: Rebuild | Recovery | None = None
+        self._recovery: FromCheckpoint | FromSpecs | None = None
         self._ticker = Ticker(self._clock, self._tick_due)
-        self._alarm = Alarm(self._clock)
+        self._wakeup = Wakeup(self._clock)
         self._live = self._paused = self._closing = False
         self._failure: Exception | None = None
         self._clock_right_at = -inf
@@ -67,7 +67,7 @@ class Shard:
 
     @property
     def summaries(self) -> list[Summary]:
-        return list(self._partition.saver.summaries.values()) if self._partition else []
+        return list(self._partition.checkpointer.summaries.values()) if self._partition else []
 
     @property
     def lag(self) -> int | None:
@@ -101,7 +101,7 @@ class Shard:
     def close(self) -> bool:
         """Stop reading, and save everything. False if that is not worth waiting for."""
         self._closing = True
-        self._alarm.ring()
+        self._wakeup.notify()
         return self._live and not self.troubles
 
     def fail(self, error: OffsetLost | NewerFormat) -> None:
@@ -113,20 +113,20 @@ class Shard:
         if self._closing or (partition := self._partition) is None:
             return
         self._check_clock(partition.router.clock - records[-1].timestamp / 1000)
-        if catch_up := self._catch_up:
+        if recovery := self._recovery:
             try:
-                records = records if catch_up.done else catch_up.read(records)
+                records = records if recovery.done else recovery.read(records)
             except NewerFormat as error:
                 self.fail(error)
                 return
-            self._alarm.ring()
-            if catch_up.done and catch_up.unreadable:  # What comes next may be for them, so it waits for their specs.
+            self._wakeup.notify()
+            if recovery.done and recovery.unreadable:  # What comes next may be for them, so it waits for their specs.
                 self._consumer.pause(self.number)
                 return
         partition.read(records)
         self._ticker.has_read(partition.router)
         if partition.has_news:
-            self._alarm.ring()
+            self._wakeup.notify()
             if self._live and partition.outbox.size > MAX_OUTBOX_BYTES:
                 self._paused = True
                 self._consumer.pause(self.number)
@@ -139,39 +139,43 @@ class Shard:
 
     async def _load(self) -> Partition:
         stored = await self._persist("load", self._store.acquire, self._lease)
-        await self._publish(OUTBOX.salvage(stored.outbox) or [])
+        await self._publish(OUTBOX.decode_or_none(stored.outbox) or [])
         summaries = await self._persist("load", read_summaries, self._store, self.number)
-        self._catch_up = catch_up = await self._persist("load", plan, self._services, self.number, stored)
-        self._partition = partition = catch_up.partition
-        partition.saver.summaries = {summary.owner: summary for summary in summaries}
+        self._recovery = recovery = await self._persist(
+            "load", choose_recovery, self._dependencies, self.number, stored
+        )
+        self._partition = partition = recovery.partition
+        partition.checkpointer.summaries = {summary.owner: summary for summary in summaries}
         self._consumer.seek(self.number, partition.router.offset)
         return partition
 
     async def _go_live(self, partition: Partition) -> None:
-        while self._catch_up and not self._catch_up.done:
+        while self._recovery and not self._recovery.done:
             await self._sleep(inf)
-        if self._catch_up and (unreadable := self._catch_up.unreadable):
-            specs = await self._persist("load", self._services.specs.read)
+        if self._recovery and (unreadable := self._recovery.unreadable):
+            specs = await self._persist("load", self._dependencies.specs.read)
             partition.recover([each for owner, each in specs.items() if owner in unreadable])
             self._consumer.seek(self.number, partition.router.offset)
-        self._catch_up, self._live = None, True
+        self._recovery, self._live = None, True
         partition.engine.dropped.clear()
         logger.info("took over a partition", partition=self.number, offset=partition.router.offset)
 
     async def _keep_committing(self, partition: Partition) -> None:
         """A beat commits even when nothing has changed, which is how a lost claim or a flush comes to light."""
-        next_beat = -inf
+        next_step = -inf
         while not self._closing:
-            if self._clock.monotonic() >= next_beat:
-                next_beat = (round(self._clock.monotonic() / BEAT_S - self._phase) + 1 + self._phase) * BEAT_S
-                partition.beat()
+            if self._clock.monotonic() >= next_step:
+                next_step = (
+                    round(self._clock.monotonic() / CHECKPOINT_INTERVAL_S - self._phase) + 1 + self._phase
+                ) * CHECKPOINT_INTERVAL_S
+                partition.checkpoint_step()
             await self._commit(partition)
             self._ticker.reconsider()
-            while not (partition.has_news or self._closing) and (left_s := next_beat - self._clock.monotonic()) > 0:
+            while not (partition.has_news or self._closing) and (left_s := next_step - self._clock.monotonic()) > 0:
                 await self._sleep(left_s)
         if self._failure:
             raise self._failure
-        partition.saver.save_all()
+        partition.checkpointer.queue_all()
         await self._commit(partition)
 
     async def _commit(self, partition: Partition) -> None:
@@ -179,14 +183,14 @@ class Shard:
         started, announced = self._clock.monotonic(), partition.announced
         calls, partition.calls = partition.calls, []
         outbox = partition.outbox.take()
-        pulse = Pulse(self._bus.partitions, self._clock.now(), partition.engine.next_due())
-        commit = partition.saver.commit(partition.router.mark(), outbox, pulse)
+        heartbeat = Heartbeat(self._bus.partitions, self._clock.now(), partition.engine.next_due())
+        commit = partition.checkpointer.commit(partition.router.position(), outbox, heartbeat)
         await self._persist("commit", self._store.commit, self._lease, commit)
         await self._publish(outbox)
         instruments.commit_duration.record(self._clock.monotonic() - started)
         self.announced = announced
         for call in calls:
-            self._services.ask(call)
+            self._dependencies.ask(call)
         if self._paused and partition.outbox.size <= MAX_OUTBOX_BYTES:
             self._paused = False
             self._consumer.seek(self.number, partition.router.offset)
@@ -205,13 +209,13 @@ class Shard:
         """Never while commands cannot go out: they would grow stale, and time out unsent."""
         if self._closing or self._partition is None or "commit" in self.troubles or "publish" in self.troubles:
             return inf
-        if self._catch_up:
-            return -inf if self._catch_up.needs_tick and not self._catch_up.done else inf
+        if self._recovery:
+            return -inf if self._recovery.needs_tick and not self._recovery.done else inf
         engine = self._partition.engine
         return engine.next_due() + (0 if engine.urgent else self._phase * GRID_S)
 
     async def _sleep(self, seconds: float) -> None:
-        await self._alarm.sleep(seconds)
+        await self._wakeup.sleep(seconds)
         if self._failure:
             raise self._failure
 

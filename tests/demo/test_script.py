@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 from rich.console import Console
 
-from setpoint.demo.stage import open_stage
-from setpoint.demo.story import Story
+from setpoint.demo.script import Script
+from setpoint.demo.system import open_system
 from setpoint.demo.view import View
 from setpoint_adapters.clock import LoopClock
 from support.virtual_time import run_virtually
@@ -20,9 +20,9 @@ URL = "http://127.0.0.1:54321/#/chat/llm"
 SIZES = [(80, 24), (200, 60), (40, 12), (3, 2)]
 
 
-def frame(stage, lines, width, height):
+def frame(system, lines, width, height):
     console = Console(file=io.StringIO(), width=width, height=height)
-    console.print(View(stage, lines, URL, 8))
+    console.print(View(system, lines, URL, 8))
     return console.file.getvalue()
 
 
@@ -30,13 +30,13 @@ def frame(stage, lines, width, height):
 def told(seed, quota=None):
     async def tell():
         lines = []
-        async with open_stage(LoopClock(start=EPOCH), seed) as stage:
-            stage.cloud.profile.quota = quota
-            blank = frame(stage, lines, 80, 24)
-            await Story(stage, lines.append).tell()
-            frames = {size: frame(stage, lines, *size) for size in SIZES}
+        async with open_system(LoopClock(start=EPOCH), seed) as system:
+            system.cloud.profile.quota = quota
+            blank = frame(system, lines, 80, 24)
+            await Script(system, lines.append).tell()
+            frames = {size: frame(system, lines, *size) for size in SIZES}
             return SimpleNamespace(
-                stage=stage, lines=lines, blank=blank, frames=frames, took_s=stage.clock.now() - EPOCH
+                system=system, lines=lines, blank=blank, frames=frames, took_s=system.clock.now() - EPOCH
             )
 
     return run_virtually(tell())
@@ -46,7 +46,7 @@ class Chapter:
     def __init__(self, run, title):
         starts = [index for index, line in enumerate(run.lines) if line.voice == "title"] + [len(run.lines)]
         [lines] = [run.lines[start:end] for start, end in pairwise(starts) if title in run.lines[start].text]
-        self.stage, self.text = run.stage, "\n".join(line.text for line in lines)
+        self.system, self.text = run.system, "\n".join(line.text for line in lines)
         self.began, self.ended = EPOCH + lines[1].at_s, EPOCH + lines[-1].at_s
         self.ended -= 1e-4  # A decision may follow the last line in the same instant.
 
@@ -57,14 +57,14 @@ class Chapter:
 
     def sent(self, kind):
         return [
-            each for each in self.stage.commands if each.type == kind and self.began - 0.01 <= each.ts <= self.ended
+            each for each in self.system.commands if each.type == kind and self.began - 0.01 <= each.ts <= self.ended
         ]
 
     def target(self, at):
-        return [each.replicas for each in self.stage.commands if each.type == "scale" and each.ts <= at][-1]
+        return [each.replicas for each in self.system.commands if each.type == "scale" and each.ts <= at][-1]
 
     def replicas(self, at, status="ready"):
-        return [each for each in self.stage.deployment.replicas.values() if each.status(at) == status]
+        return [each for each in self.system.deployment.replicas.values() if each.status(at) == status]
 
     def fewest_ready(self):
         return min(len(self.replicas(at)) for at in range(int(self.began), int(self.ended)))
@@ -155,5 +155,5 @@ def test_a_frame_fits_the_terminal(width, height):
 def test_a_frame_shows_the_fleet_and_the_latest_line():
     run = told(0)
     assert "0 of 0 ready" in run.blank
-    for text in f"{URL} ", "Ctrl-C", f"of {run.stage.target} ready", "v2 ●●●", run.lines[-1].text:
+    for text in f"{URL} ", "Ctrl-C", f"of {run.system.target} ready", "v2 ●●●", run.lines[-1].text:
         assert text in run.frames[80, 24]

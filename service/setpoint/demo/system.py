@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from setpoint.actuators import Actuator
 from setpoint.demo.gateway import Gateway
 from setpoint.demo.specs import APP, DEPLOYMENT
-from setpoint.worker.fleet import FleetReader
+from setpoint.storage.reader import StateReader
 from setpoint.worker.worker import Worker
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.memory import MemoryLog, MemoryStore
@@ -23,13 +23,13 @@ PARTITIONS = 2
 KEPT_COMMANDS = 2000
 
 
-class Stage:
+class System:
     def __init__(self, bus: Bus, seed: int, tasks: asyncio.TaskGroup) -> None:
         self.bus = bus
         self.clock = bus.clock
         self.began_at = bus.clock.now()
         self.store = MemoryStore()
-        self.fleet = FleetReader(self.store, PARTITIONS)
+        self.fleet = StateReader(self.store, PARTITIONS)
         self.cloud = Cloud(seed, FaultProfile(boot_s=(18, 30), start_s=(8, 14)))
         self.deployment = self.cloud.deployment(APP, DEPLOYMENT)
         self.gateway = Gateway(seed)
@@ -91,11 +91,11 @@ class Stage:
 
 
 @asynccontextmanager
-async def open_stage(clock: Clock, seed: int) -> AsyncIterator[Stage]:
+async def open_system(clock: Clock, seed: int) -> AsyncIterator[System]:
     bus = await Bus.open(MemoryLog(clock, retention=5000), Topics(), Keyring([]), clock, PARTITIONS)
     async with asyncio.TaskGroup() as tasks:
-        stage = Stage(bus, seed, tasks)
+        system = System(bus, seed, tasks)
         try:
-            yield stage
+            yield system
         finally:
-            stage.close()
+            system.close()

@@ -9,17 +9,17 @@ from setpoint_schemas.ports import Clock
 MIN_SLEEP_S = 0.001
 
 
-class Alarm:
+class Wakeup:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._rung = asyncio.Event()
+        self._notified = asyncio.Event()
 
-    def ring(self) -> None:
-        self._rung.set()
+    def notify(self) -> None:
+        self._notified.set()
 
     async def sleep(self, seconds: float = inf) -> None:
         """It returns at once if it was rung since the last sleep."""
         with suppress(TimeoutError):
             async with self._clock.timeout(None if seconds == inf else max(seconds, MIN_SLEEP_S)):
-                await self._rung.wait()
-        self._rung.clear()
+                await self._notified.wait()
+        self._notified.clear()

@@ -8,20 +8,20 @@ from typing import get_args
 
 from opentelemetry.metrics import CallbackOptions, Observation
 
-from setpoint.worker.fleet import Summary
-from setpoint.worker.instruments import faults, meter
-from setpoint.worker.shard import Shard, State
+from setpoint.storage.summaries import Summary
+from setpoint.worker.partition_runner import PartitionRunner, State
+from setpoint.worker.telemetry.instruments import faults, meter
 from setpoint.worker.worker import Worker
 from setpoint_schemas.conditions import ConditionType
 
 MAX_SERIES = 1000
 
 Samples = Iterable[tuple[float | None, dict[str, str]]]
-Sampler = Callable[[list[Shard]], Samples]
+Sampler = Callable[[list[PartitionRunner]], Samples]
 
 
-def _summaries(shards: list[Shard]) -> Iterator[Summary]:
-    return (summary for shard in shards for summary in shard.summaries)
+def _summaries(runners: list[PartitionRunner]) -> Iterator[Summary]:
+    return (summary for runner in runners for summary in runner.summaries)
 
 
 def _counts(label: str, values: Iterable[str], known: Iterable[str]) -> Samples:
@@ -29,45 +29,45 @@ def _counts(label: str, values: Iterable[str], known: Iterable[str]) -> Samples:
     return [(counts[value], {label: value}) for value in known]
 
 
-def _of_partitions(field: str, shards: list[Shard]) -> Samples:
-    return [(getattr(shard, field), {"partition": str(shard.number)}) for shard in shards]
+def _of_partitions(field: str, runners: list[PartitionRunner]) -> Samples:
+    return [(getattr(runner, field), {"partition": str(runner.number)}) for runner in runners]
 
 
-def _states(shards: list[Shard]) -> Samples:
-    return _counts("state", (shard.state for shard in shards), get_args(State))
+def _states(runners: list[PartitionRunner]) -> Samples:
+    return _counts("state", (runner.state for runner in runners), get_args(State))
 
 
-def _owners(shards: list[Shard]) -> Samples:
-    return _counts("kind", (summary.kind for summary in _summaries(shards)), ("app", "pool"))
+def _owners(runners: list[PartitionRunner]) -> Samples:
+    return _counts("kind", (summary.kind for summary in _summaries(runners)), ("app", "pool"))
 
 
-def _conditions(shards: list[Shard]) -> Samples:
-    held = (condition for summary in _summaries(shards) for condition in summary.conditions)
+def _conditions(runners: list[PartitionRunner]) -> Samples:
+    held = (condition for summary in _summaries(runners) for condition in summary.conditions)
     return _counts("type", held, get_args(ConditionType))
 
 
-def _owner_conditions(shards: list[Shard]) -> Samples:
-    for summary in _summaries(shards):
+def _owner_conditions(runners: list[PartitionRunner]) -> Samples:
+    for summary in _summaries(runners):
         held = [(each.name, each.mode, condition) for each in summary.deployments for condition in each.conditions]
         held += [("", summary.mode, own) for own in sorted(set(summary.conditions) - {kind for *_, kind in held})]
         for deployment, mode, condition in held:
             yield 1, {"owner": summary.owner, "deployment": deployment, "mode": mode, "type": condition}
 
 
-def _of_deployments(field: str, shards: list[Shard]) -> Samples:
-    for summary in _summaries(shards):
+def _of_deployments(field: str, runners: list[PartitionRunner]) -> Samples:
+    for summary in _summaries(runners):
         for each in summary.deployments:
             yield getattr(each, field), {"app": summary.owner, "deployment": each.name, "mode": each.mode}
 
 
-def _instances(shards: list[Shard]) -> Samples:
-    for summary in _summaries(shards):
+def _instances(runners: list[PartitionRunner]) -> Samples:
+    for summary in _summaries(runners):
         for state, count in (summary.instances or {}).items():
             yield count, {"pool": summary.owner, "state": state}
 
 
-def _costs(shards: list[Shard]) -> Samples:
-    return ((each.hourly_cost, {"pool": each.owner}) for each in _summaries(shards) if each.kind == "pool")
+def _costs(runners: list[PartitionRunner]) -> Samples:
+    return ((each.hourly_cost, {"pool": each.owner}) for each in _summaries(runners) if each.kind == "pool")
 
 
 GAUGES: dict[str, tuple[Sampler, str, str]] = {
@@ -90,7 +90,7 @@ def watch(worker: Worker) -> None:
     """Once for a process."""
 
     def observe(sample: Sampler, options: CallbackOptions) -> list[Observation]:
-        samples = islice(sample(list(worker.shards.values())), MAX_SERIES)
+        samples = islice(sample(list(worker.runners.values())), MAX_SERIES)
         return [Observation(value, labels) for value, labels in samples if value is not None]
 
     faults.add(0)  # Or `increase` would miss the first.

@@ -7,9 +7,9 @@ from contextlib import AsyncExitStack, suppress
 from rich.console import Console
 from rich.live import Live
 
+from setpoint.demo.script import Line, Script
 from setpoint.demo.specs import APP, DEPLOYMENT
-from setpoint.demo.stage import Stage, open_stage
-from setpoint.demo.story import Line, Story
+from setpoint.demo.system import System, open_system
 from setpoint.demo.view import View, elapsed
 from setpoint.web import mount_console
 from setpoint_adapters.clock import LoopClock
@@ -26,11 +26,11 @@ async def show(*, duration_s: float | None, speed: float, seed: int, address: st
     on_terminal = console.is_terminal and not console.is_dumb_terminal and console.encoding.startswith("utf")
     lines: list[Line] = []
     with stop_on_signal() as stop:
-        async with open_stage(LoopClock(speed), seed) as stage, AsyncExitStack() as stack:
-            url = f"{await _serve_dashboard(stage, address, stack)}/#/{APP}/{DEPLOYMENT}"
+        async with open_system(LoopClock(speed), seed) as system, AsyncExitStack() as stack:
+            url = f"{await _serve_dashboard(system, address, stack)}/#/{APP}/{DEPLOYMENT}"
             if on_terminal:
                 stack.callback(_print_all, lines)
-                view = View(stage, lines, url, speed)
+                view = View(system, lines, url, speed)
                 live = stack.enter_context(Live(view, console=console, screen=True, auto_refresh=False))
                 stack.callback(asyncio.create_task(_draw(live)).cancel)
             else:
@@ -38,19 +38,21 @@ async def show(*, duration_s: float | None, speed: float, seed: int, address: st
             listener: Callable[[Line], None] = lines.append if on_terminal else _print
             with suppress(TimeoutError):
                 async with asyncio.timeout(duration_s):
-                    await unless_stopped(_perform(Story(stage, listener), on_terminal or duration_s is not None), stop)
+                    await unless_stopped(
+                        _perform(Script(system, listener), on_terminal or duration_s is not None), stop
+                    )
 
 
-async def _perform(story: Story, linger: bool) -> None:
+async def _perform(story: Script, linger: bool) -> None:
     await story.tell()
     if linger:
         await story.linger()
 
 
-async def _serve_dashboard(stage: Stage, address: str | None, stack: AsyncExitStack) -> str:
+async def _serve_dashboard(system: System, address: str | None, stack: AsyncExitStack) -> str:
     async def listen(at: str) -> str:
         app = health_app()
-        mount_console(app, stage.store, stage.clock)
+        mount_console(app, system.store, system.clock)
         return await stack.enter_async_context(listening(app, at))
 
     if address:

@@ -7,11 +7,11 @@ import structlog
 
 from setpoint.core.base.dedup import DEDUP_WINDOW_S
 from setpoint.core.engine.owner import NewerFormat
-from setpoint.worker import instruments
-from setpoint.worker.formats import CHECKPOINT, SNAPSHOT, Snapshot
-from setpoint.worker.partition import ORDERS, Partition
-from setpoint.worker.routing import Forward, Mark
-from setpoint.worker.services import Services
+from setpoint.storage.formats import CHECKPOINT, SNAPSHOT, Position, Snapshot
+from setpoint.worker.dependencies import Dependencies
+from setpoint.worker.partition import OPERATOR_REQUESTS, Partition
+from setpoint.worker.routing import Forward
+from setpoint.worker.telemetry import instruments
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.events import Event
@@ -23,32 +23,32 @@ LOOK_BACK_RECORDS = 100_000  # For unanswered orders, when the group has no offs
 logger = structlog.get_logger()
 
 
-async def plan(services: Services, number: int, stored: Stored) -> "Rebuild | Recovery":
-    bus = services.bus
+async def choose_recovery(dependencies: Dependencies, number: int, stored: Stored) -> "FromCheckpoint | FromSpecs":
+    bus = dependencies.bus
     if (held := (await bus.log.offsets(bus.topics.events)).get(number)) is None:
         raise Refused(f"{bus.topics.events} has no partition {number}")
-    checkpoint = CHECKPOINT.salvage(stored.checkpoint)
+    checkpoint = CHECKPOINT.decode_or_none(stored.checkpoint)
     if checkpoint and held.start <= checkpoint.resume.offset and checkpoint.processed <= held.stop:
-        return Rebuild(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
-    announced = await services.consumer.committed(number)  # First, so that the specs cover every order before it.
-    everyone = (await services.specs.read()).values()
+        return FromCheckpoint(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
+    announced = await dependencies.consumer.committed(number)  # First, so that the specs cover every order before it.
+    everyone = (await dependencies.specs.read()).values()
     specs = [each for each in everyone if partition_of(each.owner, bus.partitions) == number]
     if announced is None or announced > held.stop:
         announced = held.stop - LOOK_BACK_RECORDS if specs else held.start
-    partition = Partition(bus, number, Mark(max(announced, held.start)), stored)
-    partition.saver.save_next(set(stored.snapshots))  # They are of no use now.
+    partition = Partition(bus, number, Position(max(announced, held.start)), stored)
+    partition.checkpointer.queue(set(stored.snapshots))  # They are of no use now.
     long_ago = (
         bus.clock.now() - DEDUP_WINDOW_S / 2
     )  # A later deletion still has its tombstone, so forwarding is as ever.
     partition.deleted_at = {each.owner: each.ordered_at for each in everyone if not each.spec and each.ts < long_ago}
     if not specs:
-        return Rebuild(partition, {}, partition.router.offset)
+        return FromCheckpoint(partition, {}, partition.router.offset)
     cause = "the log no longer reaches the checkpoint" if checkpoint else "the store has no checkpoint"
     logger.warning("recovering from the specs topic", partition=number, owners=len(specs), cause=cause)
-    return Recovery(partition, specs, held.stop)
+    return FromSpecs(partition, specs, held.stop)
 
 
-class Rebuild:
+class FromCheckpoint:
     """Reads again what was processed before, sending nothing. Each owner joins at the offset of its snapshot."""
 
     needs_tick = False
@@ -59,7 +59,7 @@ class Rebuild:
         self._processed = processed
         self._waiting: dict[str, Snapshot] = {}
         for owner, data in snapshots.items():
-            if snapshot := SNAPSHOT.salvage(data):
+            if snapshot := SNAPSHOT.decode_or_none(data):
                 self._waiting[owner] = snapshot
             else:
                 self._give_up(owner)
@@ -73,7 +73,7 @@ class Rebuild:
     def read(self, records: Sequence[Record]) -> Sequence[Record]:
         """Returns the records that come after its work is done."""
         partition, router = self.partition, self.partition.router
-        start = router.mark()
+        start = router.position()
         for index, record in enumerate(records):
             if record.offset >= self._processed:
                 router.offset = max(router.offset, self._processed)
@@ -90,7 +90,7 @@ class Rebuild:
         while self._queue and self._queue[-1][0] <= offset:
             _, owner = self._queue.pop()
             if (state := self._waiting.pop(owner).state) is None:
-                self.partition.saver.save_next({owner})  # So that its empty snapshot is removed in time.
+                self.partition.checkpointer.queue({owner})  # So that its empty snapshot is removed in time.
                 continue
             try:
                 self.partition.engine.restore(owner, state)
@@ -105,7 +105,7 @@ class Rebuild:
         self.unreadable.add(owner)
 
 
-class Recovery:
+class FromSpecs:
     """Starts from the specs topic at the log's end, when the state or the records to rebuild it are lost.
 
     Of the records before the end it keeps only operators' unanswered orders, which nobody would send again.
@@ -131,10 +131,10 @@ class Recovery:
                 self._finish()
                 return records[index:]
             match router.route(record):
-                case Event() as event if isinstance(event, ORDERS):
+                case Event() as event if isinstance(event, OPERATOR_REQUESTS):
                     if router.clock >= self._answered_until.get(event.owner, 0):
                         self._orders.append((event, record, router.first_at or router.clock))
-                case Forward(event) as forward if isinstance(event, ORDERS):
+                case Forward(event) as forward if isinstance(event, OPERATOR_REQUESTS):
                     self.partition.forward(forward)
         return []
 
@@ -143,7 +143,7 @@ class Recovery:
         partition.recover(self._specs)
         for event, record, first_at in self._orders:
             router.first_at = first_at
-            if rejected := partition.fold(event, record, router.mark()):
+            if rejected := partition.fold(event, record, router.position()):
                 partition.outbox.reject(rejected)
-        partition.saver.save_all()
+        partition.checkpointer.queue_all()
         self.done = True

@@ -7,7 +7,7 @@ REMIND_S = 300.0
 logger = structlog.get_logger()
 
 
-class Trouble:
+class ThrottledLog:
     """Logs a failure when it starts, now and then while it lasts, and when it ends."""
 
     def __init__(self, what: str, **about: str) -> None:

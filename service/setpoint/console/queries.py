@@ -7,7 +7,7 @@ from setpoint.console.cache import Cache
 from setpoint.console.explanation import Explanation, explain_deployment, explain_pool
 from setpoint.console.freshness import warning
 from setpoint.console.overview import Overview, Row, overview, rows_of
-from setpoint.worker.fleet import FleetReader, Sighting
+from setpoint.storage.reader import StateReader, StoredOwner
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import convert, suggest
 from setpoint_schemas.errors import shown
@@ -16,7 +16,7 @@ from setpoint_schemas.ports import Clock, Store
 from setpoint_schemas.status import AppStatus, Status, TrendPoint
 from setpoint_schemas.values import Name
 
-ROWS_PER_BREATH = 1000
+ROWS_PER_YIELD = 1000
 MAX_SUGGESTED_FROM = 500  # Finding the nearest name takes too long among more.
 
 
@@ -24,20 +24,20 @@ class NotFound(Refused):
     """No app, deployment or pool has that name."""
 
 
-class Desk:
+class StatusQueries:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._clock = clock
-        self._fleet = FleetReader(store)
+        self._fleet = StateReader(store)
         self._overviews = Cache(self._read_overview, clock)
-        self._sightings = Cache(self._read_sighting, clock)
+        self._owners = Cache(self._read_owner, clock)
 
     async def overview(self) -> Overview:
         return await self._overviews.get(None)
 
     async def status(self, name: str) -> tuple[Status, str | None]:
         """An owner's document, and the warning if it is old."""
-        sighting, warned = await self._find(name)
-        return sighting.status, warned
+        stored, warned = await self._find(name)
+        return stored.status, warned
 
     async def explain(self, name: str) -> Explanation:
         """Of `APP/DEPLOYMENT`, of an app's only deployment, or of a pool."""
@@ -52,38 +52,38 @@ class Desk:
         return explain_deployment(app, deployment, pool, self._clock.now(), warned)
 
     async def trend(self, app: str, deployment: str) -> list[TrendPoint]:
-        sighting, _ = await self._find(app)
-        return sighting.owner.trend(_deployment_of(sighting.status, deployment)[1])
+        stored, _ = await self._find(app)
+        return stored.owner.trend(_deployment_of(stored.status, deployment)[1])
 
-    async def _find(self, name: str) -> tuple[Sighting, str | None]:
+    async def _find(self, name: str) -> tuple[StoredOwner, str | None]:
         try:
             convert(name, Name)
         except Refused:
             raise NotFound(f"{shown(name)} is not the name of an app or a pool") from None
-        sighting, warned = await self._sightings.get(name)
-        if sighting is not None:
-            return sighting, warned
+        stored, warned = await self._owners.get(name)
+        if stored is not None:
+            return stored, warned
         fleet = await self.overview()
         owners = sorted({row.name.partition("/")[0] for row in (*fleet.deployments, *fleet.pools)} - {name})
         hint = suggest(name, owners) if len(owners) <= MAX_SUGGESTED_FROM else "`setpoint status` lists them"
         raise NotFound(f"there is no app or pool {name}; {hint}" + (f" ({fleet.warning})" if fleet.warning else ""))
 
     async def _pool(self, name: str | None) -> tuple[PoolStatus | None, str | None]:
-        sighting, warned = await self._sightings.get(name) if name else (None, None)
-        return (sighting.status, warned) if sighting and isinstance(sighting.status, PoolStatus) else (None, None)
+        stored, warned = await self._owners.get(name) if name else (None, None)
+        return (stored.status, warned) if stored and isinstance(stored.status, PoolStatus) else (None, None)
 
-    async def _read_sighting(self, name: str) -> tuple[Sighting | None, str | None]:
-        now, sighting = self._clock.now(), await self._fleet.look(name)
-        return sighting, warning([sighting.pulse], now) if sighting else None
+    async def _read_owner(self, name: str) -> tuple[StoredOwner | None, str | None]:
+        now, stored = self._clock.now(), await self._fleet.get(name)
+        return stored, warning([stored.heartbeat], now) if stored else None
 
     async def _read_overview(self, _: None) -> Overview:
-        now, pulses = self._clock.now(), await self._fleet.pulses()
+        now, heartbeats = self._clock.now(), await self._fleet.heartbeats()
         rows: list[Row] = []
         for row in chain.from_iterable(map(rows_of, await self._fleet.summaries())):
             rows.append(row)
-            if len(rows) % ROWS_PER_BREATH == 0:
+            if len(rows) % ROWS_PER_YIELD == 0:
                 await asyncio.sleep(0)
-        return overview(rows, now, warning(pulses, now))
+        return overview(rows, now, warning(heartbeats, now))
 
 
 def _deployment_of(status: Status, name: str) -> tuple[AppStatus, str]:

@@ -6,7 +6,7 @@ from itertools import cycle
 from typing import Literal, NamedTuple, TypeVar
 
 from setpoint.demo.specs import APP, DEPLOYMENT, MAX_WAIT_S, POOL, POOL_SPEC, app_spec
-from setpoint.demo.stage import Stage
+from setpoint.demo.system import System
 from setpoint_adapters.simulated.deployments import Replica
 from setpoint_schemas.commands import (
     Command,
@@ -41,11 +41,11 @@ class _GaveUp(Exception):
     pass
 
 
-class Story:
-    def __init__(self, stage: Stage, listener: Callable[[Line], None]) -> None:
-        self._stage = stage
+class Script:
+    def __init__(self, system: System, listener: Callable[[Line], None]) -> None:
+        self._system = system
         self._listener = listener
-        self._began_at = stage.clock.now()
+        self._began_at = system.clock.now()
         self._late_before = self._requests_before = 0
 
     async def tell(self) -> None:
@@ -58,7 +58,7 @@ class Story:
             "The worker is killed": self._restart,
             "The surge passes": self._ebb,
         }
-        stage = self._stage
+        system = self._system
         for number, (title, chapter) in enumerate(chapters.items(), 1):
             self._begin()
             self._say("title", f"{number}/{len(chapters)} {title}")
@@ -66,42 +66,42 @@ class Story:
                 await chapter()
             except _GaveUp as awaited:
                 self._say("surprise", f"Waited {PATIENCE_S} s for {awaited}, in vain.")
-            await stage.clock.sleep(15)
+            await system.clock.sleep(15)
 
     async def linger(self) -> None:
         self._say("title", "The end. Traffic comes and goes until you press Ctrl-C")
         for rps in cycle((BUSY_RPS, CALM_RPS)):
-            self._stage.gateway.ramp(rps, over_s=240)
-            await self._stage.clock.sleep(420)
+            self._system.gateway.ramp(rps, over_s=240)
+            await self._system.clock.sleep(420)
 
     async def _cold_start(self) -> None:
-        stage = self._stage
+        system = self._system
         self._say("world", f"You apply a pool, {POOL}, and a deployment, {APP}/{DEPLOYMENT}.")
         await self._apply(POOL_SPEC, app_spec("v1"))
         await self._until("a launch", lambda: self._sent(InstanceLaunch))
         self._say("setpoint", f"Launches the cheapest mix that fits: {_mix(self._sent(InstanceLaunch)[0].shape)}.")
-        await self._until("the first replicas", lambda: stage.ready >= stage.target)
-        self._say("outcome", f"{stage.ready} replicas are ready after {self._took}, at ${stage.hourly_cost:.2f}/h.")
-        stage.gateway.ramp(CALM_RPS, over_s=1)
-        await stage.clock.sleep(30)
+        await self._until("the first replicas", lambda: system.ready >= system.target)
+        self._say("outcome", f"{system.ready} replicas are ready after {self._took}, at ${system.hourly_cost:.2f}/h.")
+        system.gateway.ramp(CALM_RPS, over_s=1)
+        await system.clock.sleep(30)
 
     async def _surge(self) -> None:
-        stage, before = self._stage, self._stage.target
-        stage.gateway.ramp(BUSY_RPS, over_s=210)
+        system, before = self._system, self._system.target
+        system.gateway.ramp(BUSY_RPS, over_s=210)
         self._say("world", f"Traffic climbs from {CALM_RPS} to {BUSY_RPS} requests a second.")
         rises = await self._until("a scale-up", lambda: [each for each in self._sent(Scale) if each.replicas > before])
         self._say("setpoint", _decision(rises[0]))
-        await self._until("the peak", lambda: stage.gateway.rps >= BUSY_RPS)
-        await self._until("the queue to clear", lambda: stage.ready >= stage.target and not stage.gateway.queued)
-        self._say("outcome", f"From {before} replicas to {stage.ready}. {self._service()}")
+        await self._until("the peak", lambda: system.gateway.rps >= BUSY_RPS)
+        await self._until("the queue to clear", lambda: system.ready >= system.target and not system.gateway.queued)
+        self._say("outcome", f"From {before} replicas to {system.ready}. {self._service()}")
 
     async def _shortage(self) -> None:
-        stage = self._stage
-        stage.cloud.profile.capacity = {"a10": 0, "a10x4": 0}
+        system = self._system
+        system.cloud.profile.capacity = {"a10": 0, "a10x4": 0}
         self._say("world", f"A batch job asks for {BATCH_GPUS} GPUs, just as a10 and a10x4 sell out.")
         await self._demand(BATCH_GPUS)
         failed = await self._until("a launch to fail", lambda: self._moved("allocation_failed"))
-        await stage.clock.sleep(3)
+        await system.clock.sleep(3)
         for launch in self._sent(InstanceLaunch):
             if errors := [each for each in self._moved("allocation_failed") if each.request_id == launch.request_id]:
                 self._say("setpoint", f"One request fails for {_mix(_by_type(errors))}: {errors[0].code}.")
@@ -115,12 +115,12 @@ class Story:
 
         running = await self._until("the job's GPUs", on_demand)
         self._say("outcome", f"The job runs on {_mix(_by_type(running))} after {self._took}.")
-        await stage.clock.sleep(15)
-        stage.cloud.profile.capacity = {}
+        await system.clock.sleep(15)
+        system.cloud.profile.capacity = {}
         await self._demand(0)
 
     async def _rollout(self) -> None:
-        stage, now = self._stage, self._stage.clock.now
+        system, now = self._system, self._system.clock.now
         self._say("world", "You apply version v2.")
         await self._apply(app_spec("v2"))
         stop = (await self._until("the first old replica to stop", lambda: self._sent(ReplicaStop, "rollout")))[0]
@@ -128,66 +128,68 @@ class Story:
         self._say("setpoint", f"Starts {counted(first, 'new replica')}, and only then stops an old one.")
 
         def done() -> list[int]:
-            live = stage.deployment.live(now())
+            live = system.deployment.live(now())
             settled = all(each.order.version == "v2" and each.status(now()) == "ready" for each in live)
             ordinals = sorted(each.order.ordinal for each in live)
-            return ordinals if settled and ordinals == list(range(stage.target)) else []
+            return ordinals if settled and ordinals == list(range(system.target)) else []
 
         ordinals = await self._until("the rollout", done)
         self._say("outcome", f"v2 runs on ordinals 0 to {ordinals[-1]} after {self._took}. {self._service()}")
 
     async def _interruption(self) -> None:
-        stage, now = self._stage, self._stage.clock.now
+        system, now = self._system, self._system.clock.now
 
         def on_spot() -> list[Replica]:
-            ready = (each for each in stage.deployment.live(now()) if each.status(now()) == "ready")
+            ready = (each for each in system.deployment.live(now()) if each.status(now()) == "ready")
             return [each for each in ready if each.order.market == "spot"]
 
         await self._settle()
         victim = (await self._until("a replica on spot", on_spot))[0]
-        host, notice_s = victim.hosts[0], stage.cloud.profile.notice_s
+        host, notice_s = victim.hosts[0], system.cloud.profile.notice_s
         host.interrupt(now(), notice_s)
         self._say("world", f"The cloud will take back {host.cloud_id} ({host.node_type}) in {notice_s:.0f} s.")
         await self._until("an answer", lambda: self._sent(ReplicaStart) or now() >= victim.ended_at)
         if starts := self._sent(ReplicaStart):
-            hosts = {each.cloud_id: each.node_type for each in stage.cloud.instances(now())}
+            hosts = {each.cloud_id: each.node_type for each in system.cloud.instances(now())}
             place = hosts[starts[0].placement[0].cloud_id]
             meanwhile = "still serves" if victim.status(now()) == "ready" else "is gone"
             self._say("setpoint", f"Starts a replacement on {place}. The old one {meanwhile}.")
         else:
-            self._say("setpoint", f"Starts no replacement: {stage.ready} are ready for a target of {stage.target}.")
+            self._say("setpoint", f"Starts no replacement: {system.ready} are ready for a target of {system.target}.")
         await self._until("the old replica to stop", lambda: now() >= victim.ended_at)
         spare_s = host.noticed_at + notice_s - victim.ended_at
         self._say("outcome", f"It stops with {spare_s:.0f} s to spare. {self._service()}")
 
     async def _restart(self) -> None:
-        stage = self._stage
+        system = self._system
         await self._settle()
-        target = stage.target
-        before = {each.order.replica for each in stage.deployment.live(stage.clock.now())}
-        stage.kill_worker()
+        target = system.target
+        before = {each.order.replica for each in system.deployment.live(system.clock.now())}
+        system.kill_worker()
         self._say("world", "The worker dies, with no time to save. Metrics pile up in the log.")
-        await stage.clock.sleep(30)
-        stage.start_worker()
-        restarted_at = stage.clock.now()
-        await stage.clock.sleep(30)
-        if (status := await stage.fleet.status(APP)) and status.as_of > restarted_at:
+        await system.clock.sleep(30)
+        system.start_worker()
+        restarted_at = system.clock.now()
+        await system.clock.sleep(30)
+        if (status := await system.fleet.status(APP)) and status.as_of > restarted_at:
             self._say("setpoint", "A new worker loads the last checkpoint, catches up, and is deciding again.")
-        kept = before & {each.order.replica for each in stage.deployment.live(stage.clock.now())}
+        kept = before & {each.order.replica for each in system.deployment.live(system.clock.now())}
         starts, stops = len(self._sent(ReplicaStart)), len(self._sent(ReplicaStop))
-        moved = "" if stage.target == target else f", as the forecast took the target to {stage.target}"
+        moved = "" if system.target == target else f", as the forecast took the target to {system.target}"
         self._say("outcome", f"{len(kept)} of {len(before)} replicas kept: {starts} started, {stops} stopped{moved}.")
 
     async def _ebb(self) -> None:
-        stage, before, cost = self._stage, self._stage.target, self._stage.hourly_cost
-        stage.gateway.ramp(CALM_RPS, over_s=30)
+        system, before, cost = self._system, self._system.target, self._system.hourly_cost
+        system.gateway.ramp(CALM_RPS, over_s=30)
         self._say("world", f"Traffic falls back to {CALM_RPS} requests a second.")
         falls = await self._until("a scale-down", lambda: [e for e in self._sent(Scale) if e.replicas < before])
         self._say("setpoint", _decision(falls[0]))
-        await stage.clock.sleep(120)
-        await self._until("idle instances to go", lambda: len(stage.cloud.instances(stage.clock.now())) <= stage.target)
+        await system.clock.sleep(120)
+        await self._until(
+            "idle instances to go", lambda: len(system.cloud.instances(system.clock.now())) <= system.target
+        )
         gone = len(self._sent(InstanceTerminate))
-        self._say("outcome", f"{gone} instances given back: from ${cost:.2f}/h to ${stage.hourly_cost:.2f}/h.")
+        self._say("outcome", f"{gone} instances given back: from ${cost:.2f}/h to ${system.hourly_cost:.2f}/h.")
 
     async def _settle(self) -> None:
         """Begins the chapter anew once nothing moves, so that what follows has one cause."""
@@ -195,34 +197,34 @@ class Story:
         self._begin()
 
     def _begin(self) -> None:
-        self._began_at, gateway = self._stage.clock.now(), self._stage.gateway
+        self._began_at, gateway = self._system.clock.now(), self._system.gateway
         self._late_before, self._requests_before = gateway.late, gateway.requests
 
     async def _apply(self, *specs: Opaque) -> None:
-        await self._stage.bus.publish([Apply(ts=self._stage.clock.now(), spec=spec) for spec in specs])
+        await self._system.bus.publish([Apply(ts=self._system.clock.now(), spec=spec) for spec in specs])
 
     async def _demand(self, gpus: int) -> None:
         bundles = [Bundle(resources={"gpu": 1}, count=gpus, market="on_demand")] if gpus else []
-        await self._stage.bus.publish(
-            [Demand(ts=self._stage.clock.now(), pool=POOL, requester="batch", bundles=bundles)]
+        await self._system.bus.publish(
+            [Demand(ts=self._system.clock.now(), pool=POOL, requester="batch", bundles=bundles)]
         )
 
     async def _until(self, awaited: str, seen: Callable[[], T]) -> T:
         for _ in range(PATIENCE_S):
             if found := seen():
                 return found
-            await self._stage.clock.sleep(1)
+            await self._system.clock.sleep(1)
         raise _GaveUp(awaited)
 
     def _sent(self, kind: type[C], reason: str | None = None) -> list[C]:
         """In this chapter."""
-        recent = (each for each in self._stage.commands if each.ts >= self._began_at - LOG_RESOLUTION_S)
+        recent = (each for each in self._system.commands if each.ts >= self._began_at - LOG_RESOLUTION_S)
         return [each for each in recent if isinstance(each, kind) and reason in (None, each.reason)]
 
     def _steady(self) -> bool:
-        since = self._stage.clock.now() - 30
+        since = self._system.clock.now() - 30
         return not any(
-            isinstance(each, Scale | ReplicaStart | ReplicaStop) and each.ts > since for each in self._stage.commands
+            isinstance(each, Scale | ReplicaStart | ReplicaStop) and each.ts > since for each in self._system.commands
         )
 
     def _moved(self, to: str) -> list[InstanceTransition]:
@@ -230,15 +232,15 @@ class Story:
 
     @property
     def _took(self) -> str:
-        return f"{self._stage.clock.now() - self._began_at:.0f} s"
+        return f"{self._system.clock.now() - self._began_at:.0f} s"
 
     def _service(self) -> str:
-        gateway = self._stage.gateway
+        gateway = self._system.gateway
         late, requests = gateway.late - self._late_before, gateway.requests - self._requests_before
         return f"{late:,} of {requests:,} requests waited over {MAX_WAIT_S} s."
 
     def _say(self, voice: Voice, text: str) -> None:
-        self._listener(Line(self._stage.clock.now() - self._stage.began_at, voice, text))
+        self._listener(Line(self._system.clock.now() - self._system.began_at, voice, text))
 
 
 def _decision(scale: Scale) -> str:

@@ -6,42 +6,41 @@ from math import ceil
 import structlog
 
 from setpoint.core.engine.engine import Engine
-from setpoint.worker import instruments
-from setpoint.worker.fleet import NO_SUMMARY, SUMMARY, Summary, summarize
-from setpoint.worker.formats import CHECKPOINT, OUTBOX, SNAPSHOT, Checkpoint, Pulse, Snapshot
-from setpoint.worker.routing import Mark
+from setpoint.storage.formats import CHECKPOINT, OUTBOX, SNAPSHOT, Checkpoint, Heartbeat, Position, Snapshot
+from setpoint.storage.summaries import NO_SUMMARY, SUMMARY, Summary, summarize
+from setpoint.worker.telemetry import instruments
 from setpoint_schemas.ports import Commit, Outgoing
 
-ROUND_BEATS = 20
-MIN_PER_BEAT = 8
+STEPS_PER_ROUND = 20
+MIN_PER_STEP = 8
 
 logger = structlog.get_logger()
 
 
-class Saver:
+class Checkpointer:
     def __init__(self, engine: Engine, number: int, stored: set[str]) -> None:
-        self.unsaved: dict[str, Mark] = {}  # Where each owner first changed since its snapshot, oldest first.
+        self.unsaved: dict[str, Position] = {}  # Where each owner first changed since its snapshot, oldest first.
         self.summaries: dict[str, Summary] = {}
         self._engine = engine
         self._number = number
         self._stored = stored
-        self._owed: set[str] = set()
+        self._queued: set[str] = set()
         self._forgotten: dict[str, int] = {}
 
-    def save_next(self, owners: set[str]) -> None:
-        self._owed |= owners
+    def queue(self, owners: set[str]) -> None:
+        self._queued |= owners
 
-    def roll(self) -> None:
+    def queue_oldest(self) -> None:
         """One beat of the rolling checkpoint. A small fleet is saved whole, which keeps its status fresh."""
-        self._owed.update(islice(self.unsaved, max(MIN_PER_BEAT, ceil(len(self.unsaved) / ROUND_BEATS))))
+        self._queued.update(islice(self.unsaved, max(MIN_PER_STEP, ceil(len(self.unsaved) / STEPS_PER_ROUND))))
 
-    def save_all(self) -> None:
-        self._owed.update(self.unsaved)
+    def queue_all(self) -> None:
+        self._queued.update(self.unsaved)
 
-    def commit(self, here: Mark, outbox: list[Outgoing], pulse: Pulse) -> Commit:
+    def commit(self, here: Position, outbox: list[Outgoing], heartbeat: Heartbeat) -> Commit:
         snapshots: dict[str, bytes] = {}
         summaries: dict[str, bytes] = {}
-        for owner in sorted(self._owed):
+        for owner in sorted(self._queued):
             self.unsaved.pop(owner, None)
             if owner not in self._engine and owner not in self._stored:
                 continue
@@ -51,12 +50,12 @@ class Saver:
             except Exception:
                 instruments.faults.add(1)
                 logger.exception("could not save an owner", owner=owner)
-        self._owed.clear()
+        self._queued.clear()
         self._number += 1
         resume = next(iter(self.unsaved.values()), here)
         return Commit(
             number=self._number,
-            checkpoint=CHECKPOINT.encode(Checkpoint(resume, here.offset, pulse)),
+            checkpoint=CHECKPOINT.encode(Checkpoint(resume, here.offset, heartbeat)),
             outbox=OUTBOX.encode(outbox) if outbox else None,
             snapshots=snapshots,
             summaries=summaries,
@@ -78,7 +77,7 @@ class Saver:
         self.summaries[owner] = summary = summarize(status)
         return SUMMARY.encode(summary)
 
-    def _out_of_reach(self, resume: Mark) -> list[str]:
+    def _out_of_reach(self, resume: Position) -> list[str]:
         """A forgotten owner keeps an empty snapshot for as long as a replay could revive it."""
         owners = [owner for owner, offset in self._forgotten.items() if offset <= resume.offset]
         for owner in owners:

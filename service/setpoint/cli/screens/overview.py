@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from setpoint.cli.screens.layout import age, labelled, money, table, tally, title
 from setpoint.console.overview import DeploymentRow, Overview, PoolRow, Row, rows_of
-from setpoint.worker.fleet import summarize
+from setpoint.storage.summaries import summarize
 from setpoint_schemas.errors import counted
 from setpoint_schemas.status import Status
 
 
-def of_the_fleet(fleet: Overview) -> Iterator[str]:
+def overview_screen(fleet: Overview) -> Iterator[str]:
     totals = fleet.totals
     yield from warned(fleet.warning)
     if not totals.states:
@@ -23,7 +23,7 @@ def of_the_fleet(fleet: Overview) -> Iterator[str]:
     yield from _tables([*fleet.deployments, *fleet.pools], conditions=())
 
 
-def of_an_owner(status: Status, warning: str | None, now: float) -> Iterator[str]:
+def owner_screen(status: Status, warning: str | None, now: float) -> Iterator[str]:
     summary = summarize(status)
     yield from warned(warning)
     deleting = ", being deleted" if status.deleting else ""

@@ -5,21 +5,21 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from setpoint.actuators.backlog import Order
+from setpoint.actuators.backlog import PendingCommand
 from setpoint_schemas.ports import Clock
 
 
-class Lane:
+class WorkQueue:
     """`work` either marks an order `done`, or sets when it is next `due`."""
 
-    def __init__(self, work: Callable[[Order], Awaitable[None]], clock: Clock) -> None:
+    def __init__(self, work: Callable[[PendingCommand], Awaitable[None]], clock: Clock) -> None:
         self._work = work
         self._clock = clock
-        self._fresh: deque[Order] = deque()
-        self._waiting: list[Order] = []
+        self._fresh: deque[PendingCommand] = deque()
+        self._waiting: list[PendingCommand] = []
         self._added = asyncio.Event()
 
-    def add(self, order: Order) -> None:
+    def add(self, order: PendingCommand) -> None:
         self._fresh.append(order)
         self._added.set()
 
@@ -30,7 +30,7 @@ class Lane:
                 if not order.done:
                     self._waiting.append(order)
 
-    async def _next_due(self) -> Order | None:
+    async def _next_due(self) -> PendingCommand | None:
         """None if a fresh order came first."""
         order = min(self._waiting, key=lambda each: each.due)
         self._added.clear()

@@ -7,8 +7,8 @@ from contextlib import aclosing
 import structlog
 
 from setpoint.actuators.executor import Executor
-from setpoint.actuators.reporter import Reporter
-from setpoint.actuators.watchlist import follow_specs, name_of, watched_in
+from setpoint.actuators.observer import Observer
+from setpoint.actuators.watched import name_of, watched_in
 from setpoint_adapters.bus import Bus
 from setpoint_schemas.ports.platform import Watched
 from setpoint_schemas.topics import partition_of
@@ -16,18 +16,18 @@ from setpoint_schemas.topics import partition_of
 logger = structlog.get_logger()
 
 
-class Lookout:
+class ObserverManager:
     def __init__(self, bus: Bus, executor: Executor) -> None:
         self._bus = bus
         self._executor = executor
         self._tasks = asyncio.TaskGroup()
         self._partitions: Collection[int] = ()
         self._watched: dict[str, dict[str, Watched]] = {}
-        self._running: dict[str, dict[str, tuple[Reporter, asyncio.Task[None]]]] = {}
+        self._running: dict[str, dict[str, tuple[Observer, asyncio.Task[None]]]] = {}
 
     async def run(self) -> None:
         try:
-            async with self._tasks, aclosing(follow_specs(self._bus)) as specs:
+            async with self._tasks, aclosing(self._bus.follow_specs()) as specs:
                 async for accepted in specs:
                     self._take(accepted.owner, watched_in(accepted))
         finally:
@@ -39,7 +39,7 @@ class Lookout:
         for owner in list(self._watched):
             self._align(owner)
 
-    def reporter(self, owner: str, name: str) -> Reporter | None:
+    def reporter(self, owner: str, name: str) -> Observer | None:
         running = self._running.get(owner, {})
         return running[name][0] if name in running else None
 
@@ -58,7 +58,7 @@ class Lookout:
                 task.cancel()
                 del running[name]
         for name in sorted(wanted.keys() - running.keys()):
-            reporter = Reporter(wanted[name], self._executor.platform, self._bus, dry_run=self._executor.dry_run)
+            reporter = Observer(wanted[name], self._executor.platform, self._bus, dry_run=self._executor.dry_run)
             running[name] = reporter, self._tasks.create_task(reporter.run())
         if not self._watched[owner]:
             del self._watched[owner], self._running[owner]

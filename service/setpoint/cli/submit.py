@@ -28,7 +28,7 @@ def app_and_deployment(written: str) -> tuple[str, str]:
     return argument("APP", app, Name), argument("DEPLOYMENT", deployment, Name)
 
 
-async def order(
+async def submit_and_report(
     settings: Settings,
     events: Mapping[str, Event],
     timeout: str,

@@ -28,7 +28,7 @@ class SpecsReader:
         return result[0]
 
 
-class Services(Struct, frozen=True):
+class Dependencies(Struct, frozen=True):
     bus: Bus
     store: Store
     consumer: Consumer

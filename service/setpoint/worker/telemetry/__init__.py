@@ -1,0 +1,1 @@
+"""The worker's own metrics and traces."""
