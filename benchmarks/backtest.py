@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-from setpoint.backtest.contenders import PEER_METRICS, USUAL_UTILISATION, custom, peer, predictive
-from setpoint.backtest.jobs import Fix, Run
+from setpoint.backtest.candidates import DEFAULT_UTILISATION, PEER_METRICS, custom, peer, predictive
+from setpoint.backtest.jobs import FixedBaseline, Run
 from setpoint.backtest.loop import run
-from setpoint.backtest.scenario import set_scene
+from setpoint.backtest.scenario import build_scenario
 from setpoint.backtest.traces.files import read_trace
 from setpoint.backtest.traces.generated import generate
-from setpoint.backtest.traces.trace import Hints
+from setpoint.backtest.traces.trace import ReadOptions
 
 LIMIT_S = 10
 ROWS = 500_000
@@ -34,12 +34,12 @@ def cpu_s(work: Callable[..., object], *arguments: object) -> float:
 
 
 def time_policies(trace_file: Path | None) -> dict[str, float]:
-    scenario = set_scene(read_trace(trace_file, Hints()) if trace_file else generate(days=7), {})
+    scenario = build_scenario(read_trace(trace_file, ReadOptions()) if trace_file else generate(days=7), {})
     weeks, model = scenario.trace.seconds / (7 * 86_400), scenario.model
     jobs = {"predictive": Run(predictive(model))}
-    jobs |= {name: Run(peer(name, metrics[0], USUAL_UTILISATION, model)) for name, metrics in PEER_METRICS.items()}
+    jobs |= {name: Run(peer(name, metrics[0], DEFAULT_UTILISATION, model)) for name, metrics in PEER_METRICS.items()}
     times = {}
-    for name, job in (jobs | {"fixed": Fix()}).items():
+    for name, job in (jobs | {"fixed": FixedBaseline()}).items():
         times[name] = round(cpu_s(job, scenario, lambda share: None) / weeks, 2)
         print(f"{name:12}{times[name]:6.2f} s of CPU for a week", flush=True)
     return times
@@ -47,7 +47,7 @@ def time_policies(trace_file: Path | None) -> dict[str, float]:
 
 def time_custom() -> float:
     """A function that does next to nothing, so this is the cost of calling it. One day is run, and multiplied."""
-    scenario = set_scene(generate(days=1), {})
+    scenario = build_scenario(generate(days=1), {})
     policies = {"simple": lambda ctx: (ctx.rate / 3, {})}
     week_s = round(7 * cpu_s(run, scenario, custom("simple").spec(scenario), policies, lambda share: None), 2)
     print(f"{'custom':12}{week_s:6.2f} s of CPU for a week", flush=True)
@@ -66,7 +66,7 @@ def time_reading() -> dict[str, float]:
         times = 1.8e9 + np.random.default_rng(0).exponential(0.1, ROWS).cumsum()
         moments = (datetime.fromtimestamp(each, UTC) for each in times)
         path.write_text("timestamp,tokens\n" + "".join(f"{moment:%F %T.%f},120\n" for moment in moments))
-        ours, least = cpu_s(read_trace, path, Hints()), cpu_s(bare, path)
+        ours, least = cpu_s(read_trace, path, ReadOptions()), cpu_s(bare, path)
     print(f"reading {ROWS:,} rows takes {ours} s, which is {ours / least:.1f} times a bare loop over csv.DictReader")
     return {"rows_per_s": round(ROWS / ours), "times_bare_loop": round(ours / least, 2)}
 

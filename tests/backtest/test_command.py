@@ -86,8 +86,8 @@ def test_options_reach_the_model():
 
 def test_a_spec_describes_the_service_and_runs_as_if_it_were_active():
     document, rows = backtest("--spec", "chat.yaml", "--deployment", "chat/llm", "--max-wait", 1)
-    told = {"capacity_rps": 5, "max_wait": 1, "startup": 30, "min_replicas": 2, "max_replicas": 40}
-    assert told.items() <= document["model"].items()
+    settings = {"capacity_rps": 5, "max_wait": 1, "startup": 30, "min_replicas": 2, "max_replicas": 40}
+    assert settings.items() <= document["model"].items()
     assert rows["chat.yaml"]["changes"] > 0
     assert rows["chat.yaml"]["replica_hours"] == rows["predictive"]["replica_hours"]
 

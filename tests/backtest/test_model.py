@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from setpoint.backtest.baselines import best_fixed, lower_bound
+from setpoint.backtest.candidates import Candidate, custom, peer
 from setpoint.backtest.comparison import compare
-from setpoint.backtest.contenders import Contender, custom, peer
 from setpoint.backtest.jobs import Run, Tune
 from setpoint.backtest.loop import run
 from setpoint.backtest.queueing import Replicas
-from setpoint.backtest.scenario import set_scene
+from setpoint.backtest.scenario import build_scenario
 from setpoint.backtest.traces.generated import generate
 from setpoint.backtest.traces.trace import Trace
 from setpoint_schemas import Refused
@@ -21,8 +21,8 @@ from setpoint_schemas import Refused
 START = 1_767_571_200
 
 
-def scene(arrivals, **options):
-    return set_scene(Trace("test", START, np.array(arrivals, dtype=float), []), options)
+def scenario_of(arrivals, **options):
+    return build_scenario(Trace("test", START, np.array(arrivals, dtype=float), []), options)
 
 
 def ignore(share):
@@ -30,13 +30,13 @@ def ignore(share):
 
 
 def held_at(count, arrivals, **options):
-    return best_fixed(scene(arrivals, min_replicas=count, max_replicas=count, **options))[1].score
+    return best_fixed(scenario_of(arrivals, min_replicas=count, max_replicas=count, **options))[1].score
 
 
 def scripted(scenario, policy):
     delays = {"upscale_delay": 0, "downscale_delay": 0, "timeout": 10}
-    contender = Contender("script", "", {"policy": {"type": "custom", "name": "script", **delays}})
-    return run(scenario, contender.spec(scenario), {"script": policy}, ignore)
+    candidate = Candidate("script", "", {"policy": {"type": "custom", "name": "script", **delays}})
+    return run(scenario, candidate.spec(scenario), {"script": policy}, ignore)
 
 
 def test_enough_replicas_make_nobody_wait():
@@ -87,7 +87,9 @@ def test_going_down_gives_up_the_latest_starts_first():
 
 
 def test_a_replica_is_paid_for_while_it_starts_and_serves_only_after():
-    scenario = scene([0] * 600 + [10] * 3000, capacity_rps=1, service_time=1, startup=100, min_replicas=0, max_wait=0)
+    scenario = scenario_of(
+        [0] * 600 + [10] * 3000, capacity_rps=1, service_time=1, startup=100, min_replicas=0, max_wait=0
+    )
     score = scripted(scenario, lambda ctx: (91 if ctx.now >= START + 600 else 1, {})).score
     assert (score.replica_hours, score.changes) == (pytest.approx((600 + 91 * 3000) / 3600, abs=1e-3), 1)
     queued = 100 * (10 - 1)
@@ -95,7 +97,7 @@ def test_a_replica_is_paid_for_while_it_starts_and_serves_only_after():
 
 
 def test_a_replica_is_paid_for_until_its_requests_end():
-    scenario = scene([10] * 600 + [0] * 3000, capacity_rps=1, service_time=100)
+    scenario = scenario_of([10] * 600 + [0] * 3000, capacity_rps=1, service_time=100)
     score = scripted(scenario, lambda ctx: (15 if ctx.now < START + 600 else 1, {})).score
     draining = 9 * 90 / 2  # Nine replicas' worth above the one that stays, gone in 90 s.
     assert score.replica_hours * 3600 == pytest.approx(15 * 600 + 3000 + draining, abs=10)
@@ -103,19 +105,19 @@ def test_a_replica_is_paid_for_until_its_requests_end():
 
 def test_a_policy_sees_what_a_gateway_would_report():
     seen = []
-    scripted(scene([6] * 100, capacity_rps=2, service_time=2.5), lambda ctx: (seen.append(ctx) or 5, {}))
+    scripted(scenario_of([6] * 100, capacity_rps=2, service_time=2.5), lambda ctx: (seen.append(ctx) or 5, {}))
     assert (seen[-1].rate, seen[-1].ongoing, seen[-1].queued, seen[-1].ready) == (6, 15, 0, 5)
 
 
 def test_a_policy_that_fails_at_times_is_reported_and_one_that_always_fails_is_refused():
-    outcome = scripted(scene([6] * 100), lambda ctx: (10 // (ctx.now != START + 50), {}))
+    outcome = scripted(scenario_of([6] * 100), lambda ctx: (10 // (ctx.now != START + 50), {}))
     assert outcome.failure.startswith("1 of 19 calls changed nothing, the first because it raised ZeroDivisionError")
     with pytest.raises(Refused, match=r"policy absent: every call fails.*not registered"):
-        Run(custom("absent"))(scene([6] * 100), ignore)
+        Run(custom("absent"))(scenario_of([6] * 100), ignore)
 
 
 def test_it_scales_to_zero_and_wakes():
-    scenario = scene([5] * 300 + [0] * 3000 + [5] * 300, capacity_rps=1, startup=30, min_replicas=0)
+    scenario = scenario_of([5] * 300 + [0] * 3000 + [5] * 300, capacity_rps=1, startup=30, min_replicas=0)
     curves = Run(peer("kpa", "load", 0.7, scenario.model))(scenario, ignore).outcome.curves
     assert curves.replicas[len(curves.replicas) // 2] == 0
     assert curves.replicas[-1] >= 5
@@ -131,27 +133,27 @@ def test_it_scales_to_zero_and_wakes():
 )
 def test_the_baselines_hold_for_any_traffic(rates, service_time, startup, min_replicas):
     arrivals, options = np.repeat(rates, 90), {"capacity_rps": 4, "service_time": service_time}
-    scenario = scene(arrivals, startup=startup, min_replicas=min_replicas, **options)
+    scenario = scenario_of(arrivals, startup=startup, min_replicas=min_replicas, **options)
     comparison, bound = compare(scenario, processes=1), lower_bound(scenario).score.replica_hours
-    for entry in (*comparison.policies, comparison.fixed):
-        assert entry.outcome.score.replica_hours >= bound or not entry.outcome.score.meets_objective
+    for result in (*comparison.policies, comparison.fixed):
+        assert result.outcome.score.replica_hours >= bound or not result.outcome.score.meets_objective
     count, fixed = best_fixed(scenario)
     assert fixed.score.meets_objective
     assert count <= max(1, min_replicas) or not held_at(count - 1, arrivals, **options).meets_objective
 
 
 def test_tuning_finds_a_target_near_the_edge_of_the_objective():
-    scenario = set_scene(generate(days=0.05), {"capacity_rps": 0.5})
+    scenario = build_scenario(generate(days=0.05), {"capacity_rps": 0.5})
     usual = Run(peer("hpa", "rate", 0.7, scenario.model))(scenario, ignore).outcome.score
     tuned = Tune("hpa", "rate")(scenario, ignore)
     assert tuned.outcome.score.meets_objective
     assert tuned.outcome.score.replica_hours < usual.replica_hours
-    higher = 1.1 * tuned.contender.policy["metrics"][0]["target"] / 0.5
+    higher = 1.1 * tuned.candidate.policy["metrics"][0]["target"] / 0.5
     assert not Run(peer("hpa", "rate", higher, scenario.model))(scenario, ignore).outcome.score.meets_objective
 
 
 def test_processes_change_no_result_and_progress_reaches_the_whole():
-    scenario, shares = set_scene(generate(days=0.02), {}), []
+    scenario, shares = build_scenario(generate(days=0.02), {}), []
     spread = compare(scenario, processes=2, progress=shares.append)
     assert spread.document() == compare(scenario, processes=1).document()
     assert sum(shares) == pytest.approx(1)

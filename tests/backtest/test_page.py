@@ -3,11 +3,11 @@
 import numpy as np
 from playwright.async_api import expect
 
+from setpoint.backtest.candidates import Candidate
 from setpoint.backtest.comparison import compare
-from setpoint.backtest.contenders import Contender
 from setpoint.backtest.jobs import Run
 from setpoint.backtest.page import render_page
-from setpoint.backtest.scenario import set_scene
+from setpoint.backtest.scenario import build_scenario
 from setpoint.backtest.traces.trace import Trace
 from support.console import chromium
 
@@ -17,8 +17,8 @@ PATIENCE_MS = 120_000
 
 async def test_the_report_draws_offline_and_shows_names_as_text(tmp_path):
     trace = Trace(MARKUP, 1_767_571_200, np.repeat([10.0, 30.0, 10.0], 300), [MARKUP])
-    own = Contender(MARKUP, "ray", {"policy": {"type": "ray", "target_ongoing_requests": 5}})
-    comparison = compare(set_scene(trace, {"warm_up": 60}), [Run(own)], ["predictive", "kpa"], processes=1)
+    own = Candidate(MARKUP, "ray", {"policy": {"type": "ray", "target_ongoing_requests": 5}})
+    comparison = compare(build_scenario(trace, {"warm_up": 60}), [Run(own)], ["predictive", "kpa"], processes=1)
     report = tmp_path / "report.html"
     report.write_text(render_page(comparison), encoding="utf-8")
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from setpoint.backtest.traces.files import read_trace
-from setpoint.backtest.traces.trace import Hints
+from setpoint.backtest.traces.trace import ReadOptions
 from setpoint_schemas import Refused
 
 START = 1_768_478_400  # 2026-01-15T12:00:00Z
@@ -47,10 +47,10 @@ def metrics(source, readings=TOTALS, **more):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, **hints):
+    def read(content, **options):
         path = tmp_path / "trace"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_trace(path, Hints(**hints))
+        return read_trace(path, ReadOptions(**options))
 
     return read
 
@@ -140,11 +140,11 @@ NEEDS_A_HINT = {
 }
 
 
-@pytest.mark.parametrize(("content", "message", "hints"), NEEDS_A_HINT.values(), ids=NEEDS_A_HINT)
-def test_what_is_ambiguous_is_refused_until_the_user_says(read, content, message, hints):
+@pytest.mark.parametrize(("content", "message", "options"), NEEDS_A_HINT.values(), ids=NEEDS_A_HINT)
+def test_what_is_ambiguous_is_refused_until_the_user_says(read, content, message, options):
     with pytest.raises(Refused, match=message):
         read(content)
-    assert read(content, **hints).arrivals.reshape(-1, 60).sum(axis=1).tolist() == COUNTS
+    assert read(content, **options).arrivals.reshape(-1, 60).sum(axis=1).tolist() == COUNTS
 
 
 REFUSED = {
@@ -226,7 +226,7 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, content, where, cut
     path, place = tmp_path_factory.getbasetemp() / "damaged", int(where * len(content))
     path.write_text(content[:place] + inserted + content[place + cut :], encoding="utf-8")
     try:
-        arrivals = read_trace(path, Hints()).arrivals
+        arrivals = read_trace(path, ReadOptions()).arrivals
     except Refused:
         return
     assert arrivals.min() >= 0

@@ -1,1 +1,6 @@
-"""Policies side by side on recorded traffic: the engine in closed loop with a queueing model."""
+"""Compares policies on recorded traffic, by running the real engine in closed loop with a model of the service.
+
+`traces` reads the traffic, and `scenario` adds the service and its objective. Each of the `candidates` goes through
+`loop` as one of the `jobs`, and `outcome` scores the run. `comparison` collects the results, which `formatting` and
+`page` present. Every random choice is seeded, so the same input always gives the same result.
+"""

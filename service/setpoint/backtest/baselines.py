@@ -1,9 +1,9 @@
-"""The two marks that policies are read against: never scaling, and what no policy can beat."""
+"""The two baselines of a comparison: the best fixed count, and a lower bound on the cost of any policy."""
 
 from bisect import bisect_left
 from math import ceil
 
-from setpoint.backtest.outcome import Level, Outcome, Score, measure, share_on_time
+from setpoint.backtest.outcome import Outcome, ReplicaCounts, Score, measure, share_on_time
 from setpoint.backtest.queueing import Queue
 from setpoint.backtest.scenario import Scenario
 
@@ -16,11 +16,11 @@ def best_fixed(scenario: Scenario) -> tuple[int, Outcome]:
     count = counts.start + bisect_left(
         counts, True, key=lambda count: share_on_time(scenario, _served_by(count, scenario)) >= model.objective
     )
-    return count, measure(scenario, _served_by(count, scenario), [Level(0, count, count)])
+    return count, measure(scenario, _served_by(count, scenario), [ReplicaCounts(0, count, count)])
 
 
 def lower_bound(scenario: Scenario) -> Outcome:
-    """Replicas that start at once and are always full, and that serve only the requests which must be on time."""
+    """The cost of replicas that start at once, are always full, and serve only the requests that must be on time."""
     model, scored = scenario.model, scenario.trace.arrivals[scenario.model.warm_up :]
     ending_in_time = scored[: max(0, len(scored) - ceil(model.max_wait) - model.hold_s)].sum()
     work_s = float(ending_in_time - (1 - model.objective) * scored.sum()) / model.capacity_rps

@@ -1,4 +1,4 @@
-"""A whole backtest: every contender on one scenario, beside the baselines."""
+"""A whole backtest: every candidate on one scenario, beside the baselines."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -6,27 +6,26 @@ from typing import Any
 from msgspec import Struct, to_builtins
 
 from setpoint.backtest.baselines import lower_bound
-from setpoint.backtest.contenders import BUILT_IN, PEER_METRICS, USUAL_UTILISATION, Contender, peer, predictive
-from setpoint.backtest.jobs import Entry, Fix, Job, Run, Tune
+from setpoint.backtest.candidates import BUILT_IN, DEFAULT_UTILISATION, PEER_METRICS, Candidate, peer, predictive
+from setpoint.backtest.jobs import FixedBaseline, Job, Result, Run, Tune, run_jobs
 from setpoint.backtest.loop import Progress
-from setpoint.backtest.parallel import run_jobs
 from setpoint.backtest.scenario import Scenario
 
 
 class Comparison(Struct, frozen=True):
     scenario: Scenario
     tuned: bool
-    policies: list[Entry]
-    fixed: Entry
-    bound: Entry
+    policies: list[Result]
+    fixed: Result
+    bound: Result
 
     @property
-    def entries(self) -> list[Entry]:
+    def results(self) -> list[Result]:
         return [*self.policies, self.fixed, self.bound]
 
     @property
-    def best(self) -> Entry:
-        return min([self.fixed, *self.policies], key=Entry.rank)
+    def best(self) -> Result:
+        return min([self.fixed, *self.policies], key=Result.rank)
 
     def document(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -42,12 +41,12 @@ class Comparison(Struct, frozen=True):
             "model": to_builtins(self.scenario.model),
             "assumed": self.scenario.assumed,
             "tuned": self.tuned,
-            "best": self.best.contender.name if self.best.outcome.score.meets_objective else None,
+            "best": self.best.candidate.name if self.best.outcome.score.meets_objective else None,
             "results": [
-                {"name": entry.contender.name, "setting": entry.contender.setting, "policy": entry.contender.policy}
-                | to_builtins(entry.outcome.score)
-                | {"failure": entry.outcome.failure}
-                for entry in self.entries
+                {"name": result.candidate.name, "setting": result.candidate.setting, "policy": result.candidate.policy}
+                | to_builtins(result.outcome.score)
+                | {"failure": result.outcome.failure}
+                for result in self.results
             ],
         }
 
@@ -66,9 +65,9 @@ def compare(
     if "predictive" in built_in:
         groups.append([Run(predictive(model))])
     for name in peers:
-        usual = Run(peer(name, PEER_METRICS[name][0], USUAL_UTILISATION, model))
+        usual = Run(peer(name, PEER_METRICS[name][0], DEFAULT_UTILISATION, model))
         groups.append([usual, *(Tune(name, metric) for metric in PEER_METRICS[name] if tune)])
-    groups.append([Fix()])
-    entries = iter(run_jobs([job for group in groups for job in group], scenario, processes, progress))
-    *policies, fixed = [min([next(entries) for _ in group], key=Entry.rank) for group in groups]
-    return Comparison(scenario, tune, policies, fixed, Entry(Contender("lower bound", "", {}), lower_bound(scenario)))
+    groups.append([FixedBaseline()])
+    results = iter(run_jobs([job for group in groups for job in group], scenario, processes, progress))
+    *policies, fixed = [min([next(results) for _ in group], key=Result.rank) for group in groups]
+    return Comparison(scenario, tune, policies, fixed, Result(Candidate("lower bound", "", {}), lower_bound(scenario)))

@@ -15,8 +15,8 @@ _CHART_POINTS = 2500
 _CHART_STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800)
 
 
-class Level(Struct, frozen=True, gc=False):
-    """The counts from this second on."""
+class ReplicaCounts(Struct, frozen=True, gc=False):
+    """The replicas that exist and that are ready, from this second on."""
 
     second: int
     total: int
@@ -24,7 +24,7 @@ class Level(Struct, frozen=True, gc=False):
 
 
 class Score(Struct, frozen=True, kw_only=True):
-    """None does not apply: a bound is not a run."""
+    """The figures of one result. The lower bound is not a run, so it has only the first two."""
 
     replica_hours: float
     cost: float
@@ -53,11 +53,11 @@ def share_on_time(scenario: Scenario, queue: Queue) -> float:
     return max(0.0, 1 - (queue.late - queue.late_in_warm_up) / float(requests))
 
 
-def measure(scenario: Scenario, queue: Queue, levels: list[Level], failure: str | None = None) -> Outcome:
+def measure(scenario: Scenario, queue: Queue, history: list[ReplicaCounts], failure: str | None = None) -> Outcome:
     model, arrived, admitted = scenario.model, queue.arrived, queue.admitted
-    paid = _paid(scenario, admitted, levels)
+    paid = _paid(scenario, admitted, history)
     hours, on_time = float(paid[model.warm_up :].sum()) / 3600, share_on_time(scenario, queue)
-    drain_rps = max(1, levels[-1].total) * model.capacity_rps
+    drain_rps = max(1, history[-1].total) * model.capacity_rps
     shares = (np.arange(_SAMPLED_REQUESTS) + 0.5) / _SAMPLED_REQUESTS
     waits = _waits(
         arrived[model.warm_up] + shares * (arrived[-1] - arrived[model.warm_up]), arrived, admitted, drain_rps
@@ -69,7 +69,7 @@ def measure(scenario: Scenario, queue: Queue, levels: list[Level], failure: str 
         meets_objective=on_time >= model.objective,
         wait_s={f"p{rank:g}": round(float(np.percentile(waits, rank)), 2) for rank in _PERCENTILES},
         peak_replicas=int(np.ceil(paid[model.warm_up :].max() - 1e-3)),
-        changes=sum(now.total != before.total for before, now in pairwise(levels) if now.second >= model.warm_up),
+        changes=sum(now.total != before.total for before, now in pairwise(history) if now.second >= model.warm_up),
     )
     last_waits = np.where(scenario.trace.arrivals > 0, _waits(arrived[1:], arrived, admitted, drain_rps), 0)
     longest = np.maximum.reduceat(last_waits, chart_starts(len(paid)))
@@ -86,11 +86,11 @@ def chart_means(each_second: Floats) -> list[float]:
     return [float(f"{mean:.5g}") for mean in means]
 
 
-def _paid(scenario: Scenario, admitted: Floats, levels: list[Level]) -> Floats:
-    """In each second: those that start, those that are ready, and those that finish their requests before going."""
+def _paid(scenario: Scenario, admitted: Floats, history: list[ReplicaCounts]) -> Floats:
+    """The replicas paid for in each second: starting, ready and draining."""
     model = scenario.model
-    lengths = np.diff([level.second for level in levels], append=scenario.trace.seconds)
-    total, ready = np.repeat([(level.total, level.ready) for level in levels], lengths, axis=0).T
+    lengths = np.diff([level.second for level in history], append=scenario.trace.seconds)
+    total, ready = np.repeat([(level.total, level.ready) for level in history], lengths, axis=0).T
     served = np.concatenate((np.zeros(model.hold_s - 1), admitted))[: len(total)]
     busy = (admitted[1:] - served) / (model.capacity_rps * model.hold_s)
     paid: Floats = total + np.maximum(0, busy - ready)
@@ -98,7 +98,7 @@ def _paid(scenario: Scenario, admitted: Floats, levels: list[Level]) -> Floats:
 
 
 def _waits(ranks: Floats, arrived: Floats, admitted: Floats, drain_rps: float) -> Floats:
-    """Of the requests with these places in the order of arrival. The last count serves those left at the end."""
+    """The waits of the requests at these ranks in the order of arrival. The last count serves any left at the end."""
     left = ranks - admitted[-1]
     admitted_at = np.where(left > 0, len(admitted) - 1 + left / drain_rps, _time_of(ranks, admitted))
     return np.maximum(0, admitted_at - _time_of(ranks, arrived))

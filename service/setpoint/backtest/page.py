@@ -4,7 +4,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from setpoint.backtest import wording
+from setpoint.backtest import formatting
 from setpoint.backtest.comparison import Comparison
 from setpoint.backtest.outcome import chart_means, chart_starts
 from setpoint.charts import plotly_js
@@ -23,17 +23,17 @@ def render_page(comparison: Comparison) -> str:
         "maxWait": model.max_wait,
         "warmUp": model.warm_up,
         "runs": [
-            {"name": entry.contender.name, "replicas": curves.replicas, "wait": curves.wait_s}
-            for entry in comparison.entries
-            if (curves := entry.outcome.curves)
+            {"name": result.candidate.name, "replicas": curves.replicas, "wait": curves.wait_s}
+            for result in comparison.results
+            if (curves := result.outcome.curves)
         ],
     }
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     return environment.from_string((assets / "report.html").read_text("utf-8")).render(
         comparison=comparison,
-        wording=wording,
+        formatting=formatting,
         step=format_duration(step_s),
-        dearest=max(entry.outcome.score.replica_hours for entry in comparison.entries) or 1,
+        max_hours=max(result.outcome.score.replica_hours for result in comparison.results) or 1,
         data=data,
         style=(assets / "report.css").read_text("utf-8"),
         script=(assets / "report.js").read_text("utf-8"),

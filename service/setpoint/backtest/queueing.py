@@ -25,7 +25,7 @@ class Queue:
         seconds = np.arange(len(self.arrived))
         self._arrived = array("d", self.arrived.tobytes())
         self._due = array("d", np.interp(seconds - model.max_wait, seconds, self.arrived).tobytes())
-        self._admitted = array("d", [0.0] * (model.hold_s + 1))  # It starts one service time before the trace.
+        self._admitted = array("d", [0.0] * (model.hold_s + 1))  # The series starts one service time before the trace.
         self._overdue = 0.0
         self.now = 0
         self.late = 0.0
@@ -48,7 +48,7 @@ class Queue:
         return (self._admitted[-1] - self._admitted[-1 - self._hold_s]) * self._model.service_time / self._hold_s
 
     def serve(self, ready: int, until: int) -> None:
-        """The hot loop."""
+        """Advances to the second `until` with a constant number of ready replicas. This is the hot loop."""
         arrived, due, admitted, hold_s = self._arrived, self._due, self._admitted, self._hold_s
         slots, total, overdue = ready * self._model.capacity_rps * hold_s, admitted[-1], self._overdue
         for second in range(self.now + 1, until + 1):
@@ -67,7 +67,7 @@ class Queue:
 
 
 class Replicas:
-    """What a platform does with a count. Going down, it first gives up the starts that are furthest from ready."""
+    """The platform's starting and ready replicas. A scale-down first cancels the starts furthest from ready."""
 
     def __init__(self, ready: int, startup_s: float) -> None:
         self.ready = self.total = ready

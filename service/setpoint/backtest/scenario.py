@@ -18,7 +18,7 @@ _OPENING_MARGIN = 1.5
 
 
 class Model(Struct, frozen=True, kw_only=True):
-    """Durations are in seconds."""
+    """The modelled service and its objective. Durations are in seconds."""
 
     capacity_rps: float
     service_time: float = 10.0
@@ -52,14 +52,14 @@ class Scenario(Struct, frozen=True):
 
     @property
     def initial_replicas(self) -> int:
-        """Enough for the opening minutes, so that no policy is blamed for where the trace begins."""
+        """The count that covers the opening minutes, so that no policy is blamed for where the trace begins."""
         need = self.trace.arrivals[:_OPENING_S].mean() / self.model.capacity_rps
         return self.model.bounded(max(1.0, _OPENING_MARGIN * float(need)))
 
 
-def set_scene(trace: Trace, options: dict[str, Any], spec: DeploymentSpec | None = None) -> Scenario:
-    """Options come first, then what the spec says, then the defaults."""
-    given = _told_by(spec) | {name: value for name, value in options.items() if value is not None}
+def build_scenario(trace: Trace, options: dict[str, Any], spec: DeploymentSpec | None = None) -> Scenario:
+    """Takes each setting from the options, or else from the spec, or else from the defaults."""
+    given = _settings_from(spec) | {name: value for name, value in options.items() if value is not None}
     model = Model(**{"capacity_rps": _guess_capacity(trace, given), **given})
     if model.min_replicas > model.max_replicas:
         raise Refused(f"--min-replicas: {model.min_replicas} is above the maximum of {model.max_replicas}")
@@ -68,16 +68,16 @@ def set_scene(trace: Trace, options: dict[str, Any], spec: DeploymentSpec | None
     return Scenario(trace, model, [name for name in Model.__struct_fields__ if name not in given])
 
 
-def _told_by(spec: DeploymentSpec | None) -> dict[str, Any]:
+def _settings_from(spec: DeploymentSpec | None) -> dict[str, Any]:
     if spec is None:
         return {}
-    told: dict[str, Any] = {"min_replicas": spec.min_replicas, "max_replicas": spec.max_replicas}
+    settings: dict[str, Any] = {"min_replicas": spec.min_replicas, "max_replicas": spec.max_replicas}
     if isinstance(spec.policy, PredictiveSpec):
-        told |= {name: getattr(spec.policy, name) for name in ("capacity_rps", "max_wait", "objective", "startup")}
-    return {name: value for name, value in told.items() if value is not None}
+        settings |= {name: getattr(spec.policy, name) for name in ("capacity_rps", "max_wait", "objective", "startup")}
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _guess_capacity(trace: Trace, given: dict[str, Any]) -> float:
-    """A round figure, and at least one request at a time."""
+    """A round capacity that lets a replica serve at least one request at a time."""
     service_time = Model(**{**given, "capacity_rps": 1}).service_time
     return max(float(f"{trace.arrivals.mean() / _MEAN_REPLICAS:.1g}"), 1 / service_time)

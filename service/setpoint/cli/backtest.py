@@ -66,10 +66,10 @@ def backtest(
     """
     from setpoint.backtest.comparison import compare
     from setpoint.backtest.page import render_page
-    from setpoint.backtest.scenario import set_scene
+    from setpoint.backtest.scenario import build_scenario
     from setpoint.backtest.traces.files import read_trace
     from setpoint.backtest.traces.generated import generate
-    from setpoint.backtest.traces.trace import MAX_SPAN_S, Hints
+    from setpoint.backtest.traces.trace import MAX_SPAN_S, ReadOptions
     from setpoint.cli.backtest_table import progress_bar, show
 
     if example == (trace is not None):
@@ -78,7 +78,7 @@ def backtest(
         raise Refused(f"{trace} looks like a spec, which goes after --spec; give it with a TRACE or --example")
     if html is not None:
         _check_report_path(html, [*(spec or ()), *([trace] if trace else ())])
-    options = {
+    settings = {
         "capacity_rps": _within("--capacity", capacity, 1e-6, 1e9),
         "service_time": _duration("--service-time", service_time, 0.001, 3600),
         "startup": _duration("--startup", startup, 0, _DAY_S),
@@ -90,7 +90,7 @@ def backtest(
         "warm_up": _whole(_duration("--warm-up", warm_up, 0, MAX_SPAN_S)),
         "step": _whole(_duration("--step", step, 1, 15)),
     }
-    hints = Hints(
+    options = ReadOptions(
         kind=kind,
         time_column=time_column,
         value_column=value_column,
@@ -101,7 +101,7 @@ def backtest(
     )
     built_in, (own, first_spec) = _built_in(only), _own_policies(spec or [], deployment, tuple(policy or ()))
     with progress_bar() as progress:
-        scenario = set_scene(read_trace(trace, hints) if trace else generate(), options, first_spec)
+        scenario = build_scenario(read_trace(trace, options) if trace else generate(), settings, first_spec)
         comparison = compare(scenario, own, built_in, tune=tune, processes=jobs, progress=progress)
     if as_json:
         print(json.dumps(comparison.document(), indent=2))
@@ -115,31 +115,31 @@ def backtest(
 def _own_policies(
     files: list[Path], deployment: str | None, registered: tuple[str, ...]
 ) -> tuple[list["Run"], "DeploymentSpec | None"]:
-    """Those of the specs, then the registered ones that no spec uses. The first spec also describes the service."""
-    from setpoint.backtest.contenders import custom, from_specs
+    """The specs' policies, then the registered ones that no spec uses; and the first spec, for the model."""
+    from setpoint.backtest.candidates import custom, from_specs
     from setpoint.backtest.jobs import Run
     from setpoint.cli.validate import checked_specs
     from setpoint.runtime.policy_runner import load_policies
     from setpoint_adapters.files.text import name_of
 
-    contenders, first_spec = [], None
+    candidates, first_spec = [], None
     for file in files:
         specs = [spec for _, spec in checked_specs([file])]
         name = file.name if [each.name for each in files].count(file.name) == 1 else str(file)
         try:
-            contender, spec = from_specs(name, specs, deployment)
+            candidate, spec = from_specs(name, specs, deployment)
         except Refused as error:
             raise Refused(f"{name_of(file)}: {error}") from None
-        contenders.append(contender)
+        candidates.append(candidate)
         first_spec = first_spec or spec
     load_policies(registered)  # A wrong name is better found before a long trace is read.
-    used = {(contender.policy or {}).get("name") for contender in contenders}
-    contenders += [custom(name) for text in registered if (name := text.partition("=")[0]) not in used]
-    return [Run(contender, registered) for contender in contenders], first_spec
+    used = {(candidate.policy or {}).get("name") for candidate in candidates}
+    candidates += [custom(name) for text in registered if (name := text.partition("=")[0]) not in used]
+    return [Run(candidate, registered) for candidate in candidates], first_spec
 
 
 def _built_in(only: str | None) -> list[str]:
-    from setpoint.backtest.contenders import BUILT_IN
+    from setpoint.backtest.candidates import BUILT_IN
 
     names = list(BUILT_IN) if only is None else only.lower().replace(",", " ").split()
     for name in names:
@@ -149,7 +149,7 @@ def _built_in(only: str | None) -> list[str]:
 
 
 def _check_report_path(report: Path, inputs: list[Path]) -> None:
-    """Before the work, and not after it."""
+    """Refuses a path that cannot take the report, before the long work begins."""
     if report.is_dir() or not report.parent.is_dir():
         raise Refused(f"--html: {report} must be a file in a folder that exists")
     if report.resolve() in [each.resolve() for each in inputs]:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from setpoint.backtest import wording
+from setpoint.backtest import formatting
 from setpoint.backtest.comparison import Comparison
 from setpoint.backtest.loop import Progress
 from setpoint.cli.output import printable
@@ -26,7 +26,7 @@ class _Output(Console):
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """On stderr, and only if that is a terminal."""
+    """Shows progress on stderr, if stderr is a terminal."""
     console = Console(stderr=True)
     columns = (
         "{task.description}",
@@ -43,10 +43,10 @@ def show(comparison: Comparison) -> None:
     console, scenario = _Output(), comparison.scenario
     console.soft_wrap = not console.is_terminal  # A pipe gets one line to grep.
     console.print(printable(f"Backtest of {scenario.trace.name}"), style="bold")
-    for line in (wording.traffic(scenario), *scenario.trace.notes):
+    for line in (formatting.traffic(scenario), *scenario.trace.notes):
         console.print(printable(line))
     console.print()
-    for label, value, option in wording.assumptions(scenario):
+    for label, value, option in formatting.assumptions(scenario):
         console.print(Text.assemble(f"{label:14}{value}", (f" (default; {option})" if option else "", "dim")))
     console.print()
     # A figure that is cut short misleads, so on a narrow terminal the table's lines run over instead.
@@ -55,20 +55,20 @@ def show(comparison: Comparison) -> None:
         table.padding = 0
     unlimited.print(table)
     console.print()
-    console.print(printable(wording.verdict(comparison)), style="bold")
-    for remark in wording.remarks(comparison):
+    console.print(printable(formatting.verdict(comparison)), style="bold")
+    for remark in formatting.remarks(comparison):
         console.print(printable(remark))
 
 
 def _table(comparison: Comparison) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, column in enumerate(wording.COLUMNS):
+    for index, column in enumerate(formatting.COLUMNS):
         table.add_column(
             column.replace("-", "-\n").replace("Wait ", "Wait\n"), justify="left" if index < 2 else "right"
         )
     table.add_column("Met")
-    for entry in comparison.entries:
-        met = entry.outcome.score.meets_objective
-        style = "bold green" if met and entry is comparison.best else "dim" if met is None else None
-        table.add_row(*map(printable, wording.cells(entry)), {True: "yes", False: "no", None: ""}[met], style=style)
+    for result in comparison.results:
+        met = result.outcome.score.meets_objective
+        style = "bold green" if met and result is comparison.best else "dim" if met is None else None
+        table.add_row(*map(printable, formatting.cells(result)), {True: "yes", False: "no", None: ""}[met], style=style)
     return table

@@ -29,7 +29,7 @@ class PolicyRunner:
         self._threads = TimedThreads()
 
     def answer(self, call: PolicyCall, ts: float) -> PolicyAnswer:
-        """Blocks for at most the call's time-out, and never raises."""
+        """Calls the policy. Blocks for at most the call's time-out, and never raises."""
         outcome = self._run(call)
         if isinstance(outcome, str):
             error = outcome[:_MAX_ERROR_CHARS].encode(errors="backslashreplace").decode()
@@ -42,17 +42,17 @@ class PolicyRunner:
     def _run(self, call: PolicyCall) -> _Decided | str:
         if (policy := self._policies.get(call.name)) is None:
             return f"it is not registered in the worker ({suggest(call.name, self._policies)})"
-        asker = (call.app, call.deployment)
-        if self._threads.is_stuck(asker):
+        caller = (call.app, call.deployment)
+        if self._threads.is_stuck(caller):
             return f"an earlier call passed its time-out of {format_duration(call.timeout_s)} and has not ended"
         try:
-            return self._threads.run(asker, partial(_call, policy, call), call.timeout_s)
+            return self._threads.run(caller, partial(_call, policy, call), call.timeout_s)
         except TimeoutError:
             return f"it took longer than its time-out of {format_duration(call.timeout_s)}"
 
 
 def load_policies(named: Iterable[str] = ()) -> dict[str, Callable[[Any], Any]]:
-    """Those of the entry point group `setpoint.policies`, and those given as `NAME=MODULE:ATTR`."""
+    """Imports the policies of the entry point group `setpoint.policies`, and those given as `NAME=MODULE:ATTR`."""
     targets = {entry.name: entry.value for entry in entry_points(group="setpoint.policies")}
     for text in named:
         name, _, target = text.partition("=")

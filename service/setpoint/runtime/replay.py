@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from setpoint.core.engine.engine import Engine
-from setpoint.runtime.policy_runner import Policies, PolicyRunner
+from setpoint.runtime.local_driver import LocalDriver
+from setpoint.runtime.policy_runner import Policies
 from setpoint_schemas.codec import convert_event, decode_event, decode_json
 from setpoint_schemas.commands import Command
 from setpoint_schemas.convert import convert
@@ -39,11 +40,9 @@ class Replay:
     """
 
     def __init__(self, policies: Policies | None = None, auto_tick: bool = True) -> None:
-        self._runner = PolicyRunner(policies or {})
+        self._driver = LocalDriver(policies or {}, _warn)
         self._auto_tick = auto_tick
-        self._engine = Engine()
         self._recorded: dict[int, Engine] = {}
-        self._made: list[Command] = []
 
     def send(self, event: dict[str, Any] | bytes | str | Event) -> list[Command]:
         """Runs the ticks due before the event, then folds it. A refused event raises a `ValueError`."""
@@ -51,76 +50,59 @@ class Replay:
         at = event.ts if stamp.at is None else stamp.at
         if stamp.partition is not None:
             self._play_back(self._recorded.setdefault(stamp.partition, Engine()), event, at, stamp.first_at)
-            return self._take()
-        if self._auto_tick and self._engine.next_due() < at:
-            self._engine.check(event, at)
-            self._run_until(nextafter(at, -inf))
+            return self._driver.drain()
+        if self._auto_tick and self._driver.engine.next_due() < at:
+            self._driver.engine.check(event, at)
+            self._driver.run_until(nextafter(at, -inf))
         if isinstance(event, Tick):
-            self._tick(at)
+            self._driver.tick(at)
         else:
-            self._engine.fold(event, at, event.ts if stamp.at is None else stamp.first_at)
-        return self._take()
+            self._driver.engine.fold(event, at, event.ts if stamp.at is None else stamp.first_at)
+        return self._driver.drain()
 
     def advance(self, ts: float | str) -> list[Command]:
         """Runs the ticks due up to and including `ts`."""
         until = parse_time(ts)
         if self._auto_tick:
-            self._run_until(until)
-        self._engine.clock = max(self._engine.clock, until)
-        return self._take()
+            self._driver.run_until(until)
+        self._driver.engine.clock = max(self._driver.engine.clock, until)
+        return self._driver.drain()
 
     def restart(self) -> None:
         """Encodes all state as Redis would hold it, drops it, and loads it again."""
-        self._engine = _restarted(self._engine)
+        self._driver.engine = _restarted(self._driver.engine)
         self._recorded = {partition: _restarted(engine) for partition, engine in self._recorded.items()}
 
     def status(self, name: str) -> dict[str, Any]:
         """The status document of an app or a pool."""
-        engine = next((each for each in self._recorded.values() if name in each), self._engine)
+        engine = next((each for each in self._recorded.values() if name in each), self._driver.engine)
         status: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(engine.status(name)))
         return status
 
     def dropped(self) -> dict[str, int]:
         """How many events changed nothing, by cause: `unknown` owner or deployment, or `outdated`."""
-        return dict(sum((engine.dropped for engine in self._recorded.values()), self._engine.dropped))
-
-    def _run_until(self, until: float) -> None:
-        while (due := self._engine.next_due()) <= until:
-            self._tick(due)
-
-    def _tick(self, at: float) -> None:
-        engine = self._engine
-        effects = engine.tick(at)
-        self._made += effects.commands
-        for fault in effects.faults:
-            report = "".join(traceback.format_exception(fault.error))
-            warnings.warn(f"Setpoint failed while deciding for {fault.owner}:\n{report}", RuntimeWarning, stacklevel=1)
-        for message in effects.messages:
-            engine.fold(message, engine.clock)
-        for call in effects.calls:
-            engine.fold(self._runner.answer(call, engine.clock), engine.clock)
-        if effects.calls:  # A policy's answer belongs to the tick that asked for it.
-            self._tick(at)
+        return dict(sum((engine.dropped for engine in self._recorded.values()), self._driver.engine.dropped))
 
     def _play_back(self, engine: Engine, event: Event, at: float, first_at: float | None) -> None:
         if isinstance(event, Tick):
-            self._made += engine.tick(at).commands
+            self._driver.commands += engine.tick(at).commands
         else:
             engine.fold(event, at, first_at)
 
-    def _take(self) -> list[Command]:
-        """Commands wait here across a refusal, so that none is lost with it."""
-        made, self._made = self._made, []
-        return made
+
+def _warn(owner: str, error: BaseException) -> None:
+    report = "".join(traceback.format_exception(error))
+    warnings.warn(f"Setpoint failed while deciding for {owner}:\n{report}", RuntimeWarning, stacklevel=1)
 
 
 def read_stamped(given: object) -> tuple[Event, Stamp]:
+    """Validates an event given as JSON, a dict or a struct, and returns the event with its stamp."""
     if isinstance(given, str):
         given = given.encode(errors="surrogatepass")
     if isinstance(given, bytes | bytearray | memoryview):
         data = bytes(given)
         return decode_event(data), _stamp(decode_json(data)) if b'"at"' in data else _UNSTAMPED
-    if isinstance(given, Struct):  # Building a struct checks nothing, so it goes through the same door as a dict.
+    if isinstance(given, Struct):  # Building a struct checks nothing, so a struct is validated as a dict is.
         try:
             given = msgspec.to_builtins(given)
         except TypeError as error:

@@ -1,4 +1,4 @@
-"""Calls that may hang, each in a thread that is left behind if it does, and used again if it does not."""
+"""Runs calls that may hang. A call's thread is abandoned if the call hangs, and reused otherwise."""
 
 import ctypes
 import threading
@@ -12,14 +12,14 @@ T = TypeVar("T")
 
 
 class Overdue(BaseException):
-    """Raised inside a call that has run out of time. It is no `Exception`, so that `except Exception` lets it by."""
+    """Raised inside a call that has timed out. As a `BaseException`, it passes a policy's `except Exception`."""
 
 
 class TimedThreads:
     def __init__(self) -> None:
         self._idle: list[_Thread] = []
         self._overdue: dict[Hashable, _Thread] = {}
-        weakref.finalize(self, _dismiss, self._idle)
+        weakref.finalize(self, _stop_all, self._idle)
 
     def is_stuck(self, caller: Hashable) -> bool:
         """Whether a call that ran out of time is still going on."""
@@ -28,7 +28,7 @@ class TimedThreads:
         return caller in self._overdue
 
     def run(self, caller: Hashable, work: Callable[[], T], timeout_s: float) -> T:
-        """Raises `TimeoutError`. `work` must catch its own errors."""
+        """Runs `work` in a thread, or raises `TimeoutError`. `work` must catch its own errors."""
         try:
             thread = self._idle.pop()
         except IndexError:
@@ -57,11 +57,11 @@ class _Thread(threading.Thread):
                 self.results.put(work())
 
     def interrupt(self) -> None:
-        """A thread cannot be killed, but this ends a loop in Python code, which would otherwise hog the interpreter."""
+        """Raises `Overdue` in the thread. That ends a loop in Python code, which would otherwise hold the GIL."""
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(Overdue))
         self.work.put(None)
 
 
-def _dismiss(threads: list[_Thread]) -> None:
+def _stop_all(threads: list[_Thread]) -> None:
     for thread in threads:
         thread.work.put(None)

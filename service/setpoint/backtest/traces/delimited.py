@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from setpoint.backtest.traces.rows import Row, key, read_rows, time_columns
-from setpoint.backtest.traces.trace import Hints, Traffic
+from setpoint.backtest.traces.trace import ReadOptions, Traffic
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import shown
 
@@ -17,24 +17,24 @@ _TIME_LIKE = re.compile(r"\d")
 _BARE_TIME = re.compile(r"\d[\d\s:./+TZ-]*")
 
 
-def read_delimited(lines: Iterator[str], hints: Hints) -> Traffic:
+def read_delimited(lines: Iterator[str], options: ReadOptions) -> Traffic:
     head = list(islice(lines, _HEADER_WITHIN))
-    separator, skipped, names = _layout(head, hints)
+    separator, skipped, names = _layout(head, options)
     rows = _rows(chain(head[skipped:], lines), separator, skipped, names)
-    return read_rows(names, rows, hints, usually_point=separator == ",")  # Decimal commas bring another separator.
+    return read_rows(names, rows, options, usually_point=separator == ",")  # Decimal commas bring another separator.
 
 
-def _layout(head: list[str], hints: Hints) -> tuple[str, int, list[str]]:
+def _layout(head: list[str], options: ReadOptions) -> tuple[str, int, list[str]]:
     """The separator, the number of lines before the rows, and the columns' names."""
-    tables = {separator: _filled(head, separator) for separator in _SEPARATORS}
+    tables = {separator: _nonblank_rows(head, separator) for separator in _SEPARATORS}
     headers = [
         (separator, number, names)
         for separator, table in tables.items()
         for index, (number, names) in enumerate(table)
-        if _heads(names, [cells for _, cells in table[index + 1 : index + 3]], hints)
+        if _is_header(names, [cells for _, cells in table[index + 1 : index + 3]], options)
     ]
     if headers:
-        return min(headers, key=_doubts)
+        return min(headers, key=_header_rank)
     separator, table = max(tables.items(), key=lambda each: sum(len(cells) > 1 for _, cells in each[1]))
     if not table:
         raise Refused("it is empty")
@@ -42,7 +42,7 @@ def _layout(head: list[str], hints: Hints) -> tuple[str, int, list[str]]:
     if number == table[0][0] and _BARE_TIME.fullmatch(widest[0]):
         unnamed = [str(column) for column in range(2, len(widest) + 1)]
         return separator, number - 1, ["time", *(["value"] if len(widest) == 2 else unnamed)]
-    if len(widest) == 1 and " " in widest[0] and hints.time_column is None:
+    if len(widest) == 1 and " " in widest[0] and options.time_column is None:
         raise Refused(
             f"line {number}: {shown(widest[0])} is read as one column; "
             "put commas, semicolons, tabs or bars between columns, or name this one with --time-column"
@@ -50,24 +50,24 @@ def _layout(head: list[str], hints: Hints) -> tuple[str, int, list[str]]:
     return separator, number, [widest[0] or "time", *widest[1:]]  # A data frame's index has no name.
 
 
-def _doubts(header: tuple[str, int, list[str]]) -> tuple[bool, int, int, bool]:
-    """The first and widest wins, but not a line such as "Date,2026-01-31" among an export's details."""
+def _header_rank(header: tuple[str, int, list[str]]) -> tuple[bool, int, int, bool]:
+    """A sort key for possible headers: the first and widest, but not a line of details such as "Date,2026-01-31"."""
     separator, number, names = header
     return any(name[:1].isdigit() for name in names), number, -len(names), separator != ","
 
 
-def _heads(names: list[str], below: list[list[str]], hints: Hints) -> bool:
-    """A row of units may lie between the names and the first time."""
-    columns = time_columns(names, hints)
+def _is_header(names: list[str], below: list[list[str]], options: ReadOptions) -> bool:
+    """Whether a time follows under a time column's name. A row of units may lie between the two."""
+    columns = time_columns(names, options)
     return bool(columns) and any(_TIME_LIKE.search("".join(cells[columns[0] : columns[0] + 1])) for cells in below)
 
 
-def _filled(head: list[str], separator: str) -> list[tuple[int, list[str]]]:
+def _nonblank_rows(head: list[str], separator: str) -> list[tuple[int, list[str]]]:
     table = []
     for number, line in enumerate(head, start=1):
         with suppress(csv.Error):
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-            if not _is_aside(cells):
+            if not _is_blank_or_comment(cells):
                 table.append((number, cells))
     return table
 
@@ -82,7 +82,9 @@ def _rows(lines: Iterable[str], separator: str, skipped: int, names: list[str]) 
         for written in reader:
             place, next_line = f"line {next_line}", skipped + reader.line_num + 1
             cells = [cell.strip() for cell in written]
-            if not cells or (not cells[0][:1].isdigit() and (_is_aside(cells) or _is_total(cells) or cells == names)):
+            if not cells or (
+                not cells[0][:1].isdigit() and (_is_blank_or_comment(cells) or _is_total(cells) or cells == names)
+            ):
                 continue
             if any(cells[width:]):
                 cause = f"it has more than {width} cells; a value that holds {separator!r} needs quotes"
@@ -92,7 +94,7 @@ def _rows(lines: Iterable[str], separator: str, skipped: int, names: list[str]) 
         raise Refused(f"line {next_line}: not valid CSV, perhaps for a stray quote: {error}") from None
 
 
-def _is_aside(cells: list[str]) -> bool:
+def _is_blank_or_comment(cells: list[str]) -> bool:
     return not any(cells) or (cells[0].startswith(("# ", "```")) and not any(cells[1:]))
 
 

@@ -1,4 +1,4 @@
-"""Tells the form of a trace by its content, in one pass, so that it may come down a pipe."""
+"""Detects the format of a trace from its content, in one pass, so that a trace may come from a pipe."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from setpoint.backtest.traces import prometheus, recording
 from setpoint.backtest.traces.delimited import read_delimited
 from setpoint.backtest.traces.rows import Row, key, read_rows
-from setpoint.backtest.traces.trace import Hints, Trace, Traffic, to_trace
+from setpoint.backtest.traces.trace import ReadOptions, Trace, Traffic, to_trace
 from setpoint_adapters.files.text import name_of, open_text
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import shown
@@ -19,7 +19,7 @@ MAX_DOCUMENT_CHARS = 128 * 1024**2  # Of one line, or of JSON that is not in lin
 
 _TOO_LONG = f"is over the limit of {MAX_DOCUMENT_CHARS // 1024**2} MB"
 _JSON = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
-_REMARK = re.compile(r"\s*(#|//|$)")
+_COMMENT = re.compile(r"\s*(#|//|$)")
 _OPENING_LINES = 50
 _OTHER_FORMATS = {  # By their first bytes, of which those that are not UTF-8 read as surrogates.
     "PK\x03\x04": "a workbook or a zip archive",
@@ -31,11 +31,11 @@ _OTHER_FORMATS = {  # By their first bytes, of which those that are not UTF-8 re
 }
 
 
-def read_trace(path: Path, hints: Hints) -> Trace:
-    """Raises `Refused`, naming the file, the line and the cure."""
+def read_trace(path: Path, options: ReadOptions) -> Trace:
+    """Reads a trace in any format. Raises `Refused`, naming the file, the line and the cure."""
     with open_text(path) as file:
         try:
-            return to_trace(Path(name_of(path)).name, _traffic(_lines(file), hints))
+            return to_trace(Path(name_of(path)).name, _traffic(_lines(file), options))
         except Refused as error:
             raise Refused(f"{name_of(path)}: {error}") from None
 
@@ -47,14 +47,14 @@ def _lines(file: TextIO) -> Iterator[str]:
         yield "\n" if line.startswith("```") else line.strip("\ufeff\x1a")
 
 
-def _traffic(lines: Iterator[str], hints: Hints) -> Traffic:
+def _traffic(lines: Iterator[str], options: ReadOptions) -> Traffic:
     head = list(islice(lines, _OPENING_LINES))
-    skipped, first = next(((index, line) for index, line in enumerate(head) if not _REMARK.match(line)), (0, ""))
+    skipped, first = next(((index, line) for index, line in enumerate(head) if not _COMMENT.match(line)), (0, ""))
     for mark, name in _OTHER_FORMATS.items():
         if first.startswith(mark):
             raise Refused(f"it is {name}; save the trace as CSV or JSON Lines, plain or gzip")
     if not _JSON.match(first):
-        return read_delimited(chain(head, lines), hints)
+        return read_delimited(chain(head, lines), options)
     documents = _documents(first, skipped + 1, chain(head[skipped + 1 :], lines))
     if (opening := next(documents, None)) is None:
         raise Refused("it is an empty list")
@@ -62,18 +62,18 @@ def _traffic(lines: Iterator[str], hints: Hints) -> Traffic:
     if prometheus.is_reply(document):
         if next(documents, None):
             raise Refused("it holds more than one reply from Prometheus; ask for the whole range in one query")
-        return prometheus.read_reply(document, hints)
+        return prometheus.read_reply(document, options)
     if recording.is_event(document):
-        return recording.read_recording(chain([opening], documents), hints)
+        return recording.read_recording(chain([opening], documents), options)
     names = list(_object(place, document))
-    return read_rows(names, _rows(chain([opening], documents), names), hints, usually_point=True)
+    return read_rows(names, _rows(chain([opening], documents), names), options, usually_point=True)
 
 
 def _documents(first: str, number: int, lines: Iterator[str]) -> Iterator[tuple[str, Any]]:
-    """Those of JSON Lines, the items of a list, or one that is spread over many lines."""
+    """The JSON documents of a file: one on each line, the items of a list, or one spread over many lines."""
     if first.lstrip().startswith("{") and first.rstrip().endswith("}"):
         for line_number, line in enumerate(chain([first], lines), start=number):
-            if not _REMARK.match(line):
+            if not _COMMENT.match(line):
                 yield f"line {line_number}", _parse(line.rstrip(), line_number)
         return
     parts, size = [first], len(first)

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from setpoint.backtest.traces import series
-from setpoint.backtest.traces.trace import MAX_REQUESTS, Floats, Hints, Kind, Traffic
+from setpoint.backtest.traces.trace import MAX_REQUESTS, Floats, Kind, ReadOptions, Traffic
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import shown
 from setpoint_schemas.values import Timestamp
@@ -24,14 +24,14 @@ def is_reply(document: object) -> bool:
     )
 
 
-def read_reply(reply: dict[str, Any], hints: Hints) -> Traffic:
+def read_reply(reply: dict[str, Any], options: ReadOptions) -> Traffic:
     found = _series(reply)
     names = sorted({each.metric.get("__name__", "") for each in found})
     if len(names) > 1 or len({each.metric.get("le") for each in found}) > 1:
         what = f"several metrics, {shown(names)}" if len(names) > 1 else "the buckets of a histogram"
         raise Refused(f"it holds {what}, which would count a request twice; query one count of requests")
     samples = [_samples(each) for each in found]
-    kind = hints.kind or _evident_kind(names[0], samples)
+    kind = options.kind or _infer_kind(names[0], samples)
     if kind == "requests":
         raise Refused("--kind: a Prometheus reply holds a count, a rate or a counter")
     if kind == "counter":
@@ -63,8 +63,8 @@ def _samples(found: _Series) -> tuple[Floats, Floats]:
     return times, values
 
 
-def _evident_kind(name: str, samples: list[tuple[Floats, Floats]]) -> Kind:
-    """A reply does not repeat its query, and `sum` drops the name that would mark a counter."""
+def _infer_kind(name: str, samples: list[tuple[Floats, Floats]]) -> Kind:
+    """What the values are. A reply does not repeat its query, and `sum` drops the name that would mark a counter."""
     if name.endswith(("_total", "_count")):
         return "counter"
     if any(series.looks_like_counter(*each) for each in samples):

@@ -6,22 +6,22 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from setpoint.backtest.choice import choose_deployment
+from setpoint.backtest.select_deployment import select_deployment
 from setpoint.backtest.traces.series import from_counter
-from setpoint.backtest.traces.trace import MAX_ROWS, Hints, Traffic
+from setpoint.backtest.traces.trace import MAX_ROWS, ReadOptions, Traffic
 from setpoint_schemas import Refused
 from setpoint_schemas.codec import EVENT_TYPES, convert_event
 from setpoint_schemas.events import Metric, ReplicaStatus
 
 
 def is_event(document: object) -> bool:
-    """Even one with a wrong type, so that it is refused for that."""
+    """Whether a document is meant as an event. One with a wrong type counts, so that the refusal names the type."""
     if not isinstance(document, dict) or "ts" not in document:
         return False
     return str(document.get("type")) in EVENT_TYPES or {"app", "deployment", "source"} <= document.keys()
 
 
-def read_recording(documents: Iterable[tuple[str, object]], hints: Hints) -> Traffic:
+def read_recording(documents: Iterable[tuple[str, object]], options: ReadOptions) -> Traffic:
     readings: dict[str, dict[str, array[float]]] = defaultdict(lambda: defaultdict(lambda: array("d")))
     replicas: set[tuple[str, str]] = set()
     for number, (place, document) in enumerate(documents):
@@ -40,7 +40,7 @@ def read_recording(documents: Iterable[tuple[str, object]], hints: Hints) -> Tra
                 replicas.add((name, event.source))
     if not readings:
         raise Refused("none of its events is a metric with the counter `requests`, so the arrivals are unknown")
-    name = choose_deployment(readings, hints.deployment)
+    name = select_deployment(readings, options.deployment)
     views: dict[str, list[Traffic]] = defaultdict(list)
     for source, pairs in readings[name].items():
         kind = "replicas" if (name, source) in replicas else "gateways"

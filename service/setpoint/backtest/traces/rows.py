@@ -7,9 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from setpoint.backtest.traces import series
-from setpoint.backtest.traces.dates import time_column
-from setpoint.backtest.traces.numbers import number_column
-from setpoint.backtest.traces.trace import MAX_ROWS, Floats, Hints, Kind, Traffic
+from setpoint.backtest.traces.columns import number_column, time_column
+from setpoint.backtest.traces.trace import MAX_ROWS, Floats, Kind, ReadOptions, Traffic
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import shown
 
@@ -31,10 +30,10 @@ def key(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
-def time_columns(names: Sequence[str], hints: Hints) -> list[int]:
-    """One column, or a date and a time of day, or none."""
-    if hints.time_column is not None:
-        return [index for index, name in enumerate(names) if key(name) == key(hints.time_column)][:1]
+def time_columns(names: Sequence[str], options: ReadOptions) -> list[int]:
+    """The indexes of the columns that hold the time: one, or a date and a time of day, or none."""
+    if options.time_column is not None:
+        return [index for index, name in enumerate(names) if key(name) == key(options.time_column)][:1]
     keys = [re.sub("(utc|ms|us|ns)$", "", key(re.sub(r"[(\[].*", "", name))) for name in names]
     best = next((name for name in _TIME_NAMES if name in keys), None)
     if best == "time" and "date" in keys:
@@ -42,13 +41,13 @@ def time_columns(names: Sequence[str], hints: Hints) -> list[int]:
     return [] if best is None else [keys.index(best)]
 
 
-def read_rows(names: Sequence[str], rows: Iterable[Row], hints: Hints, *, usually_point: bool) -> Traffic:
-    """`usually_point` says that the kind of file makes 1.234 a fraction."""
-    if not (when := time_columns(names, hints)):
-        wanted = "such as timestamp or time" if hints.time_column is None else f"named {shown(hints.time_column)}"
+def read_rows(names: Sequence[str], rows: Iterable[Row], options: ReadOptions, *, usually_point: bool) -> Traffic:
+    """The traffic in a table. `usually_point` says that the kind of file makes 1.234 a fraction."""
+    if not (when := time_columns(names, options)):
+        wanted = "such as timestamp or time" if options.time_column is None else f"named {shown(options.time_column)}"
         raise Refused(f"it has no column {wanted} among {shown(list(names))}; name one with --time-column")
-    what = _value_column(names, when, hints)
-    times, values = time_column(hints.time_format, hints.timezone), number_column(hints.decimal)
+    what = _value_column(names, when, options)
+    times, values = time_column(options.time_format, options.timezone), number_column(options.decimal)
     number = 0
     for number, (place, cells) in enumerate(rows, start=1):
         if number > MAX_ROWS:
@@ -61,33 +60,33 @@ def read_rows(names: Sequence[str], rows: Iterable[Row], hints: Hints, *, usuall
     if not number:
         raise Refused("it has column names, but no rows")
     if what is None:
-        return _requests(times.values(), names, hints)
+        return _requests(times.values(), names, options)
     notes = []
-    if usually_point and "." in str(cell := values.doubtful_cell):
+    if usually_point and "." in str(cell := values.ambiguous_cell):
         values.choose("point")
         notes.append(f"The point in {cell} is read as a decimal point; --decimal comma makes it mark thousands.")
-    traffic = _measured(times.values(), values.values(), names[what], hints)
+    traffic = _measured(times.values(), values.values(), names[what], options)
     return replace(traffic, notes=traffic.notes + notes)
 
 
-def _value_column(names: Sequence[str], when: list[int], hints: Hints) -> int | None:
-    if hints.kind == "requests":
+def _value_column(names: Sequence[str], when: list[int], options: ReadOptions) -> int | None:
+    if options.kind == "requests":
         return None
-    wanted = _VALUE_NAMES if hints.value_column is None else [key(hints.value_column)]
+    wanted = _VALUE_NAMES if options.value_column is None else [key(options.value_column)]
     found = [index for index, name in enumerate(names) if key(name) in wanted]
     if len(found) > 1:
         raise Refused(f"the traffic could be in any of {[names[index] for index in found]}; give --value-column")
     others = [index for index in range(len(names)) if index not in when]
-    if hints.kind and hints.value_column is None and len(others) == 1:  # Grafana names it after the whole query.
+    if options.kind and options.value_column is None and len(others) == 1:  # Grafana names it after the whole query.
         return others[0]
-    if not found and (hints.value_column or hints.kind):
-        lacking = f"named {shown(hints.value_column)}" if hints.value_column else "such as count, value or rps"
+    if not found and (options.value_column or options.kind):
+        lacking = f"named {shown(options.value_column)}" if options.value_column else "such as count, value or rps"
         raise Refused(f"it has no column {lacking} among {shown(list(names))}; name one with --value-column")
     return found[0] if found else None
 
 
-def _requests(times: Floats, names: Sequence[str], hints: Hints) -> Traffic:
-    if hints.kind is None and series.looks_like_bins(times):
+def _requests(times: Floats, names: Sequence[str], options: ReadOptions) -> Traffic:
+    if options.kind is None and series.looks_like_bins(times):
         raise Refused(
             f"its times are evenly spaced, like bins, but no column of {shown(list(names))} is known to hold their "
             f"counts; give {'--value-column and ' if len(names) > 2 else ''}--kind count or rate, "
@@ -96,10 +95,10 @@ def _requests(times: Floats, names: Sequence[str], hints: Hints) -> Traffic:
     return series.from_requests(times)
 
 
-def _measured(times: Floats, values: Floats, name: str, hints: Hints) -> Traffic:
+def _measured(times: Floats, values: Floats, name: str, options: ReadOptions) -> Traffic:
     if np.isnan(values).all():
         raise Refused(f"its column {shown(name)} has no values")
-    kind = hints.kind or _evident_kind(times, values, name)
+    kind = options.kind or _infer_kind(times, values, name)
     if kind != "counter":
         return series.from_bins(times, values, kind)
     if len(np.unique(times)) < len(np.unique(np.column_stack((times, np.nan_to_num(values))), axis=0)):
@@ -107,7 +106,7 @@ def _measured(times: Floats, values: Floats, name: str, hints: Hints) -> Traffic
     return series.from_counter(times, values)
 
 
-def _evident_kind(times: Floats, values: Floats, name: str) -> Kind:
+def _infer_kind(times: Floats, values: Floats, name: str) -> Kind:
     if (kind := _VALUE_NAMES.get(key(name))) is None:
         raise Refused(f"say what the column {shown(name)} holds, with --kind count, rate or counter")
     if kind != "counter" and series.looks_like_counter(times, values):

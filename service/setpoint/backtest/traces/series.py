@@ -8,8 +8,8 @@ from setpoint_schemas import Refused
 from setpoint_schemas.errors import counted
 from setpoint_schemas.times import format_duration
 
-_FEW = 5  # So few values show no pattern.
-_MOST = 0.8
+_MIN_VALUES = 5  # So few values show no pattern.
+_MIN_SHARE = 0.8
 _JITTER = 0.1  # Of a bin's width.
 
 
@@ -24,12 +24,12 @@ def from_requests(times: Floats) -> Traffic:
 
 
 def from_bins(times: Floats, values: Floats, kind: Kind) -> Traffic:
-    """Each value covers the time until the next. One that is not a number is missing."""
+    """The traffic in bins. Each value covers the time until the next, and NaN is a missing value."""
     starts, bin_of = np.unique(times, return_inverse=True)
     if len(starts) < 2:
         raise Refused("it has only one time, so the length of a bin is unknown")
     gaps = np.diff(starts)
-    width = _usual(gaps)
+    width = _typical(gaps)
     lengths = np.append(np.where(gaps < 1.5 * width, gaps, width), width)
     totals = np.bincount(bin_of, np.nan_to_num(values)).astype(float)
     meaning = "a rate a second, over" if kind == "rate" else "the number of requests in"
@@ -43,7 +43,7 @@ def from_bins(times: Floats, values: Floats, kind: Kind) -> Traffic:
 
 
 def from_counter(times: Floats, values: Floats) -> Traffic:
-    """One counter, whose resets are treated as the engine treats them."""
+    """The traffic in one counter, whose resets are treated as the engine treats them."""
     order = np.lexsort((values, times))
     order = order[~np.isnan(values[order])]
     times, values, risen = times[order], values[order], []
@@ -59,28 +59,28 @@ def from_counter(times: Floats, values: Floats) -> Traffic:
 def looks_like_counter(times: Floats, values: Floats) -> bool:
     steps = np.diff(values[np.argsort(times, kind="stable")])
     steps = steps[~np.isnan(steps)]
-    return bool((steps > 0).sum() >= max(_FEW, 20 * (steps < 0).sum()))
+    return bool((steps > 0).sum() >= max(_MIN_VALUES, 20 * (steps < 0).sum()))
 
 
 def looks_like_bins(times: Floats) -> bool:
-    """Evenly spaced, with as many rows at one time as at another, which requests never are."""
+    """Whether the times are evenly spaced, with as many rows at each. Single requests never are."""
     moments, repeats = np.unique(times, return_counts=True)
-    if len(moments) < _FEW:
+    if len(moments) < _MIN_VALUES:
         return False
     gaps = np.diff(moments)
-    even = np.abs(gaps / _usual(gaps) - 1) < _JITTER
-    return bool(even.mean() >= _MOST and (repeats == _usual(repeats.astype(float))).mean() >= _MOST)
+    even = np.abs(gaps / _typical(gaps) - 1) < _JITTER
+    return bool(even.mean() >= _MIN_SHARE and (repeats == _typical(repeats.astype(float))).mean() >= _MIN_SHARE)
 
 
 def on_a_grid(times: Floats) -> bool:
     """Whether the times could be those of bins, of which some may be left out."""
     gaps = np.diff(np.unique(times))
-    if len(gaps) < _FEW:
+    if len(gaps) < _MIN_VALUES:
         return True
-    widths = gaps / _usual(gaps)
-    return bool((np.abs(widths - np.maximum(np.rint(widths), 1)) < _JITTER).mean() >= _MOST)
+    widths = gaps / _typical(gaps)
+    return bool((np.abs(widths - np.maximum(np.rint(widths), 1)) < _JITTER).mean() >= _MIN_SHARE)
 
 
-def _usual(values: Floats) -> float:
-    """The lower quartile, since bins that are left out only ever widen a gap."""
+def _typical(values: Floats) -> float:
+    """The typical gap or count. This is the lower quartile, since bins that are left out only ever widen a gap."""
     return float(np.quantile(values, 0.25, method="nearest"))

@@ -18,8 +18,8 @@ MAX_ROWS = 30_000_000
 MAX_REQUESTS = 1e12  # Running totals stay exact to a thousandth of a request.
 
 
-class Hints(Struct, frozen=True, kw_only=True):
-    """What the user says of a file that does not speak for itself."""
+class ReadOptions(Struct, frozen=True, kw_only=True):
+    """The options that settle how an ambiguous file is read."""
 
     kind: Kind | None = None
     time_column: str | None = None
@@ -31,7 +31,7 @@ class Hints(Struct, frozen=True, kw_only=True):
 
 
 class Traffic(Struct, frozen=True):
-    """So many requests, between each start and its end. `notes` say how the file was understood."""
+    """Counts of requests, each between a start and an end. `notes` say how the file was understood."""
 
     starts: Floats
     ends: Floats
@@ -56,7 +56,7 @@ class Trace(Struct, frozen=True):
 
 
 def to_trace(name: str, traffic: Traffic) -> Trace:
-    """Requests fall at random within their span, since an even flow would flatter every policy. The seed is fixed."""
+    """Spreads each count over its span at random, since an even flow would flatter every policy. The seed is fixed."""
     if not 0.5 < (total := traffic.counts.sum()) <= MAX_REQUESTS:
         raise Refused("it holds no requests" if total <= 0.5 else f"it holds over {MAX_REQUESTS:,.0f} requests")
     order = np.lexsort((traffic.counts, traffic.ends, traffic.starts))

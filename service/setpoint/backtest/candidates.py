@@ -5,21 +5,21 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
-from setpoint.backtest.choice import choose_deployment
 from setpoint.backtest.scenario import Model, Scenario
+from setpoint.backtest.select_deployment import select_deployment
 from setpoint_schemas import Refused
 from setpoint_schemas.policies import CustomSpec, HpaSpec, RatioSpec
 from setpoint_schemas.specs import AppSpec, DeploymentSpec, Spec
 
-USUAL_UTILISATION = 0.7  # Knative's default, and a common choice for the others.
+DEFAULT_UTILISATION = 0.7  # Knative's default, and a common choice for the others.
 PEER_METRICS = {"hpa": ("load", "rate"), "kpa": ("load", "rate"), "ray": ("load",), "skypilot": ("rate",)}
 BUILT_IN = ("predictive", *PEER_METRICS)
 
 _SIZING_FIELDS = ("policy", "overprovision", "schedules")
 
 
-class Contender(Struct, frozen=True):
-    """`deployment` and `app_policy` are as written in a spec."""
+class Candidate(Struct, frozen=True):
+    """A policy to compare. `deployment` and `app_policy` are as written in a spec."""
 
     name: str
     setting: str
@@ -38,13 +38,13 @@ class Contender(Struct, frozen=True):
         return {"app": app, "policy": self.app_policy, "deployments": {name: deployment}}
 
 
-def predictive(model: Model) -> Contender:
+def predictive(model: Model) -> Candidate:
     level = {"capacity_rps": model.capacity_rps, "max_wait": model.max_wait, "objective": model.objective}
-    return Contender("predictive", "no target", {"policy": {"type": "predictive", **level, "startup": model.startup}})
+    return Candidate("predictive", "no target", {"policy": {"type": "predictive", **level, "startup": model.startup}})
 
 
-def peer(name: str, metric: str, utilisation: float, model: Model) -> Contender:
-    """With the peer's own windows and delays, and a target that is this share of what one replica can take."""
+def peer(name: str, metric: str, utilisation: float, model: Model) -> Candidate:
+    """A peer with its default windows and delays, and a target of `utilisation` times one replica's capacity."""
     target = max(1e-6, float(f"{utilisation * (model.slots if metric == 'load' else model.capacity_rps):.3g}"))
     settings: dict[str, dict[str, Any]] = {
         "hpa": {"metrics": [{"name": metric, "target": target}]},
@@ -56,15 +56,15 @@ def peer(name: str, metric: str, utilisation: float, model: Model) -> Contender:
         "ray": {"target_ongoing_requests": target},
         "skypilot": {"target_qps_per_replica": target},
     }
-    return Contender(name, f"{metric} {target:g}", {"policy": {"type": name, **settings[name]}})
+    return Candidate(name, f"{metric} {target:g}", {"policy": {"type": name, **settings[name]}})
 
 
-def custom(name: str) -> Contender:
-    return Contender(name, "custom", {"policy": {"type": "custom", "name": name}})
+def custom(name: str) -> Candidate:
+    return Candidate(name, "custom", {"policy": {"type": "custom", "name": name}})
 
 
-def from_specs(name: str, specs: Iterable[Spec], wanted: str | None) -> tuple[Contender, DeploymentSpec]:
-    """One deployment, with only what bears on its count."""
+def from_specs(name: str, specs: Iterable[Spec], wanted: str | None) -> tuple[Candidate, DeploymentSpec]:
+    """The candidate for one deployment of the specs, which keeps only the fields that affect the count."""
     found = {
         f"{app.app}/{each}": (app, deployment)
         for app in specs
@@ -73,7 +73,7 @@ def from_specs(name: str, specs: Iterable[Spec], wanted: str | None) -> tuple[Co
     }
     if not found:
         raise Refused("it holds no deployment")
-    address = choose_deployment(found, wanted)
+    address = select_deployment(found, wanted)
     app, deployment = found[address]
     policy = app.policy if isinstance(app.policy, CustomSpec) else deployment.policy
     if isinstance(app.policy, RatioSpec) and address.split("/")[1] in (app.policy.numerator, app.policy.denominator):
@@ -84,4 +84,4 @@ def from_specs(name: str, specs: Iterable[Spec], wanted: str | None) -> tuple[Co
     sizing = {field: written[field] for field in _SIZING_FIELDS if field in written}
     sizing |= {"min_replicas": deployment.min_replicas, "max_replicas": deployment.max_replicas}
     app_policy = to_builtins(app.policy) if isinstance(app.policy, CustomSpec) else None
-    return Contender(name, policy.type if policy else "fixed", sizing, app_policy, address), deployment
+    return Candidate(name, policy.type if policy else "fixed", sizing, app_policy, address), deployment

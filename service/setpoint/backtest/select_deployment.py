@@ -1,4 +1,4 @@
-"""A backtest is of one deployment, and a recording or a spec may hold many."""
+"""Selects the one deployment to backtest, from a recording or a spec that may hold many."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ from setpoint_schemas.convert import suggest
 from setpoint_schemas.errors import shown
 
 
-def choose_deployment(names: Collection[str], wanted: str | None) -> str:
+def select_deployment(names: Collection[str], wanted: str | None) -> str:
     if wanted is None and len(names) == 1:
         return next(iter(names))
     if wanted is None:

@@ -2,9 +2,9 @@
 
 from math import floor
 
+from setpoint.backtest.candidates import DEFAULT_UTILISATION, PEER_METRICS
 from setpoint.backtest.comparison import Comparison
-from setpoint.backtest.contenders import PEER_METRICS, USUAL_UTILISATION
-from setpoint.backtest.jobs import Entry
+from setpoint.backtest.jobs import Result
 from setpoint.backtest.scenario import Model, Scenario
 from setpoint_schemas.times import format_duration, format_time
 from setpoint_schemas.values import MAX_COUNT
@@ -14,9 +14,9 @@ COLUMNS = ("Policy", "Setting", "Replica-hours", "Cost", "On time", "Wait p50", 
 _SHORT_S = 12 * 3600
 
 
-def cells(entry: Entry) -> list[str]:
-    score = entry.outcome.score
-    row = [entry.contender.name, entry.contender.setting, f"{score.replica_hours:,.1f}", f"{score.cost:,.2f}"]
+def cells(result: Result) -> list[str]:
+    score = result.outcome.score
+    row = [result.candidate.name, result.candidate.setting, f"{score.replica_hours:,.1f}", f"{score.cost:,.2f}"]
     if score.on_time is None or score.wait_s is None:
         return row + [""] * (len(COLUMNS) - len(row))
     waits = [format_duration(round(score.wait_s[rank], 1)) for rank in ("p50", "p95", "p99")]
@@ -36,7 +36,7 @@ def level(model: Model) -> str:
 
 
 def assumptions(scenario: Scenario) -> list[tuple[str, str, str]]:
-    """Each has a label, a value, and the option to give if the value is only a default."""
+    """The model's settings, each as a label, a value, and the option to give if the value is only a default."""
     model = scenario.model
     top = "any number" if model.max_replicas == MAX_COUNT else model.max_replicas
     rows = [
@@ -54,7 +54,7 @@ def assumptions(scenario: Scenario) -> list[tuple[str, str, str]]:
 
 def verdict(comparison: Comparison) -> str:
     best, fixed = comparison.best, comparison.fixed.outcome.score
-    name, score = best.contender.name, best.outcome.score
+    name, score = best.candidate.name, best.outcome.score
     if not score.meets_objective:
         return f"Nothing meets the objective. The nearest is {name}, with {_share(score.on_time or 0)} on time."
     if best is comparison.fixed:
@@ -66,26 +66,28 @@ def verdict(comparison: Comparison) -> str:
 
 def remarks(comparison: Comparison) -> list[str]:
     said = [
-        f"{entry.contender.name}: {entry.outcome.failure}." for entry in comparison.policies if entry.outcome.failure
+        f"{result.candidate.name}: {result.outcome.failure}."
+        for result in comparison.policies
+        if result.outcome.failure
     ]
     if "capacity_rps" in comparison.scenario.assumed:
         said.append("The capacity is a guess from the traffic. Give --capacity before you trust the costs.")
     if comparison.scenario.trace.seconds < _SHORT_S:
         said.append("So short a trace says little, above all of a policy that learns. Several days say more.")
-    peers = [entry for entry in comparison.policies if entry.contender.name in PEER_METRICS]
+    peers = [result for result in comparison.policies if result.candidate.name in PEER_METRICS]
     if peers and comparison.tuned:
         said.append("Peers have their best target in hindsight, with their default windows and delays.")
-        if missed := [entry.contender.name for entry in peers if not entry.outcome.score.meets_objective]:
+        if missed := [result.candidate.name for result in peers if not result.outcome.score.meets_objective]:
             said.append(f"No target meets the objective for {', '.join(missed)}: the nearest is shown, at any cost.")
     elif peers:
         said.append(
-            f"Peers aim at {USUAL_UTILISATION:.0%} of capacity. For a fair comparison, --tune finds their best."
+            f"Peers aim at {DEFAULT_UTILISATION:.0%} of capacity. For a fair comparison, --tune finds their best."
         )
     return said
 
 
 def _share(share: float) -> str:
-    """Rounded down, so that a miss never shows as the objective."""
+    """A percentage, rounded down so that a miss never shows as the objective."""
     return f"{floor(share * 10_000 + 1e-6) / 100:.2f}%"
 
 
