@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 from setpoint_schemas.events import DeploymentEvent, Event, PoolEvent
 from setpoint_schemas.values import Id, Market, Name, Resources, Sample, Seq, doc
 
+RESEND_S = 60.0  # A deployment repeats what it needs of its pool this often, since a message may be lost.
+
 Notice = Literal["consolidation", "evicted", "interrupted", "gone"]
 
 

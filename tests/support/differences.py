@@ -8,7 +8,7 @@ from setpoint.core.policies.custom_state import thaw
 
 
 def spelled_out(value):
-    """Every field by its name, even where it is stored by position, left out as a default, or packed in bytes."""
+    """Every field by its stored name, even where it is stored by position, left out, or packed in bytes."""
     match value:
         case ChartHistory():
             return {"due": value.due, "points": spelled_out(value.points())}
@@ -26,9 +26,9 @@ def spelled_out(value):
 
 
 def _fields(struct):
-    tag = struct.__struct_config__.tag
-    is_stored = type(struct).__module__.startswith("setpoint.")  # A spec's other names are Kubernetes' spelling.
-    names = struct.__struct_encode_fields__ if is_stored else struct.__struct_fields__
+    """The attributes of the schemas' structs are public, so those are held to their own names."""
+    tag, public = struct.__struct_config__.tag, type(struct).__module__.startswith("setpoint_schemas")
+    names = struct.__struct_fields__ if public else struct.__struct_encode_fields__
     return ({"(tag)": tag} if tag else {}) | spelled_out(dict(zip(names, msgspec.structs.astuple(struct), strict=True)))
 
 

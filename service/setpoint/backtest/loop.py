@@ -6,7 +6,7 @@ from typing import Any
 from setpoint.backtest.outcome import Outcome, ReplicaCounts, measure
 from setpoint.backtest.queueing import Queue, Replicas
 from setpoint.backtest.scenario import Scenario
-from setpoint.core.policies.context import PolicyCall
+from setpoint.core.base.policy_call import PolicyCall
 from setpoint.runtime.local_driver import LocalDriver
 from setpoint.runtime.policy_runner import Policies
 from setpoint_schemas import Refused

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from setpoint.core.base.policy_call import PolicyCall
 from setpoint.core.engine.engine import Engine
-from setpoint.core.policies.context import PolicyCall
 from setpoint.runtime.policy_runner import Policies, PolicyRunner
 from setpoint_schemas.commands import Command
 from setpoint_schemas.messages import PolicyAnswer

@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 from numbers import Real
 from typing import Any
 
-from setpoint.core.policies.context import PolicyCall
+from setpoint.core.base.policy_call import PolicyCall
 from setpoint.core.policies.custom_state import freeze
 from setpoint.runtime.timed_threads import Overdue, TimedThreads
 from setpoint_schemas.convert import suggest

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from setpoint.core.policies.context import PolicyCall
+from setpoint.core.base.policy_call import PolicyCall
 from setpoint_adapters.bus import Bus
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.ports import Consumer, Store

@@ -5,7 +5,7 @@ from math import inf
 
 import structlog
 
-from setpoint.core.base.tick_context import Effects
+from setpoint.core.base.effects import Effects
 from setpoint.worker.routing import Forward
 from setpoint.worker.telemetry import instruments
 from setpoint.worker.telemetry.traces import Traces

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import structlog
 
+from setpoint.core.base.policy_call import PolicyCall
 from setpoint.core.engine.engine import Engine
-from setpoint.core.policies.context import PolicyCall
 from setpoint.storage.formats import Position
 from setpoint.worker.checkpointer import Checkpointer
 from setpoint.worker.outbox import Outbox

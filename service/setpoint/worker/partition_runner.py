@@ -9,8 +9,9 @@ from typing import Literal, TypeVar, TypeVarTuple
 
 import structlog
 
-from setpoint.core.base.grid import GRID_S
-from setpoint.core.engine.owner import GAP_S, NewerFormat
+from setpoint.core.base.tick_context import GAP_S
+from setpoint.core.base.timing import GRID_S
+from setpoint.core.engine.owner import NewerFormat
 from setpoint.storage.formats import OUTBOX, Heartbeat
 from setpoint.storage.summaries import Summary, read_summaries
 from setpoint.worker.dependencies import Dependencies

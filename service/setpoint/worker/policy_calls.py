@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 
-from setpoint.core.policies.context import PolicyCall
+from setpoint.core.base.policy_call import PolicyCall
 from setpoint.runtime.policy_runner import PolicyRunner
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import Refused

@@ -5,7 +5,7 @@ from msgspec import Struct
 from setpoint.core.apps.custom_calls import CustomPolicyCaller
 from setpoint.core.apps.deployment import Deployment
 from setpoint.core.apps.ratio import paired
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import DeploymentTick, TickContext
 from setpoint.core.engine.admission import about_deployment
 from setpoint.core.engine.record_size import check_record_size
 from setpoint_schemas.events import ActuatorEvent, DeploymentEvent, Event
@@ -81,7 +81,7 @@ class App(Struct, tag="app"):
             consultation.ask(self._advised_by(consultation), tick)
         return changed
 
-    def _aim_pair(self, ratio: RatioSpec, tick: TickContext) -> dict[str, TickContext]:
+    def _aim_pair(self, ratio: RatioSpec, tick: TickContext) -> dict[str, DeploymentTick]:
         """When either of the two is due, both take a turn, and their targets are set together."""
         pair = {name: each for name, each in self.deployments.items() if name in (ratio.numerator, ratio.denominator)}
         if all(each.due > tick.now for each in pair.values()):

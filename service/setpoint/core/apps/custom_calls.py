@@ -5,10 +5,10 @@ from copy import deepcopy
 from msgspec import Struct
 
 from setpoint.core.apps.deployment import Deployment
-from setpoint.core.base.grid import next_interval
+from setpoint.core.base.policy_call import Context, PolicyCall
 from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.timing import next_interval
 from setpoint.core.metrics.reading import Reading
-from setpoint.core.policies.context import Context, PolicyCall
 from setpoint.core.policies.custom import CustomPolicy
 from setpoint.core.policies.custom_state import thaw
 from setpoint_schemas.conditions import Condition

@@ -5,10 +5,9 @@ from math import inf
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import DeploymentTick, TickContext
 from setpoint.core.controllers.config.sync import ConfigSync, check_config
-from setpoint.core.controllers.count import CountController
-from setpoint.core.controllers.replicas.controller import ReplicaController
+from setpoint.core.controllers.protocol import StoredController, new_controller
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint.core.metrics.history import ChartHistory
 from setpoint.core.policies.registry import new_policy
@@ -30,7 +29,6 @@ from setpoint_schemas.events import (
     RolloutRetry,
 )
 from setpoint_schemas.policies import DeploymentPolicySpec
-from setpoint_schemas.spec_parser import MAX_MANAGED_REPLICAS
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Decision
 
@@ -42,7 +40,7 @@ class Deployment(Struct):
     name: str
     spec: DeploymentSpec
     goal: TargetResolver
-    control: CountController | ReplicaController
+    control: StoredController
     due: float
     signals: MetricSources = field(default_factory=MetricSources)
     config: ConfigSync = field(default_factory=ConfigSync)
@@ -59,41 +57,33 @@ class Deployment(Struct):
         cls, app: str, name: str, spec: DeploymentSpec, policy: DeploymentPolicySpec | None, now: float
     ) -> "Deployment":
         goal = TargetResolver(Recommender(policy, new_policy(policy), due=now), bounds_at(spec, now), created_at=now)
-        deployment = cls(app, name, spec, goal, CountController(app, name, now), due=now)
+        deployment = cls(app, name, spec, goal, new_controller(spec.control, app, name, now), due=now)
         deployment.apply(spec, policy, now)
         return deployment
 
     def check(self, spec: DeploymentSpec) -> None:
         check_config(None if self.retiring else self.spec, spec)
         if spec.control == self.spec.control:
-            if isinstance(self.control, ReplicaController):
-                self.control.check(spec)
+            self.control.check(spec)
         elif not self.control.empty:
             raise Refused(
                 "control: it cannot change while replicas or a pool's room are held; drop the deployment first"
             )
 
     def check_request(self, event: Pin | RolloutRetry) -> None:
-        managed = isinstance(self.control, ReplicaController)
-        if isinstance(event, RolloutRetry) and not managed:
-            raise Refused(f"deployment: {self.name} has no rollouts, which need `control: replicas`")
-        if isinstance(event, Pin) and managed and (event.replicas or 0) > MAX_MANAGED_REPLICAS:
-            raise Refused(f"replicas: the limit under `control: replicas` is {MAX_MANAGED_REPLICAS}")
+        self.control.check_request(event)
 
     def apply(self, spec: DeploymentSpec, policy: DeploymentPolicySpec | None, now: float) -> None:
         goal, takes_control = self.goal, self.retiring or (self.spec.mode, spec.mode) == ("shadow", "active")
-        if isinstance(self.control, ReplicaController) != (spec.control == "replicas"):
-            self.control = (ReplicaController if spec.control == "replicas" else CountController)(
-                self.app, self.name, now
-            )
+        if spec.control != self.spec.control:
+            self.control = new_controller(spec.control, self.app, self.name, now)
             self._start_again(now)
         if self.retiring:  # As if it had already been forgotten.
             goal.pin, self.config = None, ConfigSync()
         if takes_control:
             goal.takes_over = not self.retiring
             self._start_again(now)
-        if isinstance(self.control, ReplicaController):
-            self.control.apply(spec, now)
+        self.control.apply(spec, now)
         if spec.workload != self.spec.workload:  # It may now be no actuator's, and then none would say so.
             self.sight = Sight()
         goal.advisor.apply(policy, now)
@@ -104,8 +94,7 @@ class Deployment(Struct):
         """The state was lost, and this is all that was kept beside the spec."""
         self.goal.takes_over, self.goal.pin = True, pin
         self.config.recover(self.spec)
-        if isinstance(self.control, ReplicaController):
-            self.control.recover(last_good)
+        self.control.recover(last_good)
 
     def measure(self, metric: Metric, now: float) -> bool:
         """The hot path. Returns whether it calls for a tick."""
@@ -133,29 +122,28 @@ class Deployment(Struct):
         urgent = isinstance(event, ConfigObserved | CommandResult) and self.config.fold(event, self.spec, now)
         return self.control.fold(event, self.spec, now) or urgent or self.goal.base is None
 
-    def begin(self, tick: TickContext) -> TickContext:
+    def begin(self, owner_tick: TickContext) -> DeploymentTick:
         spec = self.spec
-        tick = tick.scoped_to({"app": self.app, "deployment": self.name, "workload": spec.workload}, spec.stale_after)
+        tick = owner_tick.for_deployment(self.name, spec.workload, spec.stale_after)
         self.goal.keep_time(spec, tick)
         return tick
 
-    def aim(self, tick: TickContext) -> None:
+    def aim(self, tick: DeploymentTick) -> None:
         """Sets the target, where no other deployment has a say in it."""
         if self.goal.base is None and (first := self.start(tick)) is not None:
             self.set_target(first, tick)
         if (proposal := self.propose(tick)) is not None:
             self.set_target(proposal, tick)
 
-    def start(self, tick: TickContext) -> TargetChange | None:
+    def start(self, tick: DeploymentTick) -> TargetChange | None:
         fact = self.control.fact()
-        if isinstance(self.control, ReplicaController) and fact.replicas:
-            fact = replace(fact, replicas=self.control.count_without_surge(self.spec))
+        fact = replace(fact, replicas=self.control.count_to_adopt(self.spec))
         return self.goal.start(self.spec, fact, tick)
 
-    def propose(self, tick: TickContext) -> TargetChange | None:
+    def propose(self, tick: DeploymentTick) -> TargetChange | None:
         return self.goal.propose(self.spec, self.signals, self.control.fact(), tick)
 
-    def set_target(self, proposal: TargetChange, tick: TickContext) -> None:
+    def set_target(self, proposal: TargetChange, tick: DeploymentTick) -> None:
         if proposal.reason != "bounds" or proposal.limited_by or self.limited_by == "pin":
             self.limited_by = proposal.limited_by
         if (replicas := proposal.replicas) == self.target:
@@ -168,27 +156,33 @@ class Deployment(Struct):
             Decision(tick.now, replicas, previous, reason, detail),
         ]
         if self.spec.mode == "active":
-            tick.command(Scale, reason, replicas=replicas, previous=previous, control=self.spec.control, detail=detail)
+            tick.send_command(
+                Scale(
+                    **tick.next_header(reason),
+                    replicas=replicas,
+                    previous=previous,
+                    control=self.spec.control,
+                    detail=detail,
+                )
+            )
 
-    def act(self, tick: TickContext) -> bool:
+    def act(self, tick: DeploymentTick) -> bool:
         """Ends the turn. Returns whether its last good version has changed."""
         spec, control, advisor = self.spec, self.control, self.goal.advisor
         active, last_good = spec.mode == "active", control.last_good()
-        control.decide(spec, self.target if active else None, self.signals, tick)
+        control.reconcile(spec, self.target if active else None, self.signals, tick)
         if active:
-            self.config.decide(spec, tick)
+            self.config.reconcile(spec, tick)
         if tick.now >= self.trend.due or advisor.due == inf:
             self.trend.add(tick.now, advisor.reading, self.target, control.fact().ready)
         self.due, self.dozing = tick.due, not self.goal.base or advisor.due == inf
         return control.last_good() != last_good
 
-    def retire(self, tick: TickContext) -> bool:
+    def retire(self, tick: DeploymentTick) -> bool:
         """Returns whether it may be forgotten. In shadow mode nothing is stopped, so that is at once."""
-        if self.spec.mode == "shadow" and isinstance(self.control, ReplicaController):
-            return True
-        self.control.retire(self.spec, tick)
+        ended = self.control.retire(self.spec, tick)
         self.due = tick.due
-        return self.control.empty
+        return ended
 
     def _start_again(self, now: float) -> None:
         self.goal.base = self.target = None

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from setpoint.core.apps.app import WHOLE_APP, App
 from setpoint.core.apps.deployment import Deployment
-from setpoint.core.controllers.replicas.controller import ReplicaController
 from setpoint.core.policies.registry import type_of
 from setpoint_schemas.conditions import Condition, Wait
 from setpoint_schemas.status import AppStatus, DeploymentStatus, GoalStatus, Inputs
@@ -49,7 +48,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
         ],
         waiting=[*_goal_waits(deployment), *control.waits(spec, now), *config.waits(spec, now)],
         decisions=deployment.decisions,
-        fleet=control.status(spec) if isinstance(control, ReplicaController) else None,
+        fleet=control.status(spec),
         config=config.status(spec),
     )
 

@@ -1,101 +1,105 @@
-"""What a part of an owner may do during a tick: send commands, tell other owners, and ask to be woken."""
+"""What an owner and its parts may do during a tick: send commands and messages, and ask for the next tick."""
 
 from math import inf
-from typing import Any, TypeVar
+from typing import TypedDict, TypeVar
 
 from msgspec import Struct
 
-from setpoint.core.policies.context import PolicyCall
+from setpoint.core.base.effects import Effects
+from setpoint.core.base.policy_call import PolicyCall
+from setpoint.core.base.timing import next_seq
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.commands import Command
 from setpoint_schemas.events import Event
+from setpoint_schemas.values import Opaque
 
 C = TypeVar("C", bound=Command)
 
 COMMAND_LIFETIME_S = 600.0
-MAX_COMMANDS_PER_TICK = 1000
-WATCH_S = 10.0  # Under the lateness that marks a gap, so that an outage during a long wait is noticed.
-
-
-class Fault(Struct, frozen=True):
-    """A bug, met while deciding for one owner."""
-
-    owner: str
-    error: Exception
-
-
-class Effects(Struct):
-    """All that one tick asks of the world."""
-
-    commands: list[Command] = []
-    messages: list[Event] = []
-    specs: list[AcceptedSpec] = []
-    calls: list[PolicyCall] = []
-    faults: list[Fault] = []
-    decided: list[str] = []
-    sent: set[str] = set()  # The owners behind the first four lists: their state must be stored before those go out.
+MAX_COMMANDS_PER_TICK = 1000  # For one owner.
+GAP_S = 20.0  # A tick that comes this much later than it was due marks a gap in the log.
+_WATCH_S = GAP_S / 2  # A long wait is ticked this often, so that an outage during the wait is noticed as a gap.
+_POOL_GRACE_S = 30.0
 
 
 class OwnerClock(Struct):
-    """An owner's own sense of time."""
+    """An owner's last sequence number, when it last saw a gap in the log, and until when it recovers lost state."""
 
     seq: int = 0
     gap_at: float = -inf
     recovering_until: float = -inf
 
 
-class TickContext(Struct):
+class _Header(TypedDict):
+    ts: float
+    id: str
+    seq: int
+    expires: float
+    reason: str
+
+
+class DeploymentHeader(_Header):
+    app: str
+    deployment: str
+    workload: Opaque
+
+
+class PoolHeader(_Header):
+    pool: str
+
+
+class TickContext(Struct, gc=False):
+    """One owner's view of a tick.
+
+    `due` is the earliest time asked for by `requeue_at`. For a while after a gap in the log, a deployment or a pool
+    is `in_grace_period`: answers may still be on their way, so nothing may shrink or time out.
+    """
+
     now: float
     _owner: str
-    _pace: OwnerClock
+    _clock: OwnerClock
     _effects: Effects
     _commands_before: int
-    _address: dict[str, Any] = {}
     due: float = inf
     in_grace_period: bool = False
 
     @property
     def gap_at(self) -> float:
-        return self._pace.gap_at
+        return self._clock.gap_at
 
     @property
     def recovering(self) -> bool:
-        return self.now < self._pace.recovering_until
-
-    def scoped_to(self, address: dict[str, Any], caution_s: float) -> "TickContext":
-        """A turn for one deployment or pool, with a `due` of its own. Its commands carry `address`.
-
-        For `caution_s` after a gap in the log, answers may still be on their way, so nothing may
-        shrink or time out. It is `recovering` for a while after the state was lost.
-        """
-        now, pace = self.now, self._pace
-        tick = TickContext(now, self._owner, pace, self._effects, self._commands_before, address)
-        if now < pace.gap_at + caution_s:
-            tick.in_grace_period, tick.due = True, pace.gap_at + caution_s
-        if now < pace.recovering_until:
-            tick.requeue_at(pace.recovering_until)
-        return tick
+        """Whether the owner's state was lost a short while ago, so that actuators may have more to report."""
+        return self.now < self._clock.recovering_until
 
     @property
     def full(self) -> bool:
-        """Enough has been sent for one tick: `wake_at(now)`, and do the rest in the next."""
+        """Whether the owner has sent enough for one tick. If so, `requeue_at(now)` and do the rest in the next."""
         return len(self._effects.commands) >= self._commands_before + MAX_COMMANDS_PER_TICK
 
-    def next_seq(self) -> int:
-        """A hybrid clock: it rises even when the last value was lost with Redis."""
-        self._pace.seq = max(self._pace.seq + 1, int(self.now * 1e6))
-        return self._pace.seq
+    def for_deployment(self, name: str, workload: Opaque, grace_s: float) -> "DeploymentTick":
+        now, clock = self.now, self._clock
+        tick = DeploymentTick(now, self._owner, clock, self._effects, self._commands_before, inf, False, name, workload)
+        if now < clock.gap_at + grace_s or now < clock.recovering_until:
+            tick._note_outage(grace_s)
+        return tick
 
-    def command(self, kind: type[C], reason: str, lifetime_s: float = COMMAND_LIFETIME_S, **fields: Any) -> C:
-        seq, expires = self.next_seq(), self.now + lifetime_s
-        identity = f"{self._owner}-{seq:x}"
-        command = kind(ts=self.now, id=identity, seq=seq, expires=expires, reason=reason, **self._address, **fields)
+    def for_pool(self) -> "PoolTick":
+        tick = PoolTick(self.now, self._owner, self._clock, self._effects, self._commands_before)
+        tick._note_outage(_POOL_GRACE_S)
+        return tick
+
+    def next_seq(self) -> int:
+        self._clock.seq = next_seq(self._clock.seq, self.now)
+        return self._clock.seq
+
+    def send_command(self, command: C) -> C:
         self._effects.commands.append(command)
         self._effects.sent.add(self._owner)
         return command
 
     def send_message(self, message: Event) -> None:
-        """Send a message to another owner. It may be repeated or overtaken, so give it a `next_seq()`."""
+        """Sends a message to another owner. A message may be repeated or overtaken, so give it a `next_seq()`."""
         self._effects.messages.append(message)
         self._effects.sent.add(self._owner)
 
@@ -108,13 +112,45 @@ class TickContext(Struct):
         self._effects.sent.add(self._owner)
 
     def requeue_at(self, time: float) -> None:
-        """Ask for the next turn. Each turn starts with no wish, so a wait that goes on must be stated again."""
+        """Asks for a tick no later than `time`. Each tick starts with no request, so a lasting wait must ask again."""
         if time < self.due:
             self.due = time
 
-    def timed_out(self, deadline: float) -> bool:
-        """Whether to give up waiting for an answer. If not, another turn is asked for."""
+    def watch(self, deadline: float) -> None:
+        """Asks for ticks until `deadline`, so that `timed_out` comes to be true on time."""
         if self.now < deadline:
-            self.requeue_at(min(deadline, self.now + WATCH_S))
-            return False
-        return not self.in_grace_period
+            self.requeue_at(min(deadline, self.now + _WATCH_S))
+
+    def timed_out(self, deadline: float) -> bool:
+        """Whether to give up waiting for an answer."""
+        return self.now >= deadline and not self.in_grace_period
+
+    def _note_outage(self, grace_s: float) -> None:
+        if self.now < (grace_ends_at := self.gap_at + grace_s):
+            self.in_grace_period, self.due = True, grace_ends_at
+        if self.recovering:
+            self.requeue_at(self._clock.recovering_until)
+
+    def _next_header(self, reason: str, lifetime_s: float) -> _Header:
+        seq, now = self.next_seq(), self.now
+        return {"ts": now, "id": f"{self._owner}-{seq:x}", "seq": seq, "expires": now + lifetime_s, "reason": reason}
+
+
+class DeploymentTick(TickContext, gc=False):
+    """One deployment's view of a tick, with a `due` of its own."""
+
+    _deployment: str = ""
+    _workload: Opaque = {}
+
+    def next_header(self, reason: str, lifetime_s: float = COMMAND_LIFETIME_S) -> DeploymentHeader:
+        """The fields that all of a deployment's commands have, as in `Scale(**tick.next_header("load"), ...)`."""
+        header = self._next_header(reason, lifetime_s)
+        return {**header, "app": self._owner, "deployment": self._deployment, "workload": self._workload}
+
+
+class PoolTick(TickContext, gc=False):
+    """A pool's view of a tick."""
+
+    def next_header(self, reason: str, lifetime_s: float = COMMAND_LIFETIME_S) -> PoolHeader:
+        """The fields that all of a pool's commands have."""
+        return {**self._next_header(reason, lifetime_s), "pool": self._owner}

@@ -5,19 +5,20 @@ from math import inf
 from msgspec import Struct
 
 from setpoint.core.base.actuator_health import ACTUATOR_SILENT_S
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint_schemas.accepted import LastGood
 from setpoint_schemas.commands import Scale
 from setpoint_schemas.conditions import Condition, Wait
-from setpoint_schemas.events import Bundle, CommandResult, Demand, Event, ScaleObserved
+from setpoint_schemas.errors import Refused
+from setpoint_schemas.events import Bundle, CommandResult, Demand, Event, Pin, RolloutRetry, ScaleObserved
+from setpoint_schemas.messages import RESEND_S
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Fact
 from setpoint_schemas.times import format_duration
 
 _REORDER_S = 30.0
 _REORDER_UNHEARD_S = 300.0  # An actuator that is down needs only the last order when it returns.
-_DEMAND_AGAIN_S = 60.0
 _MAX_ERROR_CHARS = 500
 
 
@@ -39,8 +40,37 @@ class CountController(Struct, tag="count"):
     def empty(self) -> bool:
         return self.demand is None
 
+    @property
+    def awaiting_inventory(self) -> bool:
+        return False
+
+    def check(self, spec: DeploymentSpec) -> None:
+        pass
+
+    def check_request(self, request: Pin | RolloutRetry) -> None:
+        if isinstance(request, RolloutRetry):
+            raise Refused(f"deployment: {self.deployment} has no rollouts, which need `control: replicas`")
+
+    def apply(self, spec: DeploymentSpec, now: float) -> None:
+        pass
+
+    def recover(self, last_good: LastGood | None) -> None:
+        pass
+
     def fact(self) -> Fact:
         return self.seen
+
+    def count_to_adopt(self, spec: DeploymentSpec) -> int | None:
+        return self.seen.replicas
+
+    def count_own(self) -> int:
+        return 0
+
+    def status(self, spec: DeploymentSpec) -> None:
+        return None
+
+    def rollout_view(self, spec: DeploymentSpec, target: int | None = None) -> None:
+        return None
 
     def last_good(self) -> LastGood | None:
         return None
@@ -57,7 +87,7 @@ class CountController(Struct, tag="count"):
             return was_silent
         return was_silent or (self.ordered is not None and self.differs_since == inf)
 
-    def decide(self, spec: DeploymentSpec, target: int | None, signals: MetricSources, tick: TickContext) -> None:
+    def reconcile(self, spec: DeploymentSpec, target: int | None, sources: MetricSources, tick: DeploymentTick) -> None:
         if target != self.ordered:
             self.ordered, self.ordered_at, self.differs_since = target, tick.now, inf
         if target is not None and self.seen.replicas not in (None, target):
@@ -67,8 +97,9 @@ class CountController(Struct, tag="count"):
         if tick.now < (silent_at := self._silent_at()):  # So that the stored status comes to say so.
             tick.requeue_at(silent_at)
 
-    def retire(self, spec: DeploymentSpec, tick: TickContext) -> None:
+    def retire(self, spec: DeploymentSpec, tick: DeploymentTick) -> bool:
         self._withdraw(tick)
+        return True
 
     def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
         found = [self.failure] if self.failure else []
@@ -96,18 +127,19 @@ class CountController(Struct, tag="count"):
     def _next_order_at(self, now: float) -> float:
         return max(self.differs_since, self.ordered_at) + (_REORDER_UNHEARD_S if self._silent(now) else _REORDER_S)
 
-    def _order_again(self, target: int, tick: TickContext) -> None:
+    def _order_again(self, target: int, tick: DeploymentTick) -> None:
         self.differs_since = min(self.differs_since, tick.now)
         if tick.now >= self._next_order_at(tick.now):
             if tick.in_grace_period:
                 return
             lasted = format_duration(tick.now - self.differs_since)
             detail = f"The platform has run {self.seen.replicas} instead of {target} for {lasted}."
-            tick.command(Scale, "drift", replicas=target, previous=target, control="count", detail=detail)
+            header = tick.next_header("drift")
+            tick.send_command(Scale(**header, replicas=target, previous=target, control="count", detail=detail))
             self.ordered_at = tick.now
         tick.requeue_at(self._next_order_at(tick.now))
 
-    def _demand(self, spec: DeploymentSpec, target: int | None, tick: TickContext) -> None:
+    def _demand(self, spec: DeploymentSpec, target: int | None, tick: DeploymentTick) -> None:
         if self.demand is not None and self.demand.pool != spec.pool:
             self._withdraw(tick)
         # With no target, what runs still needs its room; but a deployment that never left shadow mode buys nothing.
@@ -121,14 +153,14 @@ class CountController(Struct, tag="count"):
 
     def _demand_again_at(self, demand: Demand) -> float:
         """Soon at first, because the pool may have been applied a moment after the app."""
-        return demand.ts + min(max(demand.ts - self.created_at, 2.0), _DEMAND_AGAIN_S)
+        return demand.ts + min(max(demand.ts - self.created_at, 2.0), RESEND_S)
 
-    def _withdraw(self, tick: TickContext) -> None:
+    def _withdraw(self, tick: DeploymentTick) -> None:
         if self.demand is not None:
             self._tell(self.demand.pool, [], tick)
             self.demand = None
 
-    def _tell(self, pool: str, bundles: list[Bundle], tick: TickContext) -> Demand:
+    def _tell(self, pool: str, bundles: list[Bundle], tick: DeploymentTick) -> Demand:
         requester = f"{self.app}/{self.deployment}"
         demand = Demand(ts=tick.now, pool=pool, requester=requester, bundles=bundles, seq=tick.next_seq())
         tick.send_message(demand)

@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from setpoint.core.apps.app import App
 from setpoint.core.base.dedup import DEDUP_WINDOW_S
-from setpoint.core.base.tick_context import Effects
+from setpoint.core.base.effects import Effects
 from setpoint.core.engine.admission import validate_spec
 from setpoint.core.engine.owner import Owner, dump, load
 from setpoint.core.engine.timers import Timers

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from setpoint.core.apps.app import App
 from setpoint.core.apps.status import app_status
 from setpoint.core.base.dedup import DEDUP_WINDOW_S, Deduplicator
-from setpoint.core.base.grid import on_grid
-from setpoint.core.base.tick_context import Effects, Fault, OwnerClock, TickContext
+from setpoint.core.base.effects import Effects, Fault
+from setpoint.core.base.tick_context import GAP_S, OwnerClock, TickContext
+from setpoint.core.base.timing import on_grid
 from setpoint.core.engine.record_size import MAX_CAUSES
 from setpoint.core.pools.pool import Pool
 from setpoint_schemas.accepted import AcceptedSpec
@@ -18,8 +19,6 @@ from setpoint_schemas.specs import AppSpec, Spec
 from setpoint_schemas.status import Status, TrendPoint
 
 FORMAT = 1
-GAP_S = 20.0
-_POOL_CAUTION_S = 30.0
 _RETRY_FAULT_S = 10.0
 
 
@@ -106,7 +105,7 @@ class Owner(Struct):
             if subject.decide(tick) and not subject.gone:
                 tick.publish_spec(self.accepted())
         elif subject is not None:
-            tick = tick.scoped_to({"pool": self.name}, _POOL_CAUTION_S)
+            tick = tick.for_pool()
             subject.decide(tick)
         if subject is None or subject.gone:
             self.subject, self.accepted_at = None, tick.now

@@ -10,7 +10,6 @@ from setpoint.core.apps.app import App
 from setpoint.core.apps.deployment import Deployment
 from setpoint.core.controllers.config.tree import same
 from setpoint.core.controllers.replicas.classification import STAYING, RolloutView
-from setpoint.core.controllers.replicas.controller import ReplicaController
 from setpoint.core.engine.engine import Engine
 from setpoint.core.engine.owner import Owner, dump, load
 from setpoint.core.plan.spec_diff import Change, spec_diff
@@ -120,16 +119,18 @@ def _effects(before: Deployment, after: Deployment, target: int | None) -> Itera
             yield _dropped(before)
     elif after.spec.mode == "active":
         yield from _config_update(before, after)
-        if isinstance(before.control, ReplicaController) and isinstance(after.control, ReplicaController):
-            was, census = before.control.census(before.spec), after.control.census(after.spec, target)
-            yield from (_unseen_replacements if after.control.blind else _replacements)(after.name, was, census)
+        was, census = before.control.rollout_view(before.spec), after.control.rollout_view(after.spec, target)
+        if was is not None and census is not None:
+            yield from (_unseen_replacements if after.control.awaiting_inventory else _replacements)(
+                after.name, was, census
+            )
 
 
 def _dropped(deployment: Deployment) -> PlannedChange:
     fleet = deployment.control
-    if not isinstance(fleet, ReplicaController) or deployment.spec.mode == "shadow":
+    if deployment.spec.control == "count" or deployment.spec.mode == "shadow":
         return PlannedChange("drop", deployment.name, 0, "It is dropped. What runs is left as it stands.")
-    count = None if fleet.blind else fleet.count_own()
+    count = None if fleet.awaiting_inventory else fleet.count_own()
     stopped = "the replicas that Setpoint started" if count is None else counted(count, "replica")
     return PlannedChange("drop", deployment.name, count, f"It is dropped, which stops {stopped}.")
 

@@ -7,7 +7,7 @@ from math import ceil
 from msgspec.structs import replace
 
 from setpoint.core.base.percent import resolve_count_or_percent
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import PoolTick
 from setpoint.core.pools.buyer import Buyer, Proposal
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.mix import cost
@@ -21,7 +21,7 @@ LEAST_SAVING = 0.1  # Of the price of what is emptied. A restart is not worth le
 MAX_SINGLES = 8
 
 
-def consolidate(pool: PoolState, tick: TickContext) -> None:
+def consolidate(pool: PoolState, tick: PoolTick) -> None:
     after = pool.spec.consolidate_after
     if pool.consolidation is None and after is not None and pool.tenants.all:
         if tick.now >= pool.consolidate_at:

@@ -5,6 +5,7 @@ from math import inf
 
 from msgspec import Struct
 
+from setpoint.core.base.timing import backoff_s
 from setpoint.core.pools.instances import Instance, group_of
 from setpoint_schemas.pool_status import LaunchError
 
@@ -23,7 +24,7 @@ class Backoff(Struct):
     code: str = ""
 
     def rest(self, first_s: float, code: str, now: float) -> None:
-        delay = min(first_s * 2 ** min(max(self.strikes - 1, 0), 32), max(MAX_BACKOFF_S, first_s))
+        delay = backoff_s(first_s, self.strikes, max(MAX_BACKOFF_S, first_s))
         self.struck_at, self.until, self.code = now, max(self.until, now + delay), code
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import PoolTick
+from setpoint.core.base.timing import next_seq
 from setpoint.core.pools.lifecycle import FINAL, MOVES, STAYING, Cause
 from setpoint.core.pools.shapes import Machine, Shape
 from setpoint_schemas.commands import InstanceDrain, InstanceTerminate, InstanceTransition
@@ -176,7 +177,7 @@ class Instances(Struct):
         instance.since = now
         self._record(instance, instance.state, "unwanted")
 
-    def announce(self, tick: TickContext) -> None:
+    def announce(self, tick: PoolTick) -> None:
         """Send the changes so far, each with the order that its new state implies."""
         sent = 0
         for change in self.unsent:
@@ -188,7 +189,7 @@ class Instances(Struct):
         del self.unsent[:sent]
 
     def _create(self, node_type: str, price: float, state: InstanceState, reason: str, now: float) -> Instance:
-        self.last_number = max(self.last_number + 1, int(now * 1e6))  # Unique even after state is lost.
+        self.last_number = next_seq(self.last_number, now)
         instance = Instance(f"{node_type}-{self.last_number:x}", node_type, price, state, now, now, reason)
         self.live[instance.id] = instance
         return instance
@@ -207,11 +208,10 @@ def group_of(request_id: str | None, node_type: str) -> str:
     return f"{node_type} {request_id or ''}"
 
 
-def _announce(change: _Change, tick: TickContext) -> None:
+def _announce(change: _Change, tick: PoolTick) -> None:
     if change.before != change.after:
-        tick.command(
-            InstanceTransition,
-            change.reason,
+        transition = InstanceTransition(
+            **tick.next_header(change.reason),
             instance=change.instance,
             node_type=change.node_type,
             from_=change.before,
@@ -220,7 +220,9 @@ def _announce(change: _Change, tick: TickContext) -> None:
             cloud_id=change.cloud_id,
             code=change.code,
         )
-    if change.after == "draining":
-        tick.command(InstanceDrain, change.reason, instance=change.instance, cloud_id=change.cloud_id)
-    elif change.after == "terminating" and change.cloud_id is not None:
-        tick.command(InstanceTerminate, change.reason, instance=change.instance, cloud_id=change.cloud_id)
+        tick.send_command(transition)
+    if change.cloud_id is not None and change.after in ("draining", "terminating"):
+        command = InstanceDrain if change.after == "draining" else InstanceTerminate
+        tick.send_command(
+            command(**tick.next_header(change.reason), instance=change.instance, cloud_id=change.cloud_id)
+        )

@@ -2,7 +2,8 @@
 
 from collections import Counter, deque
 
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import PoolTick
+from setpoint.core.base.timing import backoff_s, seq_at
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.lifecycle import TIMEOUTS
 from setpoint.core.pools.state import PoolState
@@ -13,7 +14,7 @@ CATCH_UP_S = 30.0  # For an actuator that is back, to report all that happened w
 TIMEOUT_CODES = {"requested": "RequestTimeout", "allocated": "BootTimeout", "terminating": "TerminateTimeout"}
 
 
-def launch(pool: PoolState, tick: TickContext) -> None:
+def launch(pool: PoolState, tick: PoolTick) -> None:
     spec, chosen = pool.spec, _next_in_line(pool)
     if not chosen:
         return
@@ -23,10 +24,8 @@ def launch(pool: PoolState, tick: TickContext) -> None:
     request_id = f"{spec.pool}-{tick.next_seq():x}"
     shape = dict(sorted(Counter(instance.node_type for instance in chosen).items()))
     node_types = {name: spec.node_types[name] for name in shape}
-    reason = chosen[0].reason
-    command = tick.command(
-        InstanceLaunch, reason, spec.request_timeout, request_id=request_id, shape=shape, node_types=node_types
-    )
+    header = tick.next_header(chosen[0].reason, spec.request_timeout)
+    command = tick.send_command(InstanceLaunch(**header, request_id=request_id, shape=shape, node_types=node_types))
     for instance in chosen:
         pool.instances.request(instance, request_id, command.id, tick.now)
 
@@ -34,7 +33,7 @@ def launch(pool: PoolState, tick: TickContext) -> None:
 def inherited(pool: PoolState, instance: Instance) -> bool:
     """An earlier pool of this name launched it. A request id ends in a `seq`, which follows the clock."""
     name, _, seq = (instance.request_id or "").rpartition("-")
-    first = f"{int(pool.created_at * 1e6):x}"
+    first = f"{seq_at(pool.created_at):x}"
     return name == pool.spec.pool and len(seq) == len(first) and seq < first
 
 
@@ -64,28 +63,32 @@ def deadline(pool: PoolState, instance: Instance) -> float | None:
         return instance.requested_at + pool.spec.request_timeout
     wait: float = getattr(pool.spec, setting)
     if instance.state == "termination_failed":
-        wait = min(wait, FIRST_RETRY_S * 2 ** min(instance.terminations - 1, 32))
+        wait = backoff_s(FIRST_RETRY_S, instance.terminations, wait)
     return instance.since + wait
 
 
-def time_out(pool: PoolState, tick: TickContext) -> None:
+def time_out(pool: PoolState, tick: PoolTick) -> None:
     for instance in pool.instances:
-        if _overdue(pool, instance, tick):
-            _give_up(pool, instance, tick.now)
+        if (due := _give_up_at(pool, instance, tick.now)) is not None:
+            tick.watch(due)
+            if tick.timed_out(due):
+                _give_up(pool, instance, tick.now)
 
 
-def watch_deadlines(pool: PoolState, tick: TickContext) -> None:
+def watch_deadlines(pool: PoolState, tick: PoolTick) -> None:
     """Ask for a turn for the waits that began in this one."""
     for instance in pool.instances:
-        if instance.since == tick.now and _overdue(pool, instance, tick):
-            tick.requeue_at(tick.now)
+        if instance.since == tick.now and (due := _give_up_at(pool, instance, tick.now)) is not None:
+            tick.watch(due)
+            if tick.timed_out(due):
+                tick.requeue_at(tick.now)
 
 
-def _overdue(pool: PoolState, instance: Instance, tick: TickContext) -> bool:
+def _give_up_at(pool: PoolState, instance: Instance, now: float) -> float | None:
     due = deadline(pool, instance)
-    if due is None or pool.roll_call.silent(tick.now):
-        return False
-    return tick.timed_out(max(due, pool.resumed_at + CATCH_UP_S))
+    if due is None or pool.roll_call.silent(now):
+        return None
+    return max(due, pool.resumed_at + CATCH_UP_S)
 
 
 def _written_off(instance: Instance) -> bool:

@@ -1,7 +1,6 @@
 """A pool of cloud instances: what it does with each event, and at each tick."""
 
-from setpoint.core.base.tick_context import TickContext
-from setpoint.core.controllers.replicas.placement_requests import RESEND_S
+from setpoint.core.base.tick_context import PoolTick
 from setpoint.core.pools import launches, limits, reports
 from setpoint.core.pools.consolidation import abandon, consolidate
 from setpoint.core.pools.edits import take_spec
@@ -11,7 +10,7 @@ from setpoint.core.pools.state import PoolState
 from setpoint.core.pools.status import describe
 from setpoint.core.pools.unused import drain_unused
 from setpoint_schemas import events
-from setpoint_schemas.messages import ClaimPage
+from setpoint_schemas.messages import RESEND_S, ClaimPage
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.specs import PoolSpec
 
@@ -45,7 +44,7 @@ class Pool(PoolState, tag="pool"):
             self.plan_at = now
         return news or isinstance(event, ClaimPage)
 
-    def decide(self, tick: TickContext) -> None:
+    def decide(self, tick: PoolTick) -> None:
         """`tick` already carries the pool's name."""
         if self.recovering != tick.recovering:
             self.recovering, self.lost_state, self.plan_at = tick.recovering, True, tick.now
@@ -91,7 +90,7 @@ class Pool(PoolState, tag="pool"):
                 return self.tenants.take(event, self.instances, now)
         return False
 
-    def _run(self, tick: TickContext) -> None:
+    def _run(self, tick: PoolTick) -> None:
         may_shrink = not (tick.in_grace_period or tick.recovering)
         changes = len(self.instances.unsent)
         launches.time_out(self, tick)
@@ -107,7 +106,7 @@ class Pool(PoolState, tag="pool"):
         launches.watch_deadlines(self, tick)
         tick.requeue_at(self.plan_at)
 
-    def _shadow(self, tick: TickContext) -> None:
+    def _shadow(self, tick: PoolTick) -> None:
         """What it would launch stays queued."""
         if self.consolidation is not None:
             abandon(self, tick.now)
@@ -117,13 +116,13 @@ class Pool(PoolState, tag="pool"):
         self.instances.unsent = []
         tick.requeue_at(self.plan_at)
 
-    def _wind_up(self, tick: TickContext) -> None:
+    def _wind_up(self, tick: PoolTick) -> None:
         launches.time_out(self, tick)
         for instance in self._own():
             self.instances.move(instance, "unwanted", "deleted", tick.now)
         launches.watch_deadlines(self, tick)
 
-    def _plan(self, tick: TickContext, changes_before: int) -> None:
+    def _plan(self, tick: PoolTick, changes_before: int) -> None:
         """If a plan is due, or this turn has moved an instance."""
         if tick.now < self.plan_at and len(self.instances.unsent) == changes_before:
             return

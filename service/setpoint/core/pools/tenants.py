@@ -5,12 +5,11 @@ from math import inf
 
 from msgspec import Struct
 
-from setpoint.core.base.tick_context import TickContext
-from setpoint.core.controllers.replicas.placement_requests import RESEND_S
+from setpoint.core.base.tick_context import PoolTick
 from setpoint.core.pools.demands import ABANDONED_S, WITHDRAWN_S
 from setpoint.core.pools.instances import Instance, Instances
 from setpoint.core.pools.shapes import Shape
-from setpoint_schemas.messages import Claim, ClaimPage, Grant, Notice, PlacementPage
+from setpoint_schemas.messages import RESEND_S, Claim, ClaimPage, Grant, Notice, PlacementPage
 
 URGENCY: tuple[Notice | None, ...] = (None, "consolidation", "evicted", "interrupted", "gone")
 ASK_AFTER_S = 2 * RESEND_S
@@ -147,7 +146,7 @@ class Tenants(Struct):
     def waiting_pages(self) -> list[str]:
         return list(dict.fromkeys(self.all[key].page for key in self.waiting))
 
-    def answer(self, pool: str, tick: TickContext) -> None:
+    def answer(self, pool: str, tick: PoolTick) -> None:
         """A page that is not heard of is sent again, so that an app which has forgotten it can say so."""
         for name, page in list(self.pages.items()):
             if name in self.untold or (page.replicas and tick.now >= page.told_at + ASK_AFTER_S):
@@ -158,7 +157,7 @@ class Tenants(Struct):
                 del self.pages[name]
         self.untold = set()
 
-    def _tell(self, page: Page, pool: str, tick: TickContext) -> None:
+    def _tell(self, page: Page, pool: str, tick: PoolTick) -> None:
         tenants = ((replica, self.all[page.key_of(replica)]) for replica in page.replicas)
         grants = {replica: Grant(it.cloud_ids, it.notice) for replica, it in tenants if it.cloud_ids}
         page.told_at, short = tick.now, len(grants) < len(page.replicas)

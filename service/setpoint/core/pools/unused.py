@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import PoolTick
 from setpoint.core.pools.instances import Instance
 from setpoint.core.pools.state import PoolState
 
@@ -19,14 +19,15 @@ def idle(pool: PoolState) -> list[tuple[Instance, float]]:
     return found
 
 
-def drain_unused(pool: PoolState, tick: TickContext) -> None:
+def drain_unused(pool: PoolState, tick: PoolTick) -> None:
     _drain_noticed(pool, tick)
     for instance, due in idle(pool):
+        tick.watch(due)
         if tick.timed_out(due):
             pool.instances.move(instance, "unwanted", "idle", tick.now)
 
 
-def _drain_noticed(pool: PoolState, tick: TickContext) -> None:
+def _drain_noticed(pool: PoolState, tick: PoolTick) -> None:
     """Work serves on until it has somewhere else to run. A drain would end it."""
     booting = any(instance.bundles and instance.state != "running" for instance in pool.instances)
     bundles_wait = booting or pool.short_of_room("WaitingForCapacity")
@@ -36,5 +37,8 @@ def _drain_noticed(pool: PoolState, tick: TickContext) -> None:
         if instance.tenants or instance.foreign or (instance.adopted and pool.tenants.unlocated):
             continue
         may_serve = bundles_wait and instance.notice == "interrupted" and instance.state == "running"
-        if not may_serve or tick.timed_out(instance.used_at + pool.spec.drain_timeout):
+        deadline = instance.used_at + pool.spec.drain_timeout
+        if may_serve:
+            tick.watch(deadline)
+        if not may_serve or tick.timed_out(deadline):
             pool.instances.move(instance, "unwanted", instance.notice, tick.now)

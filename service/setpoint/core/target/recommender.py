@@ -4,8 +4,8 @@ from math import inf
 
 from msgspec import Struct
 
-from setpoint.core.base.grid import next_interval
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import DeploymentTick
+from setpoint.core.base.timing import next_interval
 from setpoint.core.metrics.reading import Reading
 from setpoint.core.policies.base import Policy, PolicyInput, Recommendation
 from setpoint.core.policies.registry import AnyPolicy, keeps_memory, new_policy
@@ -33,7 +33,7 @@ class Recommender(Struct):
         if spec != self.spec:
             self.spec, self.due = spec, now
 
-    def advise(self, inputs: PolicyInput | None, tick: TickContext) -> Recommendation | None:
+    def advise(self, inputs: PolicyInput | None, tick: DeploymentTick) -> Recommendation | None:
         """There is no situation when no source is fresh."""
         policy: Policy = self.policy  # `apply` keeps it of the kind that takes this spec.
         if tick.gap_at > self.advised_at:
@@ -50,7 +50,7 @@ class Recommender(Struct):
         return None if inputs is None else _guarded(self.advice, inputs, tick)
 
 
-def _guarded(advice: Recommendation | None, inputs: PolicyInput, tick: TickContext) -> Recommendation | None:
+def _guarded(advice: Recommendation | None, inputs: PolicyInput, tick: DeploymentTick) -> Recommendation | None:
     reading, target = inputs.reading, inputs.target
     if advice is None:
         return None

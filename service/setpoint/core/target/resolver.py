@@ -4,7 +4,7 @@ from math import inf
 
 from msgspec import Struct
 
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint.core.metrics.reading import Reading
 from setpoint.core.policies.base import PolicyInput
@@ -49,7 +49,7 @@ class TargetResolver(Struct):
         if was_shut and self.wakes_on_load:
             self.advisor.due = min(self.advisor.due, now)
 
-    def keep_time(self, spec: DeploymentSpec, tick: TickContext) -> None:
+    def keep_time(self, spec: DeploymentSpec, tick: DeploymentTick) -> None:
         """Starts each turn: schedules and pins begin and end."""
         if tick.now >= self.bounds.until:
             self.set_bounds(spec, tick.now)
@@ -60,7 +60,7 @@ class TargetResolver(Struct):
             else:
                 tick.requeue_at(self.pin.until)
 
-    def start(self, spec: DeploymentSpec, fact: Fact, tick: TickContext) -> TargetChange | None:
+    def start(self, spec: DeploymentSpec, fact: Fact, tick: DeploymentTick) -> TargetChange | None:
         """The first target, where it needs no metric."""
         if self.base is not None or self.pin is not None or self._awaits_reports(fact, tick):
             return None
@@ -75,7 +75,7 @@ class TargetResolver(Struct):
         return None
 
     def propose(
-        self, spec: DeploymentSpec, signals: MetricSources, fact: Fact, tick: TickContext
+        self, spec: DeploymentSpec, signals: MetricSources, fact: Fact, tick: DeploymentTick
     ) -> TargetChange | None:
         """None while there is nothing to start from."""
         advised = self._consult(spec, signals, fact, tick) if tick.now >= self.advisor.due else None
@@ -117,7 +117,7 @@ class TargetResolver(Struct):
             heard_at = signals.gateway_heard_at if signals.gateway_heard_at > -inf else inf
         return min(max(heard_at, self.created_at), self.advisor.blind_since) + spec.stale_after
 
-    def _awaits_reports(self, fact: Fact, tick: TickContext) -> bool:
+    def _awaits_reports(self, fact: Fact, tick: DeploymentTick) -> bool:
         if not tick.recovering:
             return False
         if fact.replicas is not None:
@@ -128,7 +128,7 @@ class TargetResolver(Struct):
         return True
 
     def _consult(
-        self, spec: DeploymentSpec, signals: MetricSources, fact: Fact, tick: TickContext
+        self, spec: DeploymentSpec, signals: MetricSources, fact: Fact, tick: DeploymentTick
     ) -> TargetChange | None:
         reading = self.read(spec, signals, fact, tick.now)
         inputs = None if reading is None else self.inputs(spec, reading, fact, tick.now)
@@ -144,7 +144,7 @@ class TargetResolver(Struct):
         return TargetChange(advice.replicas, "load" if advice.replicas else "idle", advice.detail)
 
     def _fall_back(
-        self, spec: DeploymentSpec, signals: MetricSources, wanted: TargetChange, tick: TickContext
+        self, spec: DeploymentSpec, signals: MetricSources, wanted: TargetChange, tick: DeploymentTick
     ) -> TargetChange:
         floor = (spec.fallback_replicas or 0) - spec.overprovision
         if wanted.replicas >= floor or self.advisor.spec is None:

@@ -4,7 +4,8 @@ from math import inf
 
 from msgspec import Struct
 
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import DeploymentTick
+from setpoint.core.base.timing import backoff_s
 from setpoint.core.controllers.config.compare import Difference, compare, removed_root
 from setpoint.core.controllers.config.tree import ABSENT, leaves, lookup, same, under
 from setpoint_schemas.commands import ConfigUpdate
@@ -84,12 +85,14 @@ class ConfigSync(Struct):
         self.observed, self.busy, self.fresh, self.compared = event.config, event.busy, self.update is None, False
         return self.fresh and not self.busy
 
-    def decide(self, spec: DeploymentSpec, tick: TickContext) -> None:
+    def reconcile(self, spec: DeploymentSpec, tick: DeploymentTick) -> None:
         """Called on each of the deployment's turns, except in shadow mode."""
         if spec.config is not self.wanted:
             self._take_spec(spec)
-        if self.update is not None and tick.timed_out(self.sent_at + RESULT_TIMEOUT_S):
-            self._give_up(self.update, tick.now)
+        if self.update is not None:
+            tick.watch(deadline := self.sent_at + RESULT_TIMEOUT_S)
+            if tick.timed_out(deadline):
+                self._give_up(self.update, tick.now)
         if self.compared or self.observed is None or self.busy or not self.fresh:
             return
         self._forget_removed(self.observed)
@@ -142,19 +145,20 @@ class ConfigSync(Struct):
     def _retry_at(self) -> float:
         if self.trouble is None or not self.attempts:
             return -inf
-        return self.sent_at + min(FIRST_BACKOFF_S * 2.0 ** min(self.attempts - 1, 16), MAX_BACKOFF_S)
+        return self.sent_at + backoff_s(FIRST_BACKOFF_S, self.attempts, MAX_BACKOFF_S)
 
     def _take_spec(self, spec: DeploymentSpec) -> None:
         if spec.config_rules != self.rules or not same(spec.config, self.wanted):
             self.attempts, self.trouble, self.accepted, self.compared = 0, None, [], False
         self.wanted, self.rules = spec.config, spec.config_rules
 
-    def _send(self, difference: Difference, tick: TickContext) -> None:
+    def _send(self, difference: Difference, tick: DeploymentTick) -> None:
         reason = "edit" if difference.edited or difference.unset else "drift"
-        command = tick.command(ConfigUpdate, reason, RESULT_TIMEOUT_S, set=difference.values, unset=difference.unset)
+        header = tick.next_header(reason, RESULT_TIMEOUT_S)
+        command = tick.send_command(ConfigUpdate(**header, set=difference.values, unset=difference.unset))
         self.update, self.fresh = Update(command.id, command.set, command.unset), False
         self.sent_at, self.attempts = tick.now, self.attempts + 1
-        tick.timed_out(command.expires)
+        tick.watch(command.expires)
 
     def _take_result(self, update: Update, result: CommandResult, now: float) -> None:
         self.update, self.result_ts = None, result.ts

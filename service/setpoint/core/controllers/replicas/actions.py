@@ -4,7 +4,7 @@ from math import inf
 
 import msgspec
 
-from setpoint.core.base.tick_context import COMMAND_LIFETIME_S, MAX_COMMANDS_PER_TICK, TickContext
+from setpoint.core.base.tick_context import COMMAND_LIFETIME_S, MAX_COMMANDS_PER_TICK, DeploymentTick
 from setpoint.core.controllers.replicas.classification import Loads, RolloutView
 from setpoint.core.controllers.replicas.lifecycle import UNNUMBERED, Replica
 from setpoint.core.controllers.replicas.names import replica_id
@@ -29,7 +29,7 @@ def time_limits(spec: DeploymentSpec) -> dict[ReplicaState, float]:
 
 
 class ReplicaActions:
-    def __init__(self, books: ReplicaSetState, spec: DeploymentSpec, tick: TickContext) -> None:
+    def __init__(self, books: ReplicaSetState, spec: DeploymentSpec, tick: DeploymentTick) -> None:
         self.books, self.spec, self.tick = books, spec, tick
         self.unfinished = False  # Something is left that no report will call a turn for.
         self._allowance = MAX_COMMANDS_PER_TICK
@@ -47,7 +47,8 @@ class ReplicaActions:
     def time_out(self, blame_unseen: bool) -> None:
         for state, limit in time_limits(self.spec).items():
             while (replica := self.books.roster.longest_waiting(state)) is not None:
-                if not self.tick.timed_out(replica.waiting_since + limit) or not self.has_room():
+                self.tick.watch(deadline := replica.waiting_since + limit)
+                if not self.tick.timed_out(deadline) or not self.has_room():
                     break
                 cause = "unready" if state == "unready" else "start_timeout"
                 if replica.seen or blame_unseen:
@@ -67,7 +68,10 @@ class ReplicaActions:
         if books.want(self.spec, versions.wanted, None) != books.want(self.spec, versions.fallback, None):
             states.append("placing")  # There may be room for the good one.
         since = min(books.roster.waiting_since(state, versions.wanted) for state in states)
-        if since < inf and self.tick.timed_out(since + limit):
+        if since == inf:
+            return
+        self.tick.watch(since + limit)
+        if self.tick.timed_out(since + limit):
             versions.records[versions.wanted].stalled = True
             books.roster.touch()
 
@@ -93,7 +97,9 @@ class ReplicaActions:
         if replica.state == "placing":
             self.books.move(replica, "stop", now)
             return
-        self.tick.command(ReplicaStop, reason, replica=replica.id, ordinal=replica.ordinal)
+        self.tick.send_command(
+            ReplicaStop(**self.tick.next_header(reason), replica=replica.id, ordinal=replica.ordinal)
+        )
         self.books.move(replica, "stop", now)
         self.books.roster.change(replica, asked_at=now, reason=reason, command=None)
 
@@ -122,16 +128,18 @@ class ReplicaActions:
         ordinal = replica.ordinal
         if ordinal == UNNUMBERED:
             ordinal = books.roster.next_ordinal(rollout.ordinals, lowest=partition)
-        command = self.tick.command(
-            ReplicaStart,
-            replica.reason or "scale_up",
-            min(rollout.start_timeout, COMMAND_LIFETIME_S),
+        command = ReplicaStart(
+            **self.tick.next_header(replica.reason or "scale_up", min(rollout.start_timeout, COMMAND_LIFETIME_S)),
             replica=replica.id,
             ordinal=ordinal,
             market=replica.market,
             placement=(replica.id in books.claims and books.claims.placement(replica.id)) or [],
-            **msgspec.structs.asdict(revision),
+            version=revision.version,
+            template=revision.template,
+            resources=revision.resources,
+            roles=revision.roles,
         )
+        self.tick.send_command(command)
         self._bytes += len(msgspec.json.encode(command))
         books.placed.pop(replica.id, None)
         books.move(replica, "start", now, ordinal=ordinal, asked_at=now, command=command.id)

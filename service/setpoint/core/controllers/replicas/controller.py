@@ -6,7 +6,7 @@ from math import inf
 from msgspec import Struct, field
 
 from setpoint.core.base.actuator_health import ACTUATOR_SILENT_S, InventoryTracker
-from setpoint.core.base.tick_context import COMMAND_LIFETIME_S, TickContext
+from setpoint.core.base.tick_context import COMMAND_LIFETIME_S, DeploymentTick
 from setpoint.core.controllers.config.tree import same
 from setpoint.core.controllers.replicas import status
 from setpoint.core.controllers.replicas.actions import ReplicaActions
@@ -18,9 +18,10 @@ from setpoint.core.metrics.aggregation import MetricSources
 from setpoint_schemas.accepted import LastGood
 from setpoint_schemas.conditions import Condition, Wait
 from setpoint_schemas.errors import refusal
-from setpoint_schemas.events import CommandResult, Event, Inventory, ReplicaStatus, RolloutRetry
+from setpoint_schemas.events import CommandResult, Event, Inventory, Pin, ReplicaStatus, RolloutRetry
 from setpoint_schemas.messages import PlacementPage
 from setpoint_schemas.replica_status import FleetStatus
+from setpoint_schemas.spec_parser import MAX_MANAGED_REPLICAS
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Fact
 from setpoint_schemas.values import Opaque
@@ -56,16 +57,16 @@ class ReplicaController(Struct, tag="replicas"):
     @property
     def empty(self) -> bool:
         """Nothing is left to stop or to give back."""
-        return not self.books.roster.replicas and self.books.claims.empty and not self.blind
+        return not self.books.roster.replicas and self.books.claims.empty and not self.awaiting_inventory
 
     @property
-    def blind(self) -> bool:
+    def awaiting_inventory(self) -> bool:
         """The state was lost, and some of what runs has yet to be reported."""
         return self.recovering and self.strangers != {}
 
     def fact(self) -> Fact:
         """Live and ready replicas, in constant time. Null before any report or inventory has come."""
-        if self.observed_at is None or self.blind:
+        if self.observed_at is None or self.awaiting_inventory:
             return Fact(replicas=None, ready=None, observed_at=None)
         roster = self.books.roster
         return Fact(replicas=roster.count(*LIVE), ready=roster.count("ready"), observed_at=self.observed_at)
@@ -87,17 +88,21 @@ class ReplicaController(Struct, tag="replicas"):
         self.books.versions.check(spec, roster.versions())
         if same(spec.workload, self.workload):
             return
-        if self.blind:
+        if self.awaiting_inventory:
             raise refusal("workload", "it cannot change while what runs there is unknown; wait for the actuator")
         if any(replica.seen and self._ours(replica.id) for replica in roster.replicas.values()):
             cause = "changing it would strand the running replicas; pin them to 0 first, or rename the deployment"
             raise refusal("workload", cause)
 
+    def check_request(self, request: Pin | RolloutRetry) -> None:
+        if isinstance(request, Pin) and (request.replicas or 0) > MAX_MANAGED_REPLICAS:
+            raise refusal("replicas", f"the limit under `control: replicas` is {MAX_MANAGED_REPLICAS}")
+
     def apply(self, spec: DeploymentSpec, now: float) -> None:
         """Called for every accepted spec, the first included."""
         roster = self.books.roster
         versions = self.books.versions
-        versions.apply(spec, set(versions.records) if self.blind else roster.versions(), now)
+        versions.apply(spec, set(versions.records) if self.awaiting_inventory else roster.versions(), now)
         if spec.pool != self.pool:
             for replica in list(roster.replicas.values()):
                 if replica.state == "placing":
@@ -109,7 +114,7 @@ class ReplicaController(Struct, tag="replicas"):
 
     def fold(self, event: Event, spec: DeploymentSpec, now: float) -> bool:
         """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
-        books, was_blind, edition = self.books, self.blind, self.books.roster.edition
+        books, was_blind, edition = self.books, self.awaiting_inventory, self.books.roster.edition
         if isinstance(event, ReplicaStatus | Inventory | CommandResult):
             self.unanswered_since = inf
         match event:
@@ -128,9 +133,9 @@ class ReplicaController(Struct, tag="replicas"):
             case RolloutRetry():
                 books.versions.retry(now)
                 books.roster.touch()
-        return books.roster.edition != edition or was_blind != self.blind
+        return books.roster.edition != edition or was_blind != self.awaiting_inventory
 
-    def decide(self, spec: DeploymentSpec, target: int | None, signals: MetricSources, tick: TickContext) -> None:
+    def reconcile(self, spec: DeploymentSpec, target: int | None, sources: MetricSources, tick: DeploymentTick) -> None:
         """With no target (shadow mode, or recovery before any report), send no command and time nothing out."""
         self._follow_recovery(tick)
         orders = ReplicaActions(self.books, spec, tick)
@@ -139,14 +144,15 @@ class ReplicaController(Struct, tag="replicas"):
         elif not self.recovering:
             self._time_out(orders)
             if self.books.roster.edition != self.steered or target != self.target:
-                self._steer(orders, target, signals)
+                self._steer(orders, target, sources)
                 self._time_out(orders)  # Sets the timers of what was just ordered.
             if self.observed_at is None and self.books.roster.count("requested"):
                 self.unanswered_since = min(self.unanswered_since, tick.now)
         self.books.claims.send(tick)
 
-    def retire(self, spec: DeploymentSpec, tick: TickContext) -> None:
-        """Takes the place of `decide` once the deployment is dropped or deleted, until it is `empty`."""
+    def retire(self, spec: DeploymentSpec, tick: DeploymentTick) -> bool:
+        if spec.mode == "shadow":  # Nothing is stopped in shadow mode.
+            return True
         self._follow_recovery(tick)
         books, orders = self.books, ReplicaActions(self.books, spec, tick)
         self.target = self.filled = 0
@@ -160,40 +166,43 @@ class ReplicaController(Struct, tag="replicas"):
                 books.forget(replica)
         self._time_out(orders)
         books.claims.send(tick)
+        return self.empty
 
     def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
         return list(status.conditions(self.books, self.roll_call, self.unanswered_since, now))
 
     def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
-        if self.blind:
+        if self.awaiting_inventory:
             return [Wait("the actuator to report all that runs, after state was lost")]
         return list(status.waits(self.books, spec, paused=self.roll_call.silent(now), now=now))
 
     def status(self, spec: DeploymentSpec) -> FleetStatus:
-        return status.status(self.books, self.census(spec))
+        return status.status(self.books, self.rollout_view(spec))
 
     def count_own(self) -> int:
         """How many a delete would stop."""
         replicas = self.books.roster.replicas.values()
         return sum(self._ours(replica.id) and replica.state not in ("placing", "stopping") for replica in replicas)
 
-    def count_without_surge(self, spec: DeploymentSpec) -> int:
+    def count_to_adopt(self, spec: DeploymentSpec) -> int | None:
         """The target that what runs would answer to. Neither surge nor a replica on its way out is demand."""
-        census = self.census(spec, self.books.roster.count("ready"))
+        if not (live := self.fact().replicas):
+            return live
+        census = self.rollout_view(spec, self.books.roster.count("ready"))
         staying, outdated, new = census.count(*STAYING), census.count("outdated"), census.count("current")
         if census.blue_green:
             return staying - min(outdated, new)
         surge = min(census.surge, census.count("current", ready=False)) if outdated else 0
         return max(staying - surge, census.count(*STAYING, "moving", ready=True))
 
-    def census(self, spec: DeploymentSpec, target: int | None = None) -> RolloutView:
+    def rollout_view(self, spec: DeploymentSpec, target: int | None = None) -> RolloutView:
         return RolloutView(self.books.roster, self.books.versions, spec, self.target if target is None else target)
 
     def _ours(self, replica: str) -> bool:
         return started_by_us(self.app, self.deployment, replica)
 
-    def _follow_recovery(self, tick: TickContext) -> None:
-        if self.recovering and not (self.blind and tick.recovering):
+    def _follow_recovery(self, tick: DeploymentTick) -> None:
+        if self.recovering and not (self.awaiting_inventory and tick.recovering):
             self.recovering, self.strangers = False, None
 
     def _take_inventory(self, inventory: Inventory, now: float) -> None:
@@ -225,14 +234,14 @@ class ReplicaController(Struct, tag="replicas"):
             orders.watch_trial()
             orders.time_out(blame_unseen=heard_at is None)
 
-    def _steer(self, orders: ReplicaActions, target: int, signals: MetricSources) -> None:
+    def _steer(self, orders: ReplicaActions, target: int, sources: MetricSources) -> None:
         tick, versions = orders.tick, self.books.versions
         limit = orders.spec.rollout.rollback_after
         if not self.roll_call.silent(tick.now) and versions.roll_back_if_due(limit, tick.now):
             self.untidy = False
         self._track_rollout(orders.census(target))
         if not tick.in_grace_period:
-            loads = partial(signals.replica_loads, orders.spec, tick.now)
+            loads = partial(sources.replica_loads, orders.spec, tick.now)
             orders.stop_unwanted(target, loads, shrinking=target < self.target)
             if not orders.unfinished:
                 self.target = target

@@ -9,14 +9,14 @@ from math import inf
 
 from msgspec import Struct
 
-from setpoint.core.base.tick_context import TickContext
+from setpoint.core.base.tick_context import DeploymentTick
+from setpoint.core.base.timing import next_seq
 from setpoint_schemas.commands import Place
-from setpoint_schemas.messages import Claim, ClaimPage, Need, Notice, PlacementPage
+from setpoint_schemas.messages import RESEND_S, Claim, ClaimPage, Need, Notice, PlacementPage
 from setpoint_schemas.specs import Role
 from setpoint_schemas.values import Market
 
 PAGE_MEMBERS = 64
-RESEND_S = 60.0
 RETRY_S = 5.0
 FAREWELL_S = 120.0  # How long a pool that may no longer exist is told that a page is closed.
 
@@ -151,7 +151,7 @@ class PlacementRequests(Struct):
                 news.append(replica)
         return news
 
-    def send(self, tick: TickContext) -> None:
+    def send(self, tick: DeploymentTick) -> None:
         due, self.changed = self.changed, set()
         if tick.now >= self.resend_at:
             due, self.resend_at = set(self.pages), tick.now + RESEND_S
@@ -170,7 +170,7 @@ class PlacementRequests(Struct):
         self.release(replica)
         number = min((number for number in self.roomy if self.pages[number].want == want), default=None)
         if number is None:
-            number = self.last_page = max(self.last_page + 1, int(now * 1e6))  # Unique even after state is lost.
+            number = self.last_page = next_seq(self.last_page, now)
             self.pages[number] = _Page(want)
             self.roomy.add(number)
         self.pages[number].held[replica] = held
@@ -179,7 +179,7 @@ class PlacementRequests(Struct):
         if self.pages[number].full:
             self.roomy.remove(number)
 
-    def _send_page(self, number: int, tick: TickContext) -> None:
+    def _send_page(self, number: int, tick: DeploymentTick) -> None:
         page = self.pages[number]
         if not page.held and page.closed_at is None:
             page.closed_at = tick.now
@@ -189,7 +189,7 @@ class PlacementRequests(Struct):
         if page.closed_at is not None and tick.now >= page.closed_at + FAREWELL_S:
             self._forget(number)
 
-    def _tell(self, number: int, page: _Page, tick: TickContext) -> None:
+    def _tell(self, number: int, page: _Page, tick: DeploymentTick) -> None:
         page.sent_seq = tick.next_seq()
         message = ClaimPage(
             ts=tick.now,

@@ -6,6 +6,7 @@ from math import inf
 import msgspec
 from msgspec import Struct
 
+from setpoint.core.base.timing import backoff_s
 from setpoint.core.controllers.config.tree import same
 from setpoint_schemas.accepted import LastGood, Revision
 from setpoint_schemas.errors import refusal, shown
@@ -37,7 +38,7 @@ class VersionHealth(Struct):
         if now > max(self.round_at, self.retry_at) + CALM_S:
             self.rounds = 0
         if self.rounds:
-            self.retry_at = now + min(FIRST_BACKOFF_S * 2.0 ** min(self.rounds - 1, 16), MAX_BACKOFF_S)
+            self.retry_at = now + backoff_s(FIRST_BACKOFF_S, self.rounds, MAX_BACKOFF_S)
         self.rounds, self.round_at = self.rounds + 1, now
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 class Context(Struct, frozen=True, kw_only=True):
     """One deployment, as a custom policy sees it. Counts leave out the spares of `overprovision`.
 
-    What was not measured reads as 0, and is missing from `measured`. With nothing measured the target holds,
+    A figure that was not measured reads as 0, and is missing from `measured`. With nothing measured the target holds,
     whatever the policy returns.
     """
 
@@ -29,7 +29,7 @@ class Context(Struct, frozen=True, kw_only=True):
 
 
 class PolicyCall(Struct, frozen=True):
-    """A request to run users' code, which the core never does itself. The answer comes back as an event."""
+    """A request to run a user's code, which the core never does itself. The answer comes back as an event."""
 
     app: str
     deployment: str | None
