@@ -2,6 +2,8 @@
 
 import reprlib
 
+MAX_ERROR_CHARS = 500  # How much of an actuator's or a custom policy's error the status repeats.
+
 
 class Refused(ValueError):
     """Input that Setpoint will not take. The message names the cause, and nothing has changed."""

@@ -11,7 +11,7 @@ from setpoint.core.base.policy_call import PolicyCall
 from setpoint.core.policies.custom_state import freeze
 from setpoint.runtime.timed_threads import Overdue, TimedThreads
 from setpoint_schemas.convert import suggest
-from setpoint_schemas.errors import Refused, shown
+from setpoint_schemas.errors import MAX_ERROR_CHARS, Refused, shown
 from setpoint_schemas.messages import PolicyAnswer
 from setpoint_schemas.times import format_duration
 from setpoint_schemas.values import MAX_COUNT
@@ -20,7 +20,6 @@ Policies = Mapping[str, Callable[[Any], Any]]
 _Decided = tuple[dict[str, float], dict[str, bytes]]  # Counts and states, by deployment.
 
 MAX_APP_STATE_BYTES = 512 * 1024  # As base64 it still fits in one event.
-_MAX_ERROR_CHARS = 500
 
 
 class PolicyRunner:
@@ -32,7 +31,7 @@ class PolicyRunner:
         """Calls the policy. Blocks for at most the call's time-out, and never raises."""
         outcome = self._run(call)
         if isinstance(outcome, str):
-            error = outcome[:_MAX_ERROR_CHARS].encode(errors="backslashreplace").decode()
+            error = outcome[:MAX_ERROR_CHARS].encode(errors="backslashreplace").decode()
             return PolicyAnswer(ts=ts, app=call.app, deployment=call.deployment, call=call.call, error=error)
         counts, states = outcome
         return PolicyAnswer(

@@ -5,13 +5,13 @@ from math import inf
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from setpoint.core.base.actuator_health import ObserveError
 from setpoint.core.base.tick_context import DeploymentTick, TickContext
 from setpoint.core.controllers.config.sync import ConfigSync, check_config
 from setpoint.core.controllers.protocol import StoredController, new_controller
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint.core.metrics.history import ChartHistory
 from setpoint.core.policies.registry import new_policy
-from setpoint.core.sight import Sight
 from setpoint.core.target.recommender import Recommender
 from setpoint.core.target.resolver import TargetChange, TargetResolver
 from setpoint.core.target.schedules import bounds_at
@@ -50,7 +50,7 @@ class Deployment(Struct):
     decisions: list[Decision] = []
     retiring: bool = False
     dozing: bool = True  # Its last turn left it at zero or without a fresh source, so a metric may be urgent.
-    sight: Sight = field(default_factory=Sight)
+    sight: ObserveError = field(default_factory=ObserveError)
 
     @classmethod
     def new(
@@ -85,7 +85,7 @@ class Deployment(Struct):
             self._start_again(now)
         self.control.apply(spec, now)
         if spec.workload != self.spec.workload:  # It may now be no actuator's, and then none would say so.
-            self.sight = Sight()
+            self.sight = ObserveError()
         goal.advisor.apply(policy, now)
         goal.set_bounds(spec, now)
         self.spec, self.due, self.retiring = spec, now, False
@@ -115,7 +115,7 @@ class Deployment(Struct):
             self.goal.set_pin(pin, now)
             return True
         if isinstance(event, ObserveResult):
-            self.sight.take(event, now)
+            self.sight.record(event, now)
             return False
         if isinstance(event, ReplicaStatus):
             self.signals.note_replica(event.replica, self.spec, now, ended=event.status in ("stopped", "failed"))

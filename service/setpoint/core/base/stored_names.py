@@ -5,6 +5,8 @@ name here, and pass the table to its struct as `rename=`. `tests/formats` fails 
 """
 
 # core/base
+INVENTORY_TRACKER = {"received_at": "heard_at"}
+OBSERVE_ERROR = {"condition": "trouble"}
 
 # core/metrics
 

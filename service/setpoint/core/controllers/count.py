@@ -4,7 +4,7 @@ from math import inf
 
 from msgspec import Struct
 
-from setpoint.core.base.actuator_health import ACTUATOR_SILENT_S
+from setpoint.core.base.actuator_health import ActuatorHealth, quote
 from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint_schemas.accepted import LastGood
@@ -19,7 +19,6 @@ from setpoint_schemas.times import format_duration
 
 _REORDER_S = 30.0
 _REORDER_UNHEARD_S = 300.0  # An actuator that is down needs only the last order when it returns.
-_MAX_ERROR_CHARS = 500
 
 
 class CountController(Struct, tag="count"):
@@ -77,10 +76,10 @@ class CountController(Struct, tag="count"):
 
     def fold(self, event: Event, spec: DeploymentSpec, now: float) -> bool:
         if isinstance(event, CommandResult) and event.error is not None:
-            self.failure = Condition("CommandFailed", now, f"The actuator said: {event.error[:_MAX_ERROR_CHARS]}")
+            self.failure = Condition("CommandFailed", now, quote(event.error))
         if not isinstance(event, ScaleObserved):
             return False
-        was_silent = self._silent(now)
+        was_silent = self._actuator.silent(now)
         self.seen = Fact(replicas=event.replicas, ready=event.ready, observed_at=now)
         if event.replicas == self.ordered:
             self.differs_since, self.failure = inf, None
@@ -94,7 +93,7 @@ class CountController(Struct, tag="count"):
             self._order_again(target, tick)
         if spec.pool is not None or self.demand is not None:
             self._demand(spec, target, tick)
-        if tick.now < (silent_at := self._silent_at()):  # So that the stored status comes to say so.
+        if tick.now < (silent_at := self._actuator.silent_at):  # So that the stored status comes to say so.
             tick.requeue_at(silent_at)
 
     def retire(self, spec: DeploymentSpec, tick: DeploymentTick) -> bool:
@@ -103,11 +102,10 @@ class CountController(Struct, tag="count"):
 
     def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
         found = [self.failure] if self.failure else []
-        if self._silent(now) and spec.mode == "active":
+        if self._actuator.silent(now) and spec.mode == "active":
             heard_at = self.seen.observed_at
             said = "has never reported" if heard_at is None else f"last reported {format_duration(now - heard_at)} ago"
-            message = f"The actuator {said}, so what runs is unknown."
-            found.append(Condition("ActuatorSilent", self._silent_at(), message))
+            found.append(self._actuator.condition(f"The actuator {said}, so what runs is unknown."))
         return found
 
     def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
@@ -118,14 +116,13 @@ class CountController(Struct, tag="count"):
             return [Wait(f"{self.ordered - self.seen.ready} of {self.ordered} replicas to become ready")]
         return []
 
-    def _silent(self, now: float) -> bool:
-        return now >= self._silent_at()
-
-    def _silent_at(self) -> float:
-        return (self.seen.observed_at or self.created_at) + ACTUATOR_SILENT_S
+    @property
+    def _actuator(self) -> ActuatorHealth:
+        return ActuatorHealth(self.seen.observed_at, self.created_at)
 
     def _next_order_at(self, now: float) -> float:
-        return max(self.differs_since, self.ordered_at) + (_REORDER_UNHEARD_S if self._silent(now) else _REORDER_S)
+        wait_s = _REORDER_UNHEARD_S if self._actuator.silent(now) else _REORDER_S
+        return max(self.differs_since, self.ordered_at) + wait_s
 
     def _order_again(self, target: int, tick: DeploymentTick) -> None:
         self.differs_since = min(self.differs_since, tick.now)

@@ -86,7 +86,7 @@ def watch_deadlines(pool: PoolState, tick: PoolTick) -> None:
 
 def _give_up_at(pool: PoolState, instance: Instance, now: float) -> float | None:
     due = deadline(pool, instance)
-    if due is None or pool.roll_call.silent(now):
+    if due is None or pool.actuator.stopped_reporting(now):
         return None
     return max(due, pool.resumed_at + CATCH_UP_S)
 

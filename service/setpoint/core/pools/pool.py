@@ -35,7 +35,7 @@ class Pool(PoolState, tag="pool"):
     def fold(self, event: events.Event, now: float) -> bool:
         """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
         if isinstance(event, events.ObserveResult):
-            self.sight.take(event, now)
+            self.sight.record(event, now)
             return False
         if not isinstance(event, events.Demand | ClaimPage):
             self.unanswered_since = None
@@ -60,8 +60,8 @@ class Pool(PoolState, tag="pool"):
             self.tenants.explain(page, "it was deleted", blocked=True)
         self.tenants.answer(self.spec.pool, tick)
         self.instances.announce(tick)
-        if tick.now < self.silent_from:
-            tick.requeue_at(self.silent_from)  # So that the stored status comes to say so.
+        if tick.now < self.actuator.silent_at:
+            tick.requeue_at(self.actuator.silent_at)  # So that the stored status comes to say so.
         if self.deleting and not self.instances.unsent:
             self.gone = self.spec.mode == "shadow" or not (self.may_own_more or self._own())
 
@@ -98,7 +98,7 @@ class Pool(PoolState, tag="pool"):
         if may_shrink:
             limits.enforce_limits(self, tick.now)
         self._plan(tick, changes)
-        if may_shrink and not self.roll_call.silent(tick.now):
+        if may_shrink and not self.actuator.stopped_reporting(tick.now):
             limits.make_way(self, tick.now)
             drain_unused(self, tick)
             consolidate(self, tick)

@@ -52,11 +52,11 @@ def take_terminate_failure(pool: PoolState, report: TerminateFailed, now: float)
 
 
 def take_inventory(pool: PoolState, inventory: Inventory, now: float) -> bool:
-    resumed = pool.roll_call.silent(now)
+    resumed = pool.actuator.stopped_reporting(now)
     if resumed:
         pool.resumed_at = now
     seen = (it.cloud_id for it in pool.instances if it.cloud_id is not None and it.seen_ts <= inventory.ts)
-    roll = pool.roll_call.take(inventory, chain(seen, pool.tenants.strangers), now)
+    roll = pool.roll_call.record(inventory, chain(seen, pool.tenants.strangers), now)
     if roll is None:
         return resumed
     pool.observed_at = now

@@ -4,12 +4,11 @@ from math import inf
 
 from msgspec import Struct, field
 
-from setpoint.core.base.actuator_health import ACTUATOR_SILENT_S, InventoryTracker
+from setpoint.core.base.actuator_health import ActuatorHealth, InventoryTracker, ObserveError
 from setpoint.core.pools.demands import Demands
 from setpoint.core.pools.failures import Failures
 from setpoint.core.pools.instances import Instance, Instances
 from setpoint.core.pools.tenants import Tenants
-from setpoint.core.sight import Sight
 from setpoint_schemas.conditions import Condition, ConditionType
 from setpoint_schemas.specs import PoolSpec
 
@@ -50,13 +49,11 @@ class PoolState(Struct):
     shortages: list[Condition] = []
     consolidation: Consolidation | None = None
     consolidate_at: float = -inf
-    sight: Sight = field(default_factory=Sight)
+    sight: ObserveError = field(default_factory=ObserveError)
 
     @property
-    def silent_from(self) -> float:
-        """When the actuator counts as silent, unless it is heard from."""
-        since = self.unanswered_since if self.roll_call.heard_at is None else self.roll_call.heard_at
-        return inf if since is None else since + ACTUATOR_SILENT_S
+    def actuator(self) -> ActuatorHealth:
+        return ActuatorHealth(self.roll_call.received_at, self.unanswered_since)
 
     @property
     def blind(self) -> bool:

@@ -129,10 +129,10 @@ def _backoffs(pool: PoolState, now: float) -> Iterator[BackoffStatus]:
 def _conditions(pool: PoolState, now: float) -> list[Condition]:
     conditions = [] if pool.deleting else list(pool.shortages)
     conditions += pool.sight.conditions()
-    if now >= pool.silent_from:
+    if pool.actuator.silent(now):
         stopped = "Inventories have stopped, so nothing is timed out or drained."
-        cause = "No actuator has answered a launch." if pool.roll_call.heard_at is None else stopped
-        conditions.append(Condition("ActuatorSilent", pool.silent_from, f"{cause} Is the actuator running?"))
+        cause = "No actuator has answered a launch." if pool.actuator.reported_at is None else stopped
+        conditions.append(pool.actuator.condition(f"{cause} Is the actuator running?"))
     if stuck := [it for it in pool.instances if it.terminations > 1 or it.state == "termination_failed"]:
         message = f"{len(stuck):,} could not be terminated, such as {stuck[0].cloud_id} ({stuck[0].code})."
         conditions.append(Condition("CommandFailed", min(it.used_at for it in stuck), message))

@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec import Struct, field
 
-from setpoint.core.base.actuator_health import ACTUATOR_SILENT_S, InventoryTracker
+from setpoint.core.base.actuator_health import ActuatorHealth, InventoryTracker
 from setpoint.core.base.tick_context import COMMAND_LIFETIME_S, DeploymentTick
 from setpoint.core.controllers.config.tree import same
 from setpoint.core.controllers.replicas import status
@@ -169,12 +169,12 @@ class ReplicaController(Struct, tag="replicas"):
         return self.empty
 
     def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
-        return list(status.conditions(self.books, self.roll_call, self.unanswered_since, now))
+        return list(status.conditions(self.books, self._actuator, now))
 
     def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
         if self.awaiting_inventory:
             return [Wait("the actuator to report all that runs, after state was lost")]
-        return list(status.waits(self.books, spec, paused=self.roll_call.silent(now), now=now))
+        return list(status.waits(self.books, spec, paused=self._actuator.stopped_reporting(now), now=now))
 
     def status(self, spec: DeploymentSpec) -> FleetStatus:
         return status.status(self.books, self.rollout_view(spec))
@@ -198,6 +198,10 @@ class ReplicaController(Struct, tag="replicas"):
     def rollout_view(self, spec: DeploymentSpec, target: int | None = None) -> RolloutView:
         return RolloutView(self.books.roster, self.books.versions, spec, self.target if target is None else target)
 
+    @property
+    def _actuator(self) -> ActuatorHealth:
+        return ActuatorHealth(self.roll_call.received_at, self.unanswered_since)
+
     def _ours(self, replica: str) -> bool:
         return started_by_us(self.app, self.deployment, replica)
 
@@ -207,11 +211,11 @@ class ReplicaController(Struct, tag="replicas"):
 
     def _take_inventory(self, inventory: Inventory, now: float) -> None:
         books, replicas = self.books, self.books.roster.replicas
-        if self.roll_call.silent(now):
+        if self._actuator.stopped_reporting(now):
             self.catching_up_until = now + CATCH_UP_S
             books.roster.touch()
         expected = (replica.id for replica in replicas.values() if _expected(replica, inventory, now))
-        if (roll := self.roll_call.take(inventory, expected, now)) is None:
+        if (roll := self.roll_call.record(inventory, expected, now)) is None:
             return
         self.observed_at = now
         books.take_roll(roll, inventory.ts, now)
@@ -223,21 +227,21 @@ class ReplicaController(Struct, tag="replicas"):
             self.books.forget(replica)
 
     def _time_out(self, orders: ReplicaActions) -> None:
-        tick, heard_at = orders.tick, self.roll_call.heard_at
-        if self.roll_call.silent(tick.now):
+        tick, actuator = orders.tick, self._actuator
+        if actuator.stopped_reporting(tick.now):
             return
-        if heard_at is not None:
-            tick.requeue_at(heard_at + ACTUATOR_SILENT_S)
+        if actuator.reported_at is not None:
+            tick.requeue_at(actuator.silent_at)
         if tick.now < self.catching_up_until:
             tick.requeue_at(self.catching_up_until)
         else:
             orders.watch_trial()
-            orders.time_out(blame_unseen=heard_at is None)
+            orders.time_out(blame_unseen=actuator.reported_at is None)
 
     def _steer(self, orders: ReplicaActions, target: int, sources: MetricSources) -> None:
         tick, versions = orders.tick, self.books.versions
         limit = orders.spec.rollout.rollback_after
-        if not self.roll_call.silent(tick.now) and versions.roll_back_if_due(limit, tick.now):
+        if not self._actuator.stopped_reporting(tick.now) and versions.roll_back_if_due(limit, tick.now):
             self.untidy = False
         self._track_rollout(orders.census(target))
         if not tick.in_grace_period:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from setpoint.core.base.actuator_health import ACTUATOR_SILENT_S, InventoryTracker
+from setpoint.core.base.actuator_health import ActuatorHealth
 from setpoint.core.controllers.replicas.actions import time_limits
 from setpoint.core.controllers.replicas.classification import RolloutView, size
 from setpoint.core.controllers.replicas.lifecycle import UNNUMBERED, Replica
@@ -45,15 +45,14 @@ def status(books: ReplicaSetState, census: RolloutView) -> FleetStatus:
     )
 
 
-def conditions(
-    books: ReplicaSetState, roll_call: InventoryTracker, unanswered_since: float, now: float
-) -> Iterator[Condition]:
+def conditions(books: ReplicaSetState, actuator: ActuatorHealth, now: float) -> Iterator[Condition]:
     versions = books.versions
-    if now >= (since := unanswered_since + ACTUATOR_SILENT_S):
-        yield Condition("ActuatorSilent", since, "The actuator has never reported; check that `setpoint actuate` runs.")
-    if roll_call.heard_at is not None and roll_call.silent(now):
-        sentence = f"No inventory for {format_duration(now - roll_call.heard_at)}; time-outs and rollbacks are paused."
-        yield Condition("ActuatorSilent", roll_call.heard_at + ACTUATOR_SILENT_S, sentence)
+    if actuator.silent(now):
+        if actuator.reported_at is None:
+            yield actuator.condition("The actuator has never reported; check that `setpoint actuate` runs.")
+        else:
+            lasted = format_duration(now - actuator.reported_at)
+            yield actuator.condition(f"No inventory for {lasted}; time-outs and rollbacks are paused.")
     if (first := books.roster.longest_waiting("placing")) is not None and first.id not in books.placed:
         waiting, shortage = counted(books.roster.count("placing"), "replica"), books.claims.shortage(first.id)
         sentence = f"No place yet for {waiting}: {shortage.rstrip('.')}."
