@@ -32,14 +32,16 @@ class FaultyReplay(Replay):
         self._intercept()
 
     def lose_state(self, name):
-        self._engine.recover(self._engine.owner(name).accepted(), self._engine.clock)
+        self._driver.engine.recover(self._driver.engine.owner(name).accepted(), self._driver.engine.clock)
 
     def stored(self, name):
-        return self._engine.snapshot(name)
+        return self._driver.engine.snapshot(name)
 
     def _intercept(self):
-        fold = self._engine.fold
-        self._engine.fold = lambda event, *at: None if event.from_worker and self.loses(event) else fold(event, *at)
+        fold = self._driver.engine.fold
+        self._driver.engine.fold = lambda event, *at: (
+            None if event.from_worker and self.loses(event) else fold(event, *at)
+        )
 
 
 class _Reading:

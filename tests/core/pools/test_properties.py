@@ -10,7 +10,7 @@ from random import Random
 
 import pytest
 
-from setpoint.core.pools.lifecycle import FINAL, MOVES
+from setpoint.core.pools.state.lifecycle import FINAL, MOVES
 from setpoint_adapters.simulated import FaultProfile
 from support.pools import Hosted
 

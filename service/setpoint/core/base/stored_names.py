@@ -17,6 +17,23 @@ OBSERVE_ERROR = {"condition": "trouble"}
 # core/controllers
 
 # core/pools
+POOL = {
+    "placements": "tenants",
+    "backoff": "failures",
+    "schedule_at": "plan_at",
+    "inventories": "roll_call",
+    "observe_error": "sight",
+}
+CONSOLIDATION = {"notified": "announced"}
+INSTANCE = {"replicas": "tenants"}
+INSTANCE_REGISTRY = {"in_flight": "on_order", "ended_in_use": "unsettled"}
+NODE_TYPE_BACKOFF = {"failures": "strikes", "failed_at": "struck_at", "reclaimed_until": "shunned_until"}
+LAUNCH_BACKOFF = {"by_type": "backoffs"}
+REQUESTED = {"received_at": "heard_at"}
+DEMANDS = {"decreased": "fell"}
+PLACEMENT_PAGE = {"received_at": "heard_at", "group": "kind", "answered_at": "told_at"}
+PLACEMENT = {"instance_ids": "seats"}
+PLACEMENTS = {"by_key": "all", "unreported": "strangers", "dirty_pages": "untold"}
 
 # core/apps
 

@@ -1,28 +1,28 @@
 """A pool of cloud instances: what it does with each event, and at each tick."""
 
 from setpoint.core.base.tick_context import PoolTick
-from setpoint.core.pools import launches, limits, reports
-from setpoint.core.pools.consolidation import abandon, consolidate
-from setpoint.core.pools.edits import take_spec
-from setpoint.core.pools.instances import Instance
-from setpoint.core.pools.planner import Planner
-from setpoint.core.pools.state import PoolState
+from setpoint.core.pools.instances import launches, limits, reports
+from setpoint.core.pools.instances.scale_down import scale_down
+from setpoint.core.pools.scheduling.consolidation import abandon, consolidate
+from setpoint.core.pools.scheduling.scheduler import Scheduler
+from setpoint.core.pools.spec_changes import apply_spec
+from setpoint.core.pools.state.pool_state import PoolState
+from setpoint.core.pools.state.registry import Instance
 from setpoint.core.pools.status import describe
-from setpoint.core.pools.unused import drain_unused
 from setpoint_schemas import events
 from setpoint_schemas.messages import RESEND_S, ClaimPage
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.specs import PoolSpec
 
-RECLAIM_S = (
+RESTATE_S = (
     1.5 * RESEND_S
 )  # For a pool that starts with instances, the time in which each replica's place is told again.
 
 
 class Pool(PoolState, tag="pool"):
     def apply(self, spec: PoolSpec, now: float) -> None:
-        take_spec(self, spec, now)
-        self.deleting, self.gone, self.plan_at = False, False, now
+        apply_spec(self, spec, now)
+        self.deleting, self.gone, self.schedule_at = False, False, now
 
     def delete(self, now: float) -> None:
         self.deleting = True
@@ -35,31 +35,31 @@ class Pool(PoolState, tag="pool"):
     def fold(self, event: events.Event, now: float) -> bool:
         """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
         if isinstance(event, events.ObserveResult):
-            self.sight.record(event, now)
+            self.observe_error.record(event, now)
             return False
         if not isinstance(event, events.Demand | ClaimPage):
             self.unanswered_since = None
-        news = self._take(event, now)
+        news = self._record(event, now)
         if news:
-            self.plan_at = now
+            self.schedule_at = now
         return news or isinstance(event, ClaimPage)
 
     def decide(self, tick: PoolTick) -> None:
         """`tick` already carries the pool's name."""
         if self.recovering != tick.recovering:
-            self.recovering, self.lost_state, self.plan_at = tick.recovering, True, tick.now
+            self.recovering, self.lost_state, self.schedule_at = tick.recovering, True, tick.now
         self.idle_from = max(self.idle_from, tick.gap_at, self.resumed_at)
         if self.spec.mode == "shadow":
             self._shadow(tick)
         elif self.deleting:
-            self._wind_up(tick)
+            self._tear_down(tick)
         else:
             self._run(tick)
-        self.tenants.settle(self.instances, tick.now)
-        for page in self.tenants.waiting_pages() if self.deleting else ():
-            self.tenants.explain(page, "it was deleted", blocked=True)
-        self.tenants.answer(self.spec.pool, tick)
-        self.instances.announce(tick)
+        self.placements.settle(self.instances, tick.now)
+        for page in self.placements.waiting_pages() if self.deleting else ():
+            self.placements.explain(page, "it was deleted", blocked=True)
+        self.placements.answer(self.spec.pool, tick)
+        self.instances.send_transitions(tick)
         if tick.now < self.actuator.silent_at:
             tick.requeue_at(self.actuator.silent_at)  # So that the stored status comes to say so.
         if self.deleting and not self.instances.unsent:
@@ -72,22 +72,22 @@ class Pool(PoolState, tag="pool"):
         """Those that Setpoint started, or has begun to stop."""
         return [it for it in self.instances if it.request_id is not None or it.cloud_id is None or not it.staying]
 
-    def _take(self, event: events.Event, now: float) -> bool:
+    def _record(self, event: events.Event, now: float) -> bool:
         match event:
             case events.InstanceStatus():
-                return reports.take_status(self, event, now)
+                return reports.record_status(self, event, now)
             case events.LaunchFailed():
-                return reports.take_launch_failure(self, event, now)
+                return reports.record_launch_failure(self, event, now)
             case events.TerminateFailed():
-                return reports.take_terminate_failure(self, event, now)
+                return reports.record_terminate_failure(self, event, now)
             case events.CommandResult():
-                return reports.take_result(self, event, now)
+                return reports.record_result(self, event, now)
             case events.Inventory():
-                return reports.take_inventory(self, event, now)
+                return reports.record_inventory(self, event, now)
             case events.Demand():
-                return self.demands.take(event, now)
+                return self.demands.record(event, now)
             case ClaimPage():
-                return self.tenants.take(event, self.instances, now)
+                return self.placements.record(event, self.instances, now)
         return False
 
     def _run(self, tick: PoolTick) -> None:
@@ -97,14 +97,14 @@ class Pool(PoolState, tag="pool"):
         limits.trim_queue(self, tick.now)
         if may_shrink:
             limits.enforce_limits(self, tick.now)
-        self._plan(tick, changes)
+        self._schedule(tick, changes)
         if may_shrink and not self.actuator.stopped_reporting(tick.now):
-            limits.make_way(self, tick.now)
-            drain_unused(self, tick)
+            limits.drain_removed_types(self, tick.now)
+            scale_down(self, tick)
             consolidate(self, tick)
         launches.launch(self, tick)
         launches.watch_deadlines(self, tick)
-        tick.requeue_at(self.plan_at)
+        tick.requeue_at(self.schedule_at)
 
     def _shadow(self, tick: PoolTick) -> None:
         """What it would launch stays queued."""
@@ -112,28 +112,28 @@ class Pool(PoolState, tag="pool"):
             abandon(self, tick.now)
         changes = len(self.instances.unsent)
         limits.trim_queue(self, tick.now)
-        self._plan(tick, changes)
+        self._schedule(tick, changes)
         self.instances.unsent = []
-        tick.requeue_at(self.plan_at)
+        tick.requeue_at(self.schedule_at)
 
-    def _wind_up(self, tick: PoolTick) -> None:
+    def _tear_down(self, tick: PoolTick) -> None:
         launches.time_out(self, tick)
         for instance in self._own():
             self.instances.move(instance, "unwanted", "deleted", tick.now)
         launches.watch_deadlines(self, tick)
 
-    def _plan(self, tick: PoolTick, changes_before: int) -> None:
+    def _schedule(self, tick: PoolTick, changes_before: int) -> None:
         """If a plan is due, or this turn has moved an instance."""
-        if tick.now < self.plan_at and len(self.instances.unsent) == changes_before:
+        if tick.now < self.schedule_at and len(self.instances.unsent) == changes_before:
             return
-        self.plan_at = min(
-            self.failures.next_change(tick.now),
+        self.schedule_at = min(
+            self.backoff.next_change(tick.now),
             self.demands.expire(tick.gap_at, tick.now),
-            self.tenants.expire(self.instances, tick.gap_at, tick.now),
+            self.placements.expire(self.instances, tick.gap_at, tick.now),
         )
-        reclaimed_at = self.created_at + RECLAIM_S
+        restated_at = self.created_at + RESTATE_S
         inherited = (launches.inherited(self, instance) for instance in self.instances)
-        if early := tick.now < reclaimed_at and (tick.recovering or any(inherited)):
-            self.plan_at, self.idle_from = min(self.plan_at, reclaimed_at), max(self.idle_from, reclaimed_at)
-        if not self.blind:
-            Planner(self, tick.now).plan(seat_replicas=not early)
+        if early := tick.now < restated_at and (tick.recovering or any(inherited)):
+            self.schedule_at, self.idle_from = min(self.schedule_at, restated_at), max(self.idle_from, restated_at)
+        if not self.awaiting_inventory:
+            Scheduler(self, tick.now).schedule(place_replicas=not early)

@@ -6,13 +6,13 @@ from heapq import nsmallest
 
 from msgspec.structs import replace
 
-from setpoint.core.pools.catalogue import Catalogue
-from setpoint.core.pools.consolidation import GIVE_UP_S
-from setpoint.core.pools.instances import Instance
-from setpoint.core.pools.launches import deadline
-from setpoint.core.pools.shapes import total, units
-from setpoint.core.pools.state import PoolState
-from setpoint.core.pools.unused import idle
+from setpoint.core.pools.instances.launches import deadline
+from setpoint.core.pools.instances.scale_down import idle
+from setpoint.core.pools.packing.resources import total, units
+from setpoint.core.pools.scheduling.catalogue import Catalogue
+from setpoint.core.pools.scheduling.consolidation import TIMEOUT_S
+from setpoint.core.pools.state.pool_state import PoolState
+from setpoint.core.pools.state.registry import Instance
 from setpoint_schemas.conditions import Condition, Wait
 from setpoint_schemas.errors import counted
 from setpoint_schemas.pool_status import BackoffStatus, InstanceSummary, NodeTypeStatus, PoolFact, PoolGoal, PoolStatus
@@ -47,7 +47,7 @@ def describe(pool: PoolState, now: float) -> PoolStatus:
         cloud_ids={it.cloud_id: it.node_type for it in instances if it.cloud_id is not None},
         would_launch=dict(would_launch),
         backoffs=list(_backoffs(pool, now))[:MAX_TYPES],
-        launch_errors=[replace(error, codes=list(error.codes)) for error in pool.failures.errors.values()],
+        launch_errors=[replace(error, codes=list(error.codes)) for error in pool.backoff.errors.values()],
         conditions=_conditions(pool, now),
         waiting=list(_waits(pool, real, now)),
     )
@@ -61,14 +61,14 @@ def _goal(pool: PoolState, staying: list[Instance]) -> PoolGoal:
     demand: dict[str, int] = {}
     for key, count in pool.demands.totals.items():
         pool.demands.shapes[key].add_to(demand, count)
-    for page in pool.tenants.pages.values():
-        for shape, count in page.kind:
+    for page in pool.placements.pages.values():
+        for shape, count in page.group:
             shape.add_to(demand, count * len(page.replicas))
     return PoolGoal(
         demand=total([demand]),
         unmet=dict(pool.unmet),
-        replicas=len(pool.tenants.all),
-        waiting_replicas=len(pool.tenants.waiting),
+        replicas=len(pool.placements.by_key),
+        waiting_replicas=len(pool.placements.waiting),
         instances=len(staying),
         hourly_cost=_cost(staying),
         max_instances=pool.spec.max_instances,
@@ -114,21 +114,21 @@ def _summary(instance: Instance) -> InstanceSummary:
         busy=instance.busy,
         notice=instance.notice,
         code=instance.code,
-        replicas=len(instance.tenants),
+        replicas=len(instance.replicas),
         used=units(instance.used),
     )
 
 
 def _backoffs(pool: PoolState, now: float) -> Iterator[BackoffStatus]:
-    for name, backoff in pool.failures.backoffs.items():
-        until, shunned_until = (end if end > now else None for end in (backoff.until, backoff.shunned_until))
-        if until or shunned_until:
-            yield BackoffStatus(name, backoff.code, backoff.strikes, until, shunned_until)
+    for name, backoff in pool.backoff.by_type.items():
+        until, reclaimed_until = (end if end > now else None for end in (backoff.until, backoff.reclaimed_until))
+        if until or reclaimed_until:
+            yield BackoffStatus(name, backoff.code, backoff.failures, until, reclaimed_until)
 
 
 def _conditions(pool: PoolState, now: float) -> list[Condition]:
     conditions = [] if pool.deleting else list(pool.shortages)
-    conditions += pool.sight.conditions()
+    conditions += pool.observe_error.conditions()
     if pool.actuator.silent(now):
         stopped = "Inventories have stopped, so nothing is timed out or drained."
         cause = "No actuator has answered a launch." if pool.actuator.reported_at is None else stopped
@@ -148,15 +148,15 @@ def _waits(pool: PoolState, instances: list[Instance], now: float) -> Iterator[W
         if alike := [instance for instance in instances if instance.state == state]:
             ends = (deadline(pool, instance) for instance in alike)
             yield Wait(f"{len(alike):,} {state}: for {what}", min(filter(None, ends), default=None))
-    if resting := [backoff.until for backoff in pool.failures.backoffs.values() if backoff.until > now]:
-        yield Wait(f"{counted(len(resting), 'node type')} in backoff: for the next try", min(resting))
+    if in_backoff := [backoff.until for backoff in pool.backoff.by_type.values() if backoff.until > now]:
+        yield Wait(f"{counted(len(in_backoff), 'node type')} in backoff: for the next try", min(in_backoff))
     if unused := idle(pool):
         then = "would be drained" if pool.spec.mode == "shadow" else "for idle_timeout"
         yield Wait(f"{len(unused):,} idle: {then}", min(due for _, due in unused))
     if (move := pool.consolidation) is not None:
         what = f"{len(move.sources):,} being consolidated, to save {move.hourly_saving:g} an hour: for replicas to move"
-        yield Wait(what, move.began_at + GIVE_UP_S)
-    if unlocated := len(pool.tenants.unlocated):
+        yield Wait(what, move.began_at + TIMEOUT_S)
+    if unlocated := len(pool.placements.unlocated):
         yield Wait(
             f"{counted(unlocated, 'adopted replica')} with no known place: adopted instances are kept until they end"
         )

@@ -6,36 +6,36 @@ from math import inf
 
 from msgspec import Struct
 
-from setpoint.core.pools.catalogue import Catalogue
-from setpoint.core.pools.instances import MAX_INSTANCES, Instance
-from setpoint.core.pools.mix import EPSILON, Allowance, Load, Offer, Purchase, cheapest_mix, held
-from setpoint.core.pools.room import Room, Seats
-from setpoint.core.pools.shapes import Amounts, Shape
-from setpoint.core.pools.state import PoolState
+from setpoint.core.pools.packing.bin_packing import EPSILON, Offer, Purchase, Quota, ShapeCounts, cheapest_mix, packed
+from setpoint.core.pools.packing.resources import Amounts, ResourceShape
+from setpoint.core.pools.scheduling.catalogue import Catalogue
+from setpoint.core.pools.scheduling.free_capacity import Assignments, FreeCapacity
+from setpoint.core.pools.state.pool_state import PoolState
+from setpoint.core.pools.state.registry import MAX_INSTANCES, Instance
 
 
-class Proposal(Struct, frozen=True):
-    seats: dict[Shape, Seats]
+class ProvisioningPlan(Struct, frozen=True):
+    assignments: dict[ResourceShape, Assignments]
     purchases: list[Purchase]
-    unmet: Load
+    unmet: ShapeCounts
 
 
-class Buyer:
+class Provisioner:
     def __init__(self, pool: PoolState, now: float) -> None:
         self.pool, self.now, self.catalogue = pool, now, Catalogue(pool.spec)
-        self.uncovered = set[Shape]()  # Said to be covered, but there is no room for the cover.
+        self.uncovered = set[ResourceShape]()  # Said to be covered, but there is no room for the cover.
 
-    def can_wait(self, shape: Shape) -> bool:
+    def can_wait(self, shape: ResourceShape) -> bool:
         return shape.covered and shape not in self.uncovered
 
-    def allowance(self) -> Allowance:
+    def quota(self) -> Quota:
         """An instance counts against the limits from when it is queued until it is gone."""
         spec, instances = self.pool.spec, self.pool.instances
         budget = inf if spec.max_hourly_cost is None else spec.max_hourly_cost - instances.hourly_cost
         slots = min(spec.max_instances, MAX_INSTANCES) - len(instances.live)
-        return Allowance(slots, budget, dict(Counter(instance.node_type for instance in instances)))
+        return Quota(slots, budget, dict(Counter(instance.node_type for instance in instances)))
 
-    def offers(self, shapes: Collection[Shape] = ()) -> list[Offer]:
+    def offers(self, shapes: Collection[ResourceShape] = ()) -> list[Offer]:
         """The types that are not in backoff."""
         return [
             Offer(
@@ -43,33 +43,33 @@ class Buyer:
                 node_type.price,
                 self.catalogue.capacity[name],
                 MAX_INSTANCES if node_type.max is None else node_type.max,
-                self.catalogue.guests(name, shapes),
+                self.catalogue.shapes_on(name, shapes),
             )
             for name, node_type in self.pool.spec.node_types.items()
-            if not self.pool.failures.resting(name, self.now)
+            if not self.pool.backoff.in_backoff(name, self.now)
         ]
 
-    def propose(self, wanted: Load, instances: list[Instance], urgent: bool = True) -> Proposal:
+    def simulate(self, wanted: ShapeCounts, instances: list[Instance], urgent: bool = True) -> ProvisioningPlan:
         """Changes nothing. Only what is `urgent`, and has no cover, goes back to a type that was just reclaimed."""
-        seats, unmet = Room(self.pool, self.catalogue, instances).take_all(wanted)
+        assignments, unmet = FreeCapacity(self.pool, self.catalogue, instances).allocate_all(wanted)
         if not unmet:
-            return Proposal(seats, [], {})
-        offers, allowance = self.offers(unmet), self.allowance()
-        trusted = [offer for offer in offers if not self.pool.failures.shunned(offer.node_type, self.now)]
-        purchases = self._spread(cheapest_mix(unmet, trusted, allowance), trusted, instances)
+            return ProvisioningPlan(assignments, [], {})
+        offers, quota = self.offers(unmet), self.quota()
+        trusted = [offer for offer in offers if not self.pool.backoff.recently_reclaimed(offer.node_type, self.now)]
+        purchases = self._spread(cheapest_mix(unmet, trusted, quota), trusted, instances)
         if urgent and len(trusted) < len(offers):
-            exposed = {shape: count for shape, count in (unmet - held(purchases)).items() if not self.can_wait(shape)}
-            purchases += cheapest_mix(exposed, offers, allowance.after(purchases))
-        return Proposal(seats, purchases, unmet - held(purchases))
+            exposed = {shape: count for shape, count in (unmet - packed(purchases)).items() if not self.can_wait(shape)}
+            purchases += cheapest_mix(exposed, offers, quota.after(purchases))
+        return ProvisioningPlan(assignments, purchases, unmet - packed(purchases))
 
-    def accept(self, proposal: Proposal, reason: str) -> list[Instance]:
+    def commit(self, provisioning: ProvisioningPlan, reason: str) -> list[Instance]:
         """Queue its purchases, and add their room to its seats. Returns the new instances."""
         bought = []
-        for purchase in proposal.purchases:
+        for purchase in provisioning.purchases:
             for _ in range(purchase.count):
                 bought.append(self.queue(purchase.offer, reason))
                 for shape, count in purchase.load.items():
-                    proposal.seats[shape].append((bought[-1], count))
+                    provisioning.assignments[shape].append((bought[-1], count))
         return bought
 
     def queue(self, offer: Offer, reason: str) -> Instance:
@@ -79,10 +79,10 @@ class Buyer:
         """Trade each spot instance for the least used type that would do as well, so that one wave takes fewer."""
         spec = self.pool.spec
         spot = {offer.node_type: offer for offer in offers if spec.node_types[offer.node_type].market == "spot"}
-        left, fleet, spread = self.allowance().after(mix), Counter(it.node_type for it in instances), []
+        left, fleet, spread = self.quota().after(mix), Counter(it.node_type for it in instances), []
         for purchase in mix:
-            dearest = purchase.offer.price * (1 + spec.spot_spread) + EPSILON
-            alike = [offer for offer in spot.values() if offer.price <= dearest and _holds(offer, purchase.load)]
+            highest_price = purchase.offer.price * (1 + spec.spot_spread) + EPSILON
+            alike = [offer for offer in spot.values() if offer.price <= highest_price and _holds(offer, purchase.load)]
             if purchase.offer.node_type not in spot or len(alike) < 2:
                 spread.append(purchase)
                 fleet[purchase.offer.node_type] += purchase.count
@@ -99,8 +99,8 @@ class Buyer:
         return spread
 
 
-def _holds(offer: Offer, load: Load) -> bool:
+def _holds(offer: Offer, load: ShapeCounts) -> bool:
     total = Amounts()
     for shape, count in load.items():
         shape.add_to(total, count)
-    return load.keys() <= offer.hosts and all(amount <= offer.capacity[name] for name, amount in total.items())
+    return load.keys() <= offer.shapes and all(amount <= offer.capacity[name] for name, amount in total.items())

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from setpoint.core.pools.mix import Allowance, Offer, cheapest_mix, cost, held
-from setpoint.core.pools.shapes import Shape, amounts
+from setpoint.core.pools.packing.bin_packing import Offer, Quota, cheapest_mix, cost, packed
+from setpoint.core.pools.packing.resources import ResourceShape, amounts
 from support.pools import DEAR, GPU, LARGE, SMALL, SPOT, Scripted
 
 GIB = 2**30
@@ -230,33 +230,35 @@ def offers_for(types, wanted):
 
 @given(
     types=st.lists(st.tuples(sizes(16), st.integers(0, 9), st.integers(0, 30)), min_size=1, max_size=4),
-    wanted=st.dictionaries(sizes(6).map(lambda size: Shape.of(size, None)), st.integers(1, 30), min_size=1, max_size=4),
+    wanted=st.dictionaries(
+        sizes(6).map(lambda size: ResourceShape.of(size, None)), st.integers(1, 30), min_size=1, max_size=4
+    ),
     slots=st.integers(0, 40),
     budget=st.integers(0, 200),
 )
 def test_a_mix_fits_keeps_to_its_limits_and_stops_only_at_them(types, wanted, slots, budget):
-    offers, allowance = offers_for(types, wanted), Allowance(slots, budget)
-    mix = cheapest_mix(wanted, offers, allowance)
+    offers, quota = offers_for(types, wanted), Quota(slots, budget)
+    mix = cheapest_mix(wanted, offers, quota)
     for purchase in mix:
         used = {}
         for shape, count in purchase.load.items():
             shape.add_to(used, count)
         assert all(amount <= purchase.offer.capacity[name] for name, amount in used.items())
-    left = allowance.after(mix)
-    assert held(mix) <= Counter(wanted)
+    left = quota.after(mix)
+    assert packed(mix) <= Counter(wanted)
     assert min(left.instances, left.hourly_cost) >= 0
     assert all(left.bought.get(offer.node_type, 0) <= offer.headroom for offer in offers)
-    unmet = Counter(wanted) - held(mix)
-    assert not any(left.most(offer) and offer.hosts & unmet.keys() for offer in offers)
+    unmet = Counter(wanted) - packed(mix)
+    assert not any(left.most(offer) and offer.shapes & unmet.keys() for offer in offers)
 
 
 @given(st.lists(st.tuples(st.integers(1, 16), st.integers(1, 40)), min_size=1, max_size=3), st.integers(1, 24))
 def test_one_size_of_bundle_gets_the_very_cheapest_mix(types, count):
-    wanted = {Shape.of(GPU, None): count}
-    mix = cheapest_mix(wanted, offers_for([({"gpu": gpus}, price, 99) for gpus, price in types], wanted), Allowance(99))
+    wanted = {ResourceShape.of(GPU, None): count}
+    mix = cheapest_mix(wanted, offers_for([({"gpu": gpus}, price, 99) for gpus, price in types], wanted), Quota(99))
     least = min(
         sum(each * price for each, (_, price) in zip(counts, types, strict=True))
         for counts in product(*(range(count // gpus + 2) for gpus, _ in types))
         if sum(each * gpus for each, (gpus, _) in zip(counts, types, strict=True)) >= count
     )
-    assert (held(mix), cost(mix)) == (wanted, least)
+    assert (packed(mix), cost(mix)) == (wanted, least)

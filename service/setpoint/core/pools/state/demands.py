@@ -6,9 +6,10 @@ from math import inf
 import msgspec
 from msgspec import Struct
 
-from setpoint.core.pools.instances import Instance, Instances
-from setpoint.core.pools.lifecycle import STAYING
-from setpoint.core.pools.shapes import Shape
+from setpoint.core.base import stored_names
+from setpoint.core.pools.packing.resources import ResourceShape
+from setpoint.core.pools.state.lifecycle import STAYING
+from setpoint.core.pools.state.registry import Instance, InstanceRegistry
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import Demand
 
@@ -18,21 +19,21 @@ WITHDRAWN_S = 3600.0  # How long a withdrawn demand is kept, so that a message w
 ABANDONED_S = 86_400.0  # A deployment repeats what it needs every minute. After this long, its withdrawal was lost.
 
 
-def key_of(shape: Shape) -> str:
+def key_of(shape: ResourceShape) -> str:
     return msgspec.json.encode(shape).decode()
 
 
-class _Request(Struct, array_like=True):
+class _Requested(Struct, array_like=True, rename=stored_names.REQUESTED):
     seq: int
-    heard_at: float
+    received_at: float
     counts: dict[str, int]
 
 
-class Demands(Struct):
-    requests: dict[str, _Request] = {}
-    shapes: dict[str, Shape] = {}
+class Demands(Struct, rename=stored_names.DEMANDS):
+    requests: dict[str, _Requested] = {}
+    shapes: dict[str, ResourceShape] = {}
     totals: dict[str, int] = {}
-    fell: bool = False  # Since the last plan.
+    decreased: bool = False  # Since the last plan.
 
     def check(self, demand: Demand) -> None:
         if demand.requester not in self.requests and len(self.requests) >= MAX_REQUESTERS:
@@ -42,15 +43,15 @@ class Demands(Struct):
         if len(others | set(map(key_of, _wanted(demand)))) > MAX_SHAPES:
             raise Refused(f"bundles: a pool takes at most {MAX_SHAPES} different bundles; round their sizes up")
 
-    def take(self, demand: Demand, now: float) -> bool:
+    def record(self, demand: Demand, now: float) -> bool:
         """Returns whether anything changed."""
-        before = self.requests.get(demand.requester, _Request(-1, now, {}))
+        before = self.requests.get(demand.requester, _Requested(-1, now, {}))
         if demand.seq is not None and demand.seq <= before.seq:
             return False
         counts = {}
         for shape, count in _wanted(demand).items():
             self.shapes[key := key_of(shape)], counts[key] = shape, count
-        self.requests[demand.requester] = _Request(before.seq if demand.seq is None else demand.seq, now, counts)
+        self.requests[demand.requester] = _Requested(before.seq if demand.seq is None else demand.seq, now, counts)
         self._recount(before.counts, counts)
         if self.requests[demand.requester].seq < 0 and not counts:
             del self.requests[demand.requester]
@@ -60,14 +61,14 @@ class Demands(Struct):
         """Withdraw for deployments that are no more. Returns when to look again."""
         ends = []
         for request in (request for request in self.requests.values() if request.counts and request.seq >= 0):
-            if now < (end := max(request.heard_at, listening_since) + ABANDONED_S):
+            if now < (end := max(request.received_at, listening_since) + ABANDONED_S):
                 ends.append(end)
             else:
                 self._recount(request.counts, {})
                 request.counts = {}
         return min(ends, default=inf)
 
-    def settle(self, instances: Instances, now: float) -> dict[Shape, int]:
+    def settle(self, instances: InstanceRegistry, now: float) -> dict[ResourceShape, int]:
         """Give back the room that is no longer asked for, or no longer there. Returns what has none."""
         holders = [instance for instance in instances if instance.bundles]
         holders.sort(key=lambda it: (STAYING.get(it.state, 0), not it.busy, -sum(it.bundles.values())))
@@ -79,29 +80,31 @@ class Demands(Struct):
                 kept = min(count, left[key]) if instance.offers_room and not oversized else 0
                 left[key] -= kept
                 if kept < count:
-                    self.hold(instance, self.shapes[key], kept - count, now)
+                    self.reserve(instance, self.shapes[key], kept - count, now)
         self.totals = {key: total for key, total in self.totals.items() if total}
         self.shapes = {key: self.shapes[key] for key in self.totals}
-        self.requests = {name: it for name, it in self.requests.items() if it.counts or now < it.heard_at + WITHDRAWN_S}
+        self.requests = {
+            name: it for name, it in self.requests.items() if it.counts or now < it.received_at + WITHDRAWN_S
+        }
         return {self.shapes[key]: count for key, count in left.items() if count}
 
-    def hold(self, instance: Instance, shape: Shape, count: int, now: float) -> None:
-        instance.hold(instance.bundles, key_of(shape), shape, count, now)
+    def reserve(self, instance: Instance, shape: ResourceShape, count: int, now: float) -> None:
+        instance.reserve(instance.bundles, key_of(shape), shape, count, now)
 
-    def vacate(self, instance: Instance, now: float) -> None:
+    def release_all(self, instance: Instance, now: float) -> None:
         for key, count in list(instance.bundles.items()):
-            self.hold(instance, self.shapes[key], -count, now)
+            self.reserve(instance, self.shapes[key], -count, now)
 
     def _recount(self, before: dict[str, int], after: dict[str, int]) -> None:
         for key in before | after:
             change = after.get(key, 0) - before.get(key, 0)
             self.totals[key] = self.totals.get(key, 0) + change
-            self.fell |= change < 0
+            self.decreased |= change < 0
 
 
-def _wanted(demand: Demand) -> Counter[Shape]:
-    wanted = Counter[Shape]()
+def _wanted(demand: Demand) -> Counter[ResourceShape]:
+    wanted = Counter[ResourceShape]()
     for bundle in demand.bundles:
-        if bundle.count and (shape := Shape.of(bundle.resources, bundle.market)).needs:
+        if bundle.count and (shape := ResourceShape.of(bundle.resources, bundle.market)).needs:
             wanted[shape] += bundle.count
     return wanted

@@ -8,28 +8,28 @@ from msgspec.structs import replace
 
 from setpoint.core.base.percent import resolve_count_or_percent
 from setpoint.core.base.tick_context import PoolTick
-from setpoint.core.pools.buyer import Buyer, Proposal
-from setpoint.core.pools.instances import Instance
-from setpoint.core.pools.mix import cost
-from setpoint.core.pools.shapes import Shape
-from setpoint.core.pools.state import Consolidation, PoolState
-from setpoint.core.pools.unused import idle
+from setpoint.core.pools.instances.scale_down import idle
+from setpoint.core.pools.packing.bin_packing import cost
+from setpoint.core.pools.packing.resources import ResourceShape
+from setpoint.core.pools.scheduling.provisioner import Provisioner, ProvisioningPlan
+from setpoint.core.pools.state.pool_state import Consolidation, PoolState
+from setpoint.core.pools.state.registry import Instance
 
-LOOK_EVERY_S = 60.0
-GIVE_UP_S = 1800.0
+INTERVAL_S = 60.0
+TIMEOUT_S = 1800.0
 LEAST_SAVING = 0.1  # Of the price of what is emptied. A restart is not worth less.
 MAX_SINGLES = 8
 
 
 def consolidate(pool: PoolState, tick: PoolTick) -> None:
     after = pool.spec.consolidate_after
-    if pool.consolidation is None and after is not None and pool.tenants.all:
+    if pool.consolidation is None and after is not None and pool.placements.by_key:
         if tick.now >= pool.consolidate_at:
-            pool.consolidate_at = tick.now + LOOK_EVERY_S
-            pool.consolidation = _begin(pool, tick.now - after, tick.now) if _calm(pool) else None
+            pool.consolidate_at = tick.now + INTERVAL_S
+            pool.consolidation = _begin(pool, tick.now - after, tick.now) if _is_steady(pool) else None
         tick.requeue_at(pool.consolidate_at)
     if pool.consolidation is not None:
-        tick.requeue_at(pool.consolidation.began_at + GIVE_UP_S)
+        tick.requeue_at(pool.consolidation.began_at + TIMEOUT_S)
         _follow(pool, pool.consolidation, tick.now)
 
 
@@ -37,15 +37,15 @@ def abandon(pool: PoolState, now: float) -> None:
     for instance in _sources(pool, pool.consolidation) if pool.consolidation else ():
         pool.instances.give_notice(instance, None)
         instance.used_at = now
-    pool.consolidation, pool.plan_at = None, now
+    pool.consolidation, pool.schedule_at = None, now
 
 
-def _calm(pool: PoolState) -> bool:
+def _is_steady(pool: PoolState) -> bool:
     settled = all(instance.state == "running" for instance in pool.instances if instance.offers_room)
-    return settled and not (pool.tenants.strangers or _short(pool) or idle(pool))
+    return settled and not (pool.placements.unreported or _has_shortage(pool) or idle(pool))
 
 
-def _short(pool: PoolState) -> bool:
+def _has_shortage(pool: PoolState) -> bool:
     """Something waits for room. What fits no node type would not take the room that a move counts on."""
     return pool.short_of_room("AtMax", "CostCapped", "WaitingForCapacity")
 
@@ -57,41 +57,43 @@ def _sources(pool: PoolState, move: Consolidation) -> list[Instance]:
 
 def _follow(pool: PoolState, move: Consolidation, now: float) -> None:
     sources, targets = _sources(pool, move), [pool.instances.live.get(name) for name in move.targets]
-    called_off = _short(pool) or pool.spec.consolidate_after is None or now >= move.began_at + GIVE_UP_S
+    called_off = _has_shortage(pool) or pool.spec.consolidate_after is None or now >= move.began_at + TIMEOUT_S
     intact = all(it and it.offers_room for it in targets) and all(it.used_at <= move.began_at for it in sources)
-    if not sources or called_off or any(map(pool.closed, sources)) or not (intact or move.announced):
+    if not sources or called_off or any(map(pool.may_run_unknown_work, sources)) or not (intact or move.notified):
         abandon(pool, now)
-    elif not move.announced and all(it and it.state == "running" for it in targets):
-        move.announced = True
+    elif not move.notified and all(it and it.state == "running" for it in targets):
+        move.notified = True
         for instance in sources:
             pool.instances.give_notice(instance, "consolidation")
 
 
 def _begin(pool: PoolState, unchanged_since: float, now: float) -> Consolidation | None:
-    buyer = Buyer(pool, now)
-    usable = buyer.catalogue.best_first(pool.instances)
-    best: tuple[float, list[Instance], Proposal] | None = None
-    for sources in _trials(pool, usable, unchanged_since):
+    provisioner = Provisioner(pool, now)
+    usable = provisioner.catalogue.best_first(pool.instances)
+    best: tuple[float, list[Instance], ProvisioningPlan] | None = None
+    for sources in _candidate_sets(pool, usable, unchanged_since):
         names = {instance.id for instance in sources}
-        proposal = buyer.propose(_load(pool, sources), [it for it in usable if it.id not in names], urgent=False)
+        provisioning = provisioner.simulate(
+            _load(pool, sources), [it for it in usable if it.id not in names], urgent=False
+        )
         price = sum(instance.price for instance in sources)
-        saving = price - cost(proposal.purchases)
-        if not proposal.unmet and saving >= LEAST_SAVING * price and saving > (best[0] if best else 0):
-            best = saving, sources, proposal
+        saving = price - cost(provisioning.purchases)
+        if not provisioning.unmet and saving >= LEAST_SAVING * price and saving > (best[0] if best else 0):
+            best = saving, sources, provisioning
     if best is None:
         return None
-    saving, sources, proposal = best
-    targets = buyer.accept(proposal, "consolidation")
+    saving, sources, provisioning = best
+    targets = provisioner.commit(provisioning, "consolidation")
     return Consolidation([it.id for it in sources], [it.id for it in targets], saving, now)
 
 
-def _trials(pool: PoolState, usable: list[Instance], unchanged_since: float) -> Iterator[list[Instance]]:
+def _candidate_sets(pool: PoolState, usable: list[Instance], unchanged_since: float) -> Iterator[list[Instance]]:
     """Sets of instances that might be emptied: the emptiest together, then a few different ones alone."""
     leaving = len(pool.instances.live) - len(usable)
     budget = resolve_count_or_percent(pool.spec.max_disruption, len(usable), ceil) - leaving
     counts, candidates = Counter(instance.node_type for instance in usable), []
     for instance in reversed(usable):
-        movable = instance.tenants and not instance.bundles and not pool.closed(instance)
+        movable = instance.replicas and not instance.bundles and not pool.may_run_unknown_work(instance)
         spare = counts[instance.node_type] > pool.minimum(instance.node_type)
         if movable and spare and instance.used_at <= unchanged_since:
             counts[instance.node_type] -= 1
@@ -104,11 +106,11 @@ def _trials(pool: PoolState, usable: list[Instance], unchanged_since: float) -> 
     yield from ([instance] for instance in list(different.values())[: MAX_SINGLES if budget > 0 else 0])
 
 
-def _load(pool: PoolState, sources: list[Instance]) -> Counter[Shape]:
+def _load(pool: PoolState, sources: list[Instance]) -> Counter[ResourceShape]:
     """A group moves whole, so its members elsewhere need room too."""
-    load = Counter[Shape]()
-    for key, host in {key: instance for instance in sources for key in instance.tenants}.items():
+    load = Counter[ResourceShape]()
+    for key, host in {key: instance for instance in sources for key in instance.replicas}.items():
         market = pool.spec.node_types[host.node_type].market  # An adopted replica has not named its own.
-        for shape, count in pool.tenants.kind(key):
+        for shape, count in pool.placements.group_of(key):
             load[replace(shape, market=shape.market or market)] += count
     return load

@@ -6,11 +6,11 @@ from typing import get_args
 
 import pytest
 
-from setpoint.core.pools.lifecycle import FINAL, MOVES, TIMEOUTS
+from setpoint.core.pools.state.lifecycle import FINAL, MOVES, TIMEOUTS
 from setpoint_schemas.values import InstanceState
 from support.pools import DEAR, GPU, SMALL, SPOT, Scripted
 
-DOCS = Path(__file__).parents[3] / "docs" / "pools.md"
+DOCS = Path(__file__).parents[4] / "docs" / "pools.md"
 LAUNCHED = ["queued", "requested", "allocated", "running"]
 
 

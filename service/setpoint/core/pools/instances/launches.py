@@ -4,9 +4,9 @@ from collections import Counter, deque
 
 from setpoint.core.base.tick_context import PoolTick
 from setpoint.core.base.timing import backoff_s, seq_at
-from setpoint.core.pools.instances import Instance
-from setpoint.core.pools.lifecycle import TIMEOUTS
-from setpoint.core.pools.state import PoolState
+from setpoint.core.pools.state.lifecycle import TIMEOUTS
+from setpoint.core.pools.state.pool_state import PoolState
+from setpoint.core.pools.state.registry import Instance
 from setpoint_schemas.commands import InstanceLaunch
 
 FIRST_RETRY_S = 10.0
@@ -15,12 +15,12 @@ TIMEOUT_CODES = {"requested": "RequestTimeout", "allocated": "BootTimeout", "ter
 
 
 def launch(pool: PoolState, tick: PoolTick) -> None:
-    spec, chosen = pool.spec, _next_in_line(pool)
+    spec, chosen = pool.spec, _next_to_launch(pool)
     if not chosen:
         return
     if pool.observed_at is None and pool.unanswered_since is None:
         pool.unanswered_since = tick.now
-    pool.instances.announce(tick)
+    pool.instances.send_transitions(tick)
     request_id = f"{spec.pool}-{tick.next_seq():x}"
     shape = dict(sorted(Counter(instance.node_type for instance in chosen).items()))
     node_types = {name: spec.node_types[name] for name in shape}
@@ -37,7 +37,7 @@ def inherited(pool: PoolState, instance: Instance) -> bool:
     return name == pool.spec.pool and len(seq) == len(first) and seq < first
 
 
-def _next_in_line(pool: PoolState) -> list[Instance]:
+def _next_to_launch(pool: PoolState) -> list[Instance]:
     """The types take turns. None may fill the last tenth of the slots, so one that is stuck cannot stop the rest."""
     limit = pool.spec.max_concurrent_launches
     each = max(1, limit - max(1, limit // 10)) if len(pool.spec.node_types) > 1 else limit
@@ -57,7 +57,7 @@ def _next_in_line(pool: PoolState) -> list[Instance]:
 
 def deadline(pool: PoolState, instance: Instance) -> float | None:
     """When its wait for the cloud is given up."""
-    if (setting := TIMEOUTS.get(instance.state)) is None or _written_off(instance):
+    if (setting := TIMEOUTS.get(instance.state)) is None or _no_longer_awaited(instance):
         return None
     if instance.cloud_id is None and instance.requested_at is not None:
         return instance.requested_at + pool.spec.request_timeout
@@ -91,7 +91,7 @@ def _give_up_at(pool: PoolState, instance: Instance, now: float) -> float | None
     return max(due, pool.resumed_at + CATCH_UP_S)
 
 
-def _written_off(instance: Instance) -> bool:
+def _no_longer_awaited(instance: Instance) -> bool:
     return instance.foreign and instance.staying and instance.notice is not None
 
 
@@ -99,7 +99,7 @@ def _give_up(pool: PoolState, instance: Instance, now: float) -> None:
     move, code = pool.instances.move, TIMEOUT_CODES.get(instance.state)
     if instance.foreign and instance.staying:  # Nothing waits for it any longer, but it is not Setpoint's to end.
         pool.instances.give_notice(instance, "evicted")
-        pool.plan_at = now
+        pool.schedule_at = now
         return
     if instance.staying and instance.since > pool.resumed_at and code is not None:  # Else the actuator was at fault.
         pool.launch_failed(instance, code, None, now)

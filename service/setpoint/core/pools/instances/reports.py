@@ -2,15 +2,15 @@
 
 from itertools import chain
 
-from setpoint.core.pools.instances import MAX_INSTANCES, Instance
-from setpoint.core.pools.state import PoolState
+from setpoint.core.pools.state.pool_state import PoolState
+from setpoint.core.pools.state.registry import MAX_INSTANCES, Instance
 from setpoint_schemas.events import CommandResult, InstanceStatus, Inventory, LaunchFailed, TerminateFailed
 
 ENDED_S = 600.0  # A cloud's listings lag, so one may still show an instance that another said had ended.
 MAX_ENDED = 10_000
 
 
-def take_status(pool: PoolState, report: InstanceStatus, now: float) -> bool:
+def record_status(pool: PoolState, report: InstanceStatus, now: float) -> bool:
     pool.observed_at = now
     instance = pool.instances.find(report.cloud_id)
     ended = now < pool.ended.get(report.cloud_id, -ENDED_S) + ENDED_S
@@ -18,56 +18,56 @@ def take_status(pool: PoolState, report: InstanceStatus, now: float) -> bool:
         _remember_end(pool, report.cloud_id, now)
         if instance is None and not ended and (instance := _arriving(pool, report)) is not None:
             pool.instances.identify(instance, report.cloud_id)
-        return _end(pool, instance, "terminated", now) if instance else _lose(pool, report.cloud_id)
+        return _end(pool, instance, "terminated", now) if instance else _forget_unreported(pool, report.cloud_id)
     if instance is not None:
-        return _recognise(pool, instance, report, now) | _advance(pool, instance, report, now)
+        return _match_to_request(pool, instance, report, now) | _advance(pool, instance, report, now)
     if ended or (instance := _receive(pool, report, now)) is None:
         return False
     _advance(pool, instance, report, now)
     return True
 
 
-def take_launch_failure(pool: PoolState, report: LaunchFailed, now: float) -> bool:
+def record_launch_failure(pool: PoolState, report: LaunchFailed, now: float) -> bool:
     # The newest fail, so that those which were asked for first are the ones to come.
     awaited = list(pool.instances.awaited(report.request_id, report.node_type))[::-1][: report.count]
     for instance in awaited:
-        _refuse(pool, instance, report.code, report.message, now)
-    pool.failures.explain(report.request_id, report.node_type, report.code, report.message, now)
+        _fail_launch(pool, instance, report.code, report.message, now)
+    pool.backoff.explain(report.request_id, report.node_type, report.code, report.message, now)
     return bool(awaited)
 
 
-def take_result(pool: PoolState, result: CommandResult, now: float) -> bool:
+def record_result(pool: PoolState, result: CommandResult, now: float) -> bool:
     """A launch that was not carried out at all. A drain or a termination is left to its time-out."""
     if result.error is None:
         return False
     awaited = [it for it in pool.instances if it.launch_id == result.command and it.cloud_id is None]
     for instance in awaited:
-        _refuse(pool, instance, "CommandFailed", result.error, now)
+        _fail_launch(pool, instance, "CommandFailed", result.error, now)
     return bool(awaited)
 
 
-def take_terminate_failure(pool: PoolState, report: TerminateFailed, now: float) -> bool:
+def record_terminate_failure(pool: PoolState, report: TerminateFailed, now: float) -> bool:
     instance = pool.instances.find(report.cloud_id)
     return instance is not None and pool.instances.move(instance, "failed", "terminate_failed", now, report.code)
 
 
-def take_inventory(pool: PoolState, inventory: Inventory, now: float) -> bool:
+def record_inventory(pool: PoolState, inventory: Inventory, now: float) -> bool:
     resumed = pool.actuator.stopped_reporting(now)
     if resumed:
         pool.resumed_at = now
     seen = (it.cloud_id for it in pool.instances if it.cloud_id is not None and it.seen_ts <= inventory.ts)
-    roll = pool.roll_call.record(inventory, chain(seen, pool.tenants.strangers), now)
-    if roll is None:
+    diff = pool.inventories.record(inventory, chain(seen, pool.placements.unreported), now)
+    if diff is None:
         return resumed
     pool.observed_at = now
-    first = not pool.inventoried and all(pool.instances.find(name) or name in pool.ended for name in roll.listed)
+    first = not pool.inventoried and all(pool.instances.find(name) or name in pool.ended for name in diff.listed)
     pool.inventoried |= first
-    for cloud_id in roll.gone:
+    for cloud_id in diff.gone:
         if (instance := pool.instances.find(cloud_id)) is not None:
             _end(pool, instance, "vanished", now)
         else:
-            _lose(pool, cloud_id)
-    return resumed or first or bool(roll.gone)
+            _forget_unreported(pool, cloud_id)
+    return resumed or first or bool(diff.gone)
 
 
 def _arriving(pool: PoolState, report: InstanceStatus) -> Instance | None:
@@ -80,16 +80,16 @@ def _receive(pool: PoolState, report: InstanceStatus, now: float) -> Instance | 
     if (instance := _arriving(pool, report)) is not None:
         instances.identify(instance, report.cloud_id)
         if not instances.move(instance, "pending", "allocated", now):
-            instances.order_termination(instance, now)
+            instances.queue_termination(instance, now)
     elif len(instances.live) < 2 * MAX_INSTANCES:
         node_type = pool.spec.node_types.get(report.node_type)
         price = node_type.price if node_type else 0.0
         instance = instances.adopt(report.node_type, price, report.cloud_id, report.request_id, now)
-        pool.tenants.found(report.cloud_id, instances, now)
+        pool.placements.found(report.cloud_id, instances, now)
     return instance
 
 
-def _recognise(pool: PoolState, instance: Instance, report: InstanceStatus, now: float) -> bool:
+def _match_to_request(pool: PoolState, instance: Instance, report: InstanceStatus, now: float) -> bool:
     """One that was adopted as a stranger turns out to come from a request, which need wait for it no more."""
     if instance.request_id is not None or report.request_id is None:
         return False
@@ -111,13 +111,13 @@ def _advance(pool: PoolState, instance: Instance, report: InstanceStatus, now: f
     match report.status:
         case "running":
             if booted := instances.move(instance, "running", "running", now):
-                pool.failures.succeeded(instance)
+                pool.backoff.succeeded(instance)
             if instance.notice == "evicted" and instance.staying and (booted or instance.foreign):
                 instances.give_notice(instance, None)  # A stranger that was slow to boot, or had been drained.
         case "interrupted" if instance.notice != "interrupted":
             instances.give_notice(instance, "interrupted")
             if instance.node_type in pool.spec.node_types:
-                pool.failures.reclaimed(instance.node_type, pool.spec.backoff, now)
+                pool.backoff.reclaimed(instance.node_type, pool.spec.backoff, now)
         case "drained" if _may_end(pool, instance):
             instances.move(instance, "drained", "drained", now)
         case "drained" if instance.foreign and instance.offers_room:
@@ -132,7 +132,7 @@ def _may_end(pool: PoolState, instance: Instance) -> bool:
     return pool.spec.mode == "active" and not instance.foreign
 
 
-def _refuse(pool: PoolState, instance: Instance, code: str, message: str | None, now: float) -> None:
+def _fail_launch(pool: PoolState, instance: Instance, code: str, message: str | None, now: float) -> None:
     pool.launch_failed(instance, code, message, now)
     pool.instances.move(instance, "failed" if instance.staying else "gone", "launch_failed", now, code)
 
@@ -144,9 +144,9 @@ def _end(pool: PoolState, instance: Instance, reason: str, now: float) -> bool:
     return pool.instances.move(instance, "gone", reason, now, code)
 
 
-def _lose(pool: PoolState, cloud_id: str) -> bool:
-    known = cloud_id in pool.tenants.strangers
-    pool.tenants.lost(cloud_id)
+def _forget_unreported(pool: PoolState, cloud_id: str) -> bool:
+    known = cloud_id in pool.placements.unreported
+    pool.placements.lost(cloud_id)
     return known
 
 

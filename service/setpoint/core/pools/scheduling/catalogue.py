@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from setpoint.core.pools.instances import Instance
-from setpoint.core.pools.lifecycle import STAYING
-from setpoint.core.pools.shapes import Amounts, Shape, amounts
+from setpoint.core.pools.packing.resources import Amounts, ResourceShape, amounts
+from setpoint.core.pools.state.lifecycle import STAYING
+from setpoint.core.pools.state.registry import Instance
 from setpoint_schemas.specs import PoolSpec
 
 
@@ -12,16 +12,16 @@ class Catalogue:
     def __init__(self, spec: PoolSpec) -> None:
         self._types = spec.node_types
         self.capacity = {name: amounts(node_type.resources) for name, node_type in self._types.items()}
-        self._hosts: dict[Shape, frozenset[str]] = {}
+        self._node_types_for: dict[ResourceShape, frozenset[str]] = {}
 
-    def hosts(self, shape: Shape) -> frozenset[str]:
-        if shape not in self._hosts:
+    def node_types_for(self, shape: ResourceShape) -> frozenset[str]:
+        if shape not in self._node_types_for:
             sold = (name for name, node_type in self._types.items() if shape.market in (None, node_type.market))
-            self._hosts[shape] = frozenset(name for name in sold if shape.times_in(self.capacity[name], 1))
-        return self._hosts[shape]
+            self._node_types_for[shape] = frozenset(name for name in sold if shape.times_in(self.capacity[name], 1))
+        return self._node_types_for[shape]
 
-    def guests(self, node_type: str, shapes: Iterable[Shape]) -> frozenset[Shape]:
-        return frozenset(shape for shape in shapes if node_type in self.hosts(shape))
+    def shapes_on(self, node_type: str, shapes: Iterable[ResourceShape]) -> frozenset[ResourceShape]:
+        return frozenset(shape for shape in shapes if node_type in self.node_types_for(shape))
 
     def capacity_of(self, instance: Instance) -> Amounts:
         """An edit of its type may describe another machine, or correct a mistake. The lesser is safe either way."""
@@ -35,10 +35,10 @@ class Catalogue:
         capacity = self.capacity_of(instance)
         return max((used / capacity.get(name, 0.5) for name, used in instance.used.items()), default=0.0)
 
-    def hardest_first(self, shapes: Iterable[Shape]) -> list[Shape]:
-        def ease(shape: Shape) -> tuple[int, float]:
-            hosts = self.hosts(shape)
-            return len(hosts), -min((shape.share_of(self.capacity[name]) for name in hosts), default=0.0)
+    def hardest_first(self, shapes: Iterable[ResourceShape]) -> list[ResourceShape]:
+        def ease(shape: ResourceShape) -> tuple[int, float]:
+            node_types = self.node_types_for(shape)
+            return len(node_types), -min((shape.share_of(self.capacity[name]) for name in node_types), default=0.0)
 
         return sorted(shapes, key=ease)
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from math import ceil
 
 from setpoint.core.base.percent import resolve_count_or_percent
-from setpoint.core.pools.instances import Instance
-from setpoint.core.pools.lifecycle import STAYING
-from setpoint.core.pools.mix import EPSILON
-from setpoint.core.pools.state import WHOLE_POOL, PoolState
+from setpoint.core.pools.packing.bin_packing import EPSILON
+from setpoint.core.pools.state.lifecycle import STAYING
+from setpoint.core.pools.state.pool_state import WHOLE_POOL, PoolState
+from setpoint.core.pools.state.registry import Instance
 from setpoint_schemas.specs import PoolSpec
 
 
-class _Tally:
+class _LimitUsage:
     """Some instances, held against the limits. The tests say whether one of them is part of an excess."""
 
     def __init__(self, spec: PoolSpec, instances: Iterable[Instance]) -> None:
@@ -31,44 +31,44 @@ class _Tally:
 
     def over_pool(self, instance: Instance) -> bool:
         budget = self.spec.max_hourly_cost
-        dear = budget is not None and self.cost > budget + EPSILON and instance.price > 0
-        return dear or self.count > self.spec.max_instances
+        over_cost = budget is not None and self.cost > budget + EPSILON and instance.price > 0
+        return over_cost or self.count > self.spec.max_instances
 
 
 def trim_queue(pool: PoolState, now: float) -> None:
     """Nothing is launched past a limit, whoever's instances fill it and however little is known of them."""
     if queued := pool.instances.queued():
-        tally = _Tally(pool.spec, pool.instances)
+        usage = _LimitUsage(pool.spec, pool.instances)
         for instance in reversed(queued):
-            if tally.over_type(instance) or tally.over_pool(instance):
-                tally.add(instance, -1)
+            if usage.over_type(instance) or usage.over_pool(instance):
+                usage.add(instance, -1)
                 pool.instances.move(instance, "unwanted", "limit", now)
 
 
 def enforce_limits(pool: PoolState, now: float) -> None:
     """Replicas on a type that was removed serve until they are replaced, if the pool is within its limits."""
     excess, pool.lowered = _excess(pool), set()
-    staying = _Tally(pool.spec, (instance for instance in pool.instances if excess and instance.staying))
+    staying = _LimitUsage(pool.spec, (instance for instance in pool.instances if excess and instance.staying))
     for instance in excess:
-        if not _orphaned(pool, instance) or staying.over_pool(instance):
+        if not _on_removed_type(pool, instance) or staying.over_pool(instance):
             staying.add(instance, -1)
             pool.instances.move(instance, "unwanted", "limit", now)
         elif instance.notice != "evicted":
             pool.instances.give_notice(instance, "evicted")
 
 
-def make_way(pool: PoolState, now: float) -> None:
+def drain_removed_types(pool: PoolState, now: float) -> None:
     """Where a cap leaves no room for their replacements, instances of a removed type go a few at a time."""
     if pool.short_of_room("AtMax", "CostCapped") and all(instance.state == "running" for instance in pool.instances):
-        orphans = [instance for instance in pool.instances if _orphaned(pool, instance)]
-        for instance in orphans[
+        removed = [instance for instance in pool.instances if _on_removed_type(pool, instance)]
+        for instance in removed[
             : max(1, resolve_count_or_percent(pool.spec.max_disruption, len(pool.instances.live), ceil))
         ]:
             pool.instances.move(instance, "unwanted", "limit", now)
 
 
-def _orphaned(pool: PoolState, instance: Instance) -> bool:
-    serving = instance.state == "running" and bool(instance.tenants) and not instance.foreign
+def _on_removed_type(pool: PoolState, instance: Instance) -> bool:
+    serving = instance.state == "running" and bool(instance.replicas) and not instance.foreign
     return serving and instance.node_type not in pool.spec.node_types
 
 
@@ -79,27 +79,27 @@ def _excess(pool: PoolState) -> list[Instance]:
         return not instance.foreign or not pool.lowered.isdisjoint(limits)
 
     def over_type(instance: Instance) -> bool:
-        return tally.over_type(instance) and answers_to(instance, instance.node_type)
+        return usage.over_type(instance) and answers_to(instance, instance.node_type)
 
     def over_pool(instance: Instance) -> bool:
-        return tally.over_pool(instance) and answers_to(instance, WHOLE_POOL)
+        return usage.over_pool(instance) and answers_to(instance, WHOLE_POOL)
 
     def over_pool_and_minimum(instance: Instance) -> bool:
-        return over_pool(instance) and tally.by_type[instance.node_type] > pool.minimum(instance.node_type)
+        return over_pool(instance) and usage.by_type[instance.node_type] > pool.minimum(instance.node_type)
 
     staying = [it for it in pool.instances if it.staying and it.notice != "interrupted"]
     counted = [it for it in reversed(staying) if answers_to(it, it.node_type, WHOLE_POOL)]
-    counted.sort(key=lambda it: (-STAYING[it.state], it.busy or not it.empty, len(it.tenants), it.busy))
-    tally, excess = _Tally(pool.spec, counted), dict[str, Instance]()
+    counted.sort(key=lambda it: (-STAYING[it.state], it.busy or not it.empty, len(it.replicas), it.busy))
+    usage, excess = _LimitUsage(pool.spec, counted), dict[str, Instance]()
     for over in (over_type, over_pool_and_minimum, over_pool):
         for instance in counted:
             if instance.id not in excess and over(instance):
                 excess[instance.id] = instance
-                tally.add(instance, -1)
+                usage.add(instance, -1)
     for instance in reversed(list(excess.values())):  # A dear one that went last may have made room for the first.
-        tally.add(instance, 1)
+        usage.add(instance, 1)
         if over_type(instance) or over_pool(instance):
-            tally.add(instance, -1)
+            usage.add(instance, -1)
         else:
             del excess[instance.id]
     return list(excess.values())

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from setpoint.core.base import stored_names
 from setpoint.core.base.tick_context import PoolTick
 from setpoint.core.base.timing import next_seq
-from setpoint.core.pools.lifecycle import FINAL, MOVES, STAYING, Cause
-from setpoint.core.pools.shapes import Machine, Shape
+from setpoint.core.pools.packing.resources import NodeCapacity, ResourceShape
+from setpoint.core.pools.state.lifecycle import FINAL, MOVES, STAYING, Cause
 from setpoint_schemas.commands import InstanceDrain, InstanceTerminate, InstanceTransition
 from setpoint_schemas.messages import Notice
 from setpoint_schemas.values import InstanceState
@@ -17,7 +18,7 @@ MAX_INSTANCES = 50_000
 MAX_USED = 2**64 - 1  # The most that can be stored. Only adopted replicas can pass a capacity, and so reach it.
 
 
-class Instance(Struct, omit_defaults=True):
+class Instance(Struct, omit_defaults=True, rename=stored_names.INSTANCE):
     id: str
     node_type: str
     price: float
@@ -30,7 +31,7 @@ class Instance(Struct, omit_defaults=True):
     requested_at: float | None = None
     cloud_id: str | None = None
     seen_ts: float = 0.0  # Of the latest report.
-    launched_as: Machine | None = None  # Only if its type has been edited since.
+    launched_as: NodeCapacity | None = None  # Only if its type has been edited since.
     busy: bool = False
     presumed_busy: bool = False
     notice: Notice | None = None
@@ -38,7 +39,7 @@ class Instance(Struct, omit_defaults=True):
     code: str | None = None
     used: dict[str, int] = {}
     bundles: dict[str, int] = {}  # How many of each, by the key of their shape.
-    tenants: dict[str, int] = {}  # How many members of each replica.
+    replicas: dict[str, int] = {}  # How many members of each replica.
 
     @property
     def staying(self) -> bool:
@@ -54,7 +55,7 @@ class Instance(Struct, omit_defaults=True):
 
     @property
     def empty(self) -> bool:
-        return not self.bundles and not self.tenants
+        return not self.bundles and not self.replicas
 
     @property
     def foreign(self) -> bool:
@@ -65,8 +66,8 @@ class Instance(Struct, omit_defaults=True):
     def adopted(self) -> bool:
         return self.requested_at is None and self.cloud_id is not None
 
-    def hold(self, holders: dict[str, int], key: str, shape: Shape, count: int, now: float) -> None:
-        """Take room for one of its `bundles` or `tenants`. A negative count gives it back."""
+    def reserve(self, holders: dict[str, int], key: str, shape: ResourceShape, count: int, now: float) -> None:
+        """Take room for one of its `bundles` or `placements`. A negative count gives it back."""
         for name, amount in shape.needs:
             if (used := self.used.get(name, 0)) < MAX_USED:
                 self.used[name] = min(used + amount * count, MAX_USED)
@@ -89,13 +90,13 @@ class _Change(Struct, frozen=True, array_like=True):
     code: str | None
 
 
-class Instances(Struct):
+class InstanceRegistry(Struct, rename=stored_names.INSTANCE_REGISTRY):
     live: dict[str, Instance] = {}
     by_cloud_id: dict[str, str] = {}
-    on_order: dict[str, dict[str, None]] = {}  # Requested, with no cloud id yet, by node type and request.
+    in_flight: dict[str, dict[str, None]] = {}  # Requested, with no cloud id yet, by node type and request.
     last_number: int = 0
     unsent: list[_Change] = []
-    unsettled: list[Instance] = []  # Ended while they held something.
+    ended_in_use: list[Instance] = []  # Ended while they held something.
     changed: set[str] = set()  # Whose tenants have yet to hear of it.
 
     def __iter__(self) -> Iterator[Instance]:
@@ -107,7 +108,7 @@ class Instances(Struct):
 
     def awaited(self, request_id: str, node_type: str) -> Iterator[Instance]:
         """Oldest first, and last those that are no longer wanted. Move none while reading it."""
-        names = self.on_order.get(group_of(request_id, node_type), {})
+        names = self.in_flight.get(launch_key(request_id, node_type), {})
         return (it for wanted in (True, False) for name in names if (it := self.live[name]).staying == wanted)
 
     def queued(self) -> list[Instance]:
@@ -127,7 +128,7 @@ class Instances(Struct):
 
     def request(self, instance: Instance, request_id: str, launch_id: str, now: float) -> None:
         instance.request_id, instance.launch_id, instance.requested_at = request_id, launch_id, now
-        self.on_order.setdefault(group_of(request_id, instance.node_type), {})[instance.id] = None
+        self.in_flight.setdefault(launch_key(request_id, instance.node_type), {})[instance.id] = None
         self.move(instance, "asked", instance.reason, now)
 
     def adopt(self, node_type: str, price: float, cloud_id: str, request_id: str | None, now: float) -> Instance:
@@ -139,7 +140,7 @@ class Instances(Struct):
         return instance
 
     def identify(self, instance: Instance, cloud_id: str) -> None:
-        self._strike_off(instance)
+        self._stop_awaiting(instance)
         instance.cloud_id = cloud_id
         self.by_cloud_id[cloud_id] = instance.id
 
@@ -166,25 +167,25 @@ class Instances(Struct):
         self.changed.add(instance.id)
 
     def forget(self, instance: Instance) -> None:
-        self._strike_off(instance)
+        self._stop_awaiting(instance)
         del self.live[instance.id]
         self.by_cloud_id.pop(instance.cloud_id or "", None)
-        if instance.tenants:
-            self.unsettled.append(instance)
+        if instance.replicas:
+            self.ended_in_use.append(instance)
 
-    def order_termination(self, instance: Instance, now: float) -> None:
+    def queue_termination(self, instance: Instance, now: float) -> None:
         """For one that was unwanted before it had a cloud id."""
         instance.since = now
         self._record(instance, instance.state, "unwanted")
 
-    def announce(self, tick: PoolTick) -> None:
+    def send_transitions(self, tick: PoolTick) -> None:
         """Send the changes so far, each with the order that its new state implies."""
         sent = 0
         for change in self.unsent:
             if tick.full:
                 tick.requeue_at(tick.now)
                 break
-            _announce(change, tick)
+            _send_transition(change, tick)
             sent += 1
         del self.unsent[:sent]
 
@@ -194,21 +195,21 @@ class Instances(Struct):
         self.live[instance.id] = instance
         return instance
 
-    def _strike_off(self, instance: Instance) -> None:
-        group = group_of(instance.request_id, instance.node_type)
-        self.on_order.get(group, {}).pop(instance.id, None)
-        if not self.on_order.get(group):
-            self.on_order.pop(group, None)
+    def _stop_awaiting(self, instance: Instance) -> None:
+        group = launch_key(instance.request_id, instance.node_type)
+        self.in_flight.get(group, {}).pop(instance.id, None)
+        if not self.in_flight.get(group):
+            self.in_flight.pop(group, None)
 
     def _record(self, it: Instance, before: InstanceState | None, reason: str, code: str | None = None) -> None:
         self.unsent.append(_Change(it.id, it.node_type, before, it.state, it.request_id, it.cloud_id, reason, code))
 
 
-def group_of(request_id: str | None, node_type: str) -> str:
+def launch_key(request_id: str | None, node_type: str) -> str:
     return f"{node_type} {request_id or ''}"
 
 
-def _announce(change: _Change, tick: PoolTick) -> None:
+def _send_transition(change: _Change, tick: PoolTick) -> None:
     if change.before != change.after:
         transition = InstanceTransition(
             **tick.next_header(change.reason),

@@ -19,8 +19,8 @@ def amounts(resources: Mapping[str, float]) -> Amounts:
     return {name: max(1, int(amount * UNIT + 1e-3)) for name, amount in sorted(resources.items()) if amount > 0}
 
 
-def units(held: Mapping[str, int]) -> dict[str, float]:
-    return {name: amount / UNIT for name, amount in sorted(held.items()) if amount}
+def units(packed: Mapping[str, int]) -> dict[str, float]:
+    return {name: amount / UNIT for name, amount in sorted(packed.items()) if amount}
 
 
 def total(parts: Iterable[Amounts]) -> dict[str, float]:
@@ -31,18 +31,18 @@ def total(parts: Iterable[Amounts]) -> dict[str, float]:
     return units(dict(summed.most_common(MAX_SHOWN)))
 
 
-class Machine(Struct, frozen=True, array_like=True):
+class NodeCapacity(Struct, frozen=True, array_like=True):
     """What one instance of a node type is."""
 
     capacity: Amounts
     market: Market
 
     @classmethod
-    def of(cls, node_type: NodeType) -> "Machine":
+    def of(cls, node_type: NodeType) -> "NodeCapacity":
         return cls(amounts(node_type.resources), node_type.market)
 
 
-class Shape(Struct, frozen=True, array_like=True):
+class ResourceShape(Struct, frozen=True, array_like=True):
     """Room that must be found on one instance."""
 
     needs: tuple[tuple[str, int], ...]
@@ -53,7 +53,7 @@ class Shape(Struct, frozen=True, array_like=True):
     @classmethod
     def of(
         cls, resources: Mapping[str, float], market: Market | None, managed: bool = False, covered: bool = False
-    ) -> "Shape":
+    ) -> "ResourceShape":
         return cls(tuple(amounts(resources).items()), market, managed, covered)
 
     def __str__(self) -> str:
@@ -74,6 +74,6 @@ class Shape(Struct, frozen=True, array_like=True):
         """The largest share that it takes of any one resource. It must fit."""
         return max((amount / capacity[name] for name, amount in self.needs), default=0.0)
 
-    def add_to(self, held: Amounts, count: int) -> None:
+    def add_to(self, packed: Amounts, count: int) -> None:
         for name, amount in self.needs:
-            held[name] = held.get(name, 0) + amount * count
+            packed[name] = packed.get(name, 0) + amount * count

@@ -3,49 +3,55 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from setpoint.core.pools.catalogue import Catalogue
-from setpoint.core.pools.instances import Instance
-from setpoint.core.pools.shapes import Amounts, Shape
-from setpoint.core.pools.state import PoolState
+from setpoint.core.pools.packing.resources import Amounts, ResourceShape
+from setpoint.core.pools.scheduling.catalogue import Catalogue
+from setpoint.core.pools.state.pool_state import PoolState
+from setpoint.core.pools.state.registry import Instance
 
-Seats = list[tuple[Instance, int]]
+Assignments = list[tuple[Instance, int]]
 
 
-class Room:
+class FreeCapacity:
     """A scratch copy of the free room. Each shape passes each instance once, however often it is asked for."""
 
     def __init__(self, pool: PoolState, catalogue: Catalogue, instances: list[Instance]) -> None:
         self._pool, self._catalogue, self._instances = pool, catalogue, instances
         self._free: dict[str, Amounts] = {}
-        self._passed: dict[Shape, int] = {}
+        self._passed: dict[ResourceShape, int] = {}
 
-    def take(self, shape: Shape, count: int) -> Seats:
+    def allocate(self, shape: ResourceShape, count: int) -> Assignments:
         """As many of `count` as fit, each on the first instance that has room."""
-        seats, hosts, index = Seats(), self._catalogue.hosts(shape), self._passed.get(shape, 0)
-        while count and hosts and index < len(self._instances):
+        assignments, node_types, index = (
+            Assignments(),
+            self._catalogue.node_types_for(shape),
+            self._passed.get(shape, 0),
+        )
+        while count and node_types and index < len(self._instances):
             instance = self._instances[index]
-            if instance.node_type in hosts and self._admits(instance, shape):
+            if instance.node_type in node_types and self._admits(instance, shape):
                 free = self._free_on(instance)
                 if fit := shape.times_in(free, count):
                     shape.add_to(free, -fit)
-                    seats.append((instance, fit))
+                    assignments.append((instance, fit))
                     count -= fit
             index += count > 0
         self._passed[shape] = index
-        return seats
+        return assignments
 
-    def take_all(self, wanted: Mapping[Shape, int]) -> tuple[dict[Shape, Seats], Counter[Shape]]:
+    def allocate_all(
+        self, wanted: Mapping[ResourceShape, int]
+    ) -> tuple[dict[ResourceShape, Assignments], Counter[ResourceShape]]:
         """The seats that were found, and what found none. A shape that needs nothing is left out of both."""
-        seats, rest = {}, Counter[Shape]()
+        assignments, rest = {}, Counter[ResourceShape]()
         for shape in self._catalogue.hardest_first(shape for shape in wanted if shape.needs):
-            seats[shape] = self.take(shape, wanted[shape])
-            rest[shape] = wanted[shape] - sum(count for _, count in seats[shape])
-        return seats, +rest
+            assignments[shape] = self.allocate(shape, wanted[shape])
+            rest[shape] = wanted[shape] - sum(count for _, count in assignments[shape])
+        return assignments, +rest
 
-    def _admits(self, instance: Instance, shape: Shape) -> bool:
+    def _admits(self, instance: Instance, shape: ResourceShape) -> bool:
         if instance.launched_as is not None and shape.market not in (None, instance.launched_as.market):
             return False
-        return not (shape.managed and self._pool.closed(instance))
+        return not (shape.managed and self._pool.may_run_unknown_work(instance))
 
     def _free_on(self, instance: Instance) -> Amounts:
         if instance.id not in self._free:

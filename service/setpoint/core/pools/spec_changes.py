@@ -2,38 +2,38 @@
 
 from math import inf
 
-from setpoint.core.pools.instances import Instance
-from setpoint.core.pools.shapes import Machine
-from setpoint.core.pools.state import WHOLE_POOL, PoolState
+from setpoint.core.pools.packing.resources import NodeCapacity
+from setpoint.core.pools.state.pool_state import WHOLE_POOL, PoolState
+from setpoint.core.pools.state.registry import Instance
 from setpoint_schemas.specs import PoolSpec
 
 
-def take_spec(pool: PoolState, new: PoolSpec, now: float) -> None:
+def apply_spec(pool: PoolState, new: PoolSpec, now: float) -> None:
     old = pool.spec
-    if old.mode == "shadow" or _on_sale(old) != _on_sale(new):
+    if old.mode == "shadow" or _offerings(old) != _offerings(new):
         for instance in pool.instances.queued():  # The next plan buys what is cheapest now.
             pool.instances.move(instance, "unwanted", "unneeded", now)
     if old.mode == "shadow":
         pool.instances.unsent, pool.idle_from = [], now
     for instance in pool.instances:
-        _relabel(instance, old, new)
-    pool.failures.keep_only(new.node_types)
+        _reprice(instance, old, new)
+    pool.backoff.keep_only(new.node_types)
     pool.lowered |= _lowered(old, new)
     pool.spec = new
 
 
-def _on_sale(spec: PoolSpec) -> dict[str, tuple[Machine, float]]:
-    return {name: (Machine.of(node_type), node_type.price) for name, node_type in spec.node_types.items()}
+def _offerings(spec: PoolSpec) -> dict[str, tuple[NodeCapacity, float]]:
+    return {name: (NodeCapacity.of(node_type), node_type.price) for name, node_type in spec.node_types.items()}
 
 
-def _relabel(instance: Instance, old: PoolSpec, new: PoolSpec) -> None:
+def _reprice(instance: Instance, old: PoolSpec, new: PoolSpec) -> None:
     """It takes its type's new price, unless the type now stands for another machine."""
     before, after = old.node_types.get(instance.node_type), new.node_types.get(instance.node_type)
     if before == after:
         return
     if instance.launched_as is None and before is not None:
-        instance.launched_as = Machine.of(before)
-    if after is not None and instance.launched_as in (None, Machine.of(after)):
+        instance.launched_as = NodeCapacity.of(before)
+    if after is not None and instance.launched_as in (None, NodeCapacity.of(after)):
         instance.launched_as, instance.price = None, after.price
 
 

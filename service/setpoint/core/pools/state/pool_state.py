@@ -4,37 +4,38 @@ from math import inf
 
 from msgspec import Struct, field
 
+from setpoint.core.base import stored_names
 from setpoint.core.base.actuator_health import ActuatorHealth, InventoryTracker, ObserveError
-from setpoint.core.pools.demands import Demands
-from setpoint.core.pools.failures import Failures
-from setpoint.core.pools.instances import Instance, Instances
-from setpoint.core.pools.tenants import Tenants
+from setpoint.core.pools.state.backoff import LaunchBackoff
+from setpoint.core.pools.state.demands import Demands
+from setpoint.core.pools.state.placements import Placements
+from setpoint.core.pools.state.registry import Instance, InstanceRegistry
 from setpoint_schemas.conditions import Condition, ConditionType
 from setpoint_schemas.specs import PoolSpec
 
 WHOLE_POOL = "*"
 
 
-class Consolidation(Struct):
+class Consolidation(Struct, rename=stored_names.CONSOLIDATION):
     """Empty the `sources`, once the `targets` that were bought for it run."""
 
     sources: list[str]
     targets: list[str]
     hourly_saving: float
     began_at: float
-    announced: bool = False
+    notified: bool = False
 
 
-class PoolState(Struct):
+class PoolState(Struct, rename=stored_names.POOL):
     spec: PoolSpec
     created_at: float
     deleting: bool = False
     gone: bool = False  # It was deleted, and nothing is left to stop.
-    instances: Instances = field(default_factory=Instances)
+    instances: InstanceRegistry = field(default_factory=InstanceRegistry)
     demands: Demands = field(default_factory=Demands)
-    tenants: Tenants = field(default_factory=Tenants)
-    failures: Failures = field(default_factory=Failures)
-    roll_call: InventoryTracker = field(default_factory=InventoryTracker)
+    placements: Placements = field(default_factory=Placements)
+    backoff: LaunchBackoff = field(default_factory=LaunchBackoff)
+    inventories: InventoryTracker = field(default_factory=InventoryTracker)
     ended: dict[str, float] = {}  # When each cloud id was last reported terminated, oldest first.
     observed_at: float | None = None
     unanswered_since: float | None = None  # The first launch, while no actuator has said anything.
@@ -44,33 +45,33 @@ class PoolState(Struct):
     recovering: bool = False
     lost_state: bool = False
     lowered: set[str] = set()  # The node types, or WHOLE_POOL, whose lowered limits have yet to be enforced.
-    plan_at: float = -inf
+    schedule_at: float = -inf
     unmet: dict[str, float] = {}
     shortages: list[Condition] = []
     consolidation: Consolidation | None = None
     consolidate_at: float = -inf
-    sight: ObserveError = field(default_factory=ObserveError)
+    observe_error: ObserveError = field(default_factory=ObserveError)
 
     @property
     def actuator(self) -> ActuatorHealth:
-        return ActuatorHealth(self.roll_call.received_at, self.unanswered_since)
+        return ActuatorHealth(self.inventories.received_at, self.unanswered_since)
 
     @property
-    def blind(self) -> bool:
+    def awaiting_inventory(self) -> bool:
         """State was lost, and what the cloud holds is not known yet."""
         return self.recovering and not self.inventoried
 
     @property
     def may_own_more(self) -> bool:
         """Than its books show. It must not be forgotten then, however long its actuator stays away."""
-        return self.blind or (self.lost_state and self.observed_at is None)
+        return self.awaiting_inventory or (self.lost_state and self.observed_at is None)
 
     def short_of_room(self, *causes: ConditionType) -> bool:
         return any(condition.type in causes for condition in self.shortages)
 
-    def closed(self, instance: Instance) -> bool:
+    def may_run_unknown_work(self, instance: Instance) -> bool:
         """It may run work that is not in the books."""
-        return instance.busy or (instance.adopted and bool(self.tenants.unlocated))
+        return instance.busy or (instance.adopted and bool(self.placements.unlocated))
 
     def awaits_replicas(self, instance: Instance) -> bool:
         return self.consolidation is not None and instance.id in self.consolidation.targets
@@ -80,4 +81,4 @@ class PoolState(Struct):
 
     def launch_failed(self, instance: Instance, code: str, message: str | None, now: float) -> None:
         if not instance.adopted:
-            self.failures.failed(instance, code, message, self.spec.backoff, now)
+            self.backoff.failed(instance, code, message, self.spec.backoff, now)

@@ -16,8 +16,8 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from setpoint.core.pools.knapsack import Item, cheapest_counts
-from setpoint.core.pools.shapes import Amounts, Shape
+from setpoint.core.pools.packing.knapsack import Item, cheapest_counts
+from setpoint.core.pools.packing.resources import Amounts, ResourceShape
 
 ROUNDS = 8
 CANDIDATES = 12  # Shapes weighed for one load at a time.
@@ -25,7 +25,7 @@ EFFORT = 150_000  # Shapes weighed in all, after which the best mix so far is ta
 SURCHARGES = (0.1, 1.0, 100.0)  # On each instance, in highest prices, when their number is what runs out.
 EPSILON = 1e-9
 
-Load = dict[Shape, int]
+ShapeCounts = dict[ResourceShape, int]
 
 
 class Offer(Struct, frozen=True):
@@ -33,7 +33,7 @@ class Offer(Struct, frozen=True):
     price: float
     capacity: Amounts
     headroom: int
-    hosts: frozenset[Shape]
+    shapes: frozenset[ResourceShape]
 
 
 class Purchase(Struct, frozen=True):
@@ -41,10 +41,10 @@ class Purchase(Struct, frozen=True):
 
     offer: Offer
     count: int
-    load: Load
+    load: ShapeCounts
 
 
-class Allowance(Struct):
+class Quota(Struct):
     """What may still be bought."""
 
     instances: int
@@ -62,7 +62,7 @@ class Allowance(Struct):
         self.hourly_cost -= offer.price * count
         self.bought[offer.node_type] = self.bought.get(offer.node_type, 0) + count
 
-    def after(self, purchases: Iterable[Purchase]) -> "Allowance":
+    def after(self, purchases: Iterable[Purchase]) -> "Quota":
         left = replace(self, bought=dict(self.bought))
         for purchase in purchases:
             left.spend(purchase.offer, purchase.count)
@@ -73,20 +73,20 @@ def cost(purchases: Iterable[Purchase]) -> float:
     return sum(purchase.offer.price * purchase.count for purchase in purchases)
 
 
-def cheapest_mix(wanted: Load, offers: Sequence[Offer], allowance: Allowance) -> list[Purchase]:
+def cheapest_mix(wanted: ShapeCounts, offers: Sequence[Offer], quota: Quota) -> list[Purchase]:
     """As much of `wanted` as the allowance lets in, for the least."""
-    offers = [offer for offer in offers if allowance.most(offer)]
-    wanted = {shape: count for shape, count in wanted.items() if any(shape in offer.hosts for offer in offers)}
-    return _Search(wanted, offers, allowance).run() if wanted else []
+    offers = [offer for offer in offers if quota.most(offer)]
+    wanted = {shape: count for shape, count in wanted.items() if any(shape in offer.shapes for offer in offers)}
+    return _Search(wanted, offers, quota).run() if wanted else []
 
 
 class _Search:
-    def __init__(self, wanted: Load, offers: Sequence[Offer], allowance: Allowance) -> None:
-        self.wanted, self.offers, self.allowance = wanted, offers, allowance
-        self.shares = [{s: s.share_of(offer.capacity) for s in wanted if s in offer.hosts} for offer in offers]
+    def __init__(self, wanted: ShapeCounts, offers: Sequence[Offer], quota: Quota) -> None:
+        self.wanted, self.offers, self.quota = wanted, offers, quota
+        self.shares = [{s: s.share_of(offer.capacity) for s in wanted if s in offer.shapes} for offer in offers]
         self.effort = 0
         self.surcharge = EPSILON
-        self.first_worth = self.worth = self._least_costs()
+        self.base_price = self.shadow_price = self._least_costs()
 
     def run(self) -> list[Purchase]:
         best = self._rounds()
@@ -94,19 +94,19 @@ class _Search:
             highest = max(offer.price for offer in self.offers) or 1.0
             for surcharge in SURCHARGES:
                 self.surcharge = surcharge * highest
-                self.worth = self._least_costs()
+                self.shadow_price = self._least_costs()
                 best = min(best, self._rounds(), key=self._rank)
-        self.surcharge, self.worth = EPSILON, self.first_worth
+        self.surcharge, self.shadow_price = EPSILON, self.base_price
         while (better := self._repack_a_pair(best)) is not None:
             best = better
         return self._exact(best) if len(self.wanted) == 1 else best
 
     def _exact(self, best: list[Purchase]) -> list[Purchase]:
         ((shape, left),) = self.wanted.items()
-        offers, allowance = [offer for offer in self.offers if shape in offer.hosts], self.allowance
-        items = [Item(shape.times_in(offer.capacity, left), offer.price, allowance.most(offer)) for offer in offers]
-        below = allowance.hourly_cost + EPSILON if self._unmet(best) else cost(best) - EPSILON
-        if (counts := cheapest_counts(items, left, allowance.instances, below)) is None:
+        offers, quota = [offer for offer in self.offers if shape in offer.shapes], self.quota
+        items = [Item(shape.times_in(offer.capacity, left), offer.price, quota.most(offer)) for offer in offers]
+        below = quota.hourly_cost + EPSILON if self._unmet(best) else cost(best) - EPSILON
+        if (counts := cheapest_counts(items, left, quota.instances, below)) is None:
             return best
         mix = []
         for offer, item, count in zip(offers, items, counts, strict=True):
@@ -115,82 +115,89 @@ class _Search:
             left -= taken
         return mix
 
-    def _least_costs(self) -> dict[Shape, float]:
-        worth = dict.fromkeys(self.wanted, inf)
+    def _least_costs(self) -> dict[ResourceShape, float]:
+        shadow_price = dict.fromkeys(self.wanted, inf)
         for offer, shares in zip(self.offers, self.shares, strict=True):
             for shape, share in shares.items():
-                worth[shape] = min(worth[shape], (offer.price + self.surcharge) * share)
-        return worth
+                shadow_price[shape] = min(shadow_price[shape], (offer.price + self.surcharge) * share)
+        return shadow_price
 
     def _unmet(self, mix: list[Purchase]) -> float:
-        met = held(mix)
-        return sum((count - met[shape]) * self.first_worth[shape] for shape, count in self.wanted.items())
+        met = packed(mix)
+        return sum((count - met[shape]) * self.base_price[shape] for shape, count in self.wanted.items())
 
     def _rank(self, mix: list[Purchase]) -> tuple[float, float]:
         return self._unmet(mix), round(cost(mix), 9)
 
     def _rounds(self) -> list[Purchase]:
-        mixes = [self._greedy(self.wanted, self.allowance)]
+        mixes = [self._greedy(self.wanted, self.quota)]
         while len(mixes) < ROUNDS and len(self.wanted) > 1 and self.effort < EFFORT / 2:
-            self._correct_worth(mixes[-1])
-            mixes.append(self._greedy(self.wanted, self.allowance))
+            self._correct_prices(mixes[-1])
+            mixes.append(self._greedy(self.wanted, self.quota))
         return min(mixes, key=self._rank)
 
-    def _correct_worth(self, mix: list[Purchase]) -> None:
+    def _correct_prices(self, mix: list[Purchase]) -> None:
         """Move each worth halfway to the share of the bill that fell on that shape."""
         paid = dict.fromkeys(self.wanted, 0.0)
         for purchase in mix:
-            markup = (purchase.offer.price + self.surcharge) / self._worth_of(purchase.load)
+            markup = (purchase.offer.price + self.surcharge) / self._value_of(purchase.load)
             for shape, count in purchase.load.items():
-                paid[shape] += self.worth[shape] * markup * count * purchase.count
-        met = held(mix)
-        self.worth = {s: (worth + paid[s] / met[s]) / 2 if met[s] else worth for s, worth in self.worth.items()}
+                paid[shape] += self.shadow_price[shape] * markup * count * purchase.count
+        met = packed(mix)
+        self.shadow_price = {
+            s: (shadow_price + paid[s] / met[s]) / 2 if met[s] else shadow_price
+            for s, shadow_price in self.shadow_price.items()
+        }
 
-    def _worth_of(self, load: Load) -> float:
-        return sum(self.worth[shape] * count for shape, count in load.items())
+    def _value_of(self, load: ShapeCounts) -> float:
+        return sum(self.shadow_price[shape] * count for shape, count in load.items())
 
-    def _greedy(self, wanted: Load, allowance: Allowance, first: int | None = None) -> list[Purchase]:
+    def _greedy(self, wanted: ShapeCounts, quota: Quota, first: int | None = None) -> list[Purchase]:
         """Buy the best value until nothing is left, but begin with one instance of offer `first`."""
-        left, allowance, mix = dict(wanted), allowance.after([]), []
+        left, quota, mix = dict(wanted), quota.after([]), []
 
-        def buy(index: int, load: Load, most: int) -> None:
+        def buy(index: int, load: ShapeCounts, most: int) -> None:
             offer = self.offers[index]
-            if load and (count := min(most, allowance.most(offer), *(left[s] // n for s, n in load.items()))):
+            if load and (count := min(most, quota.most(offer), *(left[s] // n for s, n in load.items()))):
                 mix.append(Purchase(offer, count, load))
-                allowance.spend(offer, count)
+                quota.spend(offer, count)
                 for shape, each in load.items():
                     left[shape] -= each * count
 
         if first is not None:
             buy(first, self._load(first, left), 1)
         # An offer's value only falls as demand is met, so it is weighed again only when it comes to the top.
-        heap: list[tuple[float, float, int, Load]] = [(-inf, 0.0, index, {}) for index in range(len(self.offers))]
+        heap: list[tuple[float, float, int, ShapeCounts]] = [
+            (-inf, 0.0, index, {}) for index in range(len(self.offers))
+        ]
         while heap:
             *_, index, load = heappop(heap)
-            buy(index, load, allowance.instances)
+            buy(index, load, quota.instances)
             offer = self.offers[index]
-            if allowance.most(offer) and (load := self._load(index, left)):
-                value = round(self._worth_of(load) / (offer.price + self.surcharge), 6)
+            if quota.most(offer) and (load := self._load(index, left)):
+                value = round(self._value_of(load) / (offer.price + self.surcharge), 6)
                 heappush(heap, (-value, offer.price, index, load))
         return mix
 
-    def _load(self, index: int, left: Load) -> Load:
+    def _load(self, index: int, left: ShapeCounts) -> ShapeCounts:
         """The load of most worth for one instance, found by filling it in a few ways."""
         shares, capacity = self.shares[index], self.offers[index].capacity
         shapes = [shape for shape, count in left.items() if count and shape in shares]
-        shapes.sort(key=lambda shape: (-round(self.worth[shape] / shares[shape], 9), -shares[shape]))
+        shapes.sort(key=lambda shape: (-round(self.shadow_price[shape] / shares[shape], 9), -shares[shape]))
         self.effort += len(shapes)
         leaders = sorted(shapes[:CANDIDATES], key=shares.__getitem__, reverse=True)[:2] if len(shapes) > 1 else []
         loads = [self._fill(capacity, shapes, left, leader) for leader in (None, *leaders)]
-        return max(loads, key=self._worth_of)
+        return max(loads, key=self._value_of)
 
-    def _fill(self, capacity: Amounts, shapes: list[Shape], left: Load, leader: Shape | None) -> Load:
+    def _fill(
+        self, capacity: Amounts, shapes: list[ResourceShape], left: ShapeCounts, leader: ResourceShape | None
+    ) -> ShapeCounts:
         """After all that fits of the leader, add whatever is worth the most for the part of the free room it takes."""
-        free, load = dict(capacity), Counter[Shape]()
+        free, load = dict(capacity), Counter[ResourceShape]()
         if leader is not None:
             load[leader] = leader.times_in(free, left[leader])
             leader.add_to(free, -load[leader])
-        waiting, fits = iter(shapes), dict[Shape, int]()
+        waiting, fits = iter(shapes), dict[ResourceShape, int]()
         while True:
             fits = {s: fit for s in fits if (fit := s.times_in(free, left[s] - load[s]))}
             more = ((s, fit) for s in waiting if (fit := s.times_in(free, left[s] - load[s])))
@@ -198,7 +205,7 @@ class _Search:
             if not fits:
                 return dict(load)
             self.effort += len(fits)
-            shape = max(fits, key=lambda shape: self.worth[shape] / _strain(shape, free))
+            shape = max(fits, key=lambda shape: self.shadow_price[shape] / _share_of_free(shape, free))
             count = fits[shape] if len(fits) == 1 else max(1, fits[shape] // 3)
             load[shape] += count
             shape.add_to(free, -count)
@@ -214,26 +221,26 @@ class _Search:
             if not repeats:
                 continue
             old = [replace(mix[index], count=count) for index, count in taken.items()]
-            new = self._cheaper(old, self.allowance.after(mix).after(_times(old, -1)))
+            new = self._cheaper(old, self.quota.after(mix).after(_times(old, -1)))
             for times in (repeats, 1) if new else ():
                 kept = [replace(bought, count=bought.count - taken[i] * times) for i, bought in enumerate(mix)]
                 if self._allowed(result := [bought for bought in kept if bought.count] + _times(new, times)):
                     return result
         return None
 
-    def _cheaper(self, old: list[Purchase], allowance: Allowance) -> list[Purchase]:
-        load, limit = held(old), cost(old) - EPSILON
+    def _cheaper(self, old: list[Purchase], quota: Quota) -> list[Purchase]:
+        load, limit = packed(old), cost(old) - EPSILON
         firsts = [index for index, offer in enumerate(self.offers) if offer.price < limit]
-        tries = (self._greedy(load, allowance, first) for first in firsts if self.effort < EFFORT)
-        return min((new for new in tries if cost(new) < limit and held(new) == load), key=cost, default=[])
+        tries = (self._greedy(load, quota, first) for first in firsts if self.effort < EFFORT)
+        return min((new for new in tries if cost(new) < limit and packed(new) == load), key=cost, default=[])
 
     def _allowed(self, mix: list[Purchase]) -> bool:
-        left = self.allowance.after(mix)
+        left = self.quota.after(mix)
         return left.instances >= 0 and all(left.bought.get(o.node_type, 0) <= o.headroom for o in self.offers)
 
 
-def held(mix: Iterable[Purchase]) -> Counter[Shape]:
-    total = Counter[Shape]()
+def packed(mix: Iterable[Purchase]) -> Counter[ResourceShape]:
+    total = Counter[ResourceShape]()
     for purchase in mix:
         for shape, count in purchase.load.items():
             total[shape] += count * purchase.count
@@ -244,5 +251,5 @@ def _times(mix: list[Purchase], times: int) -> list[Purchase]:
     return [replace(purchase, count=purchase.count * times) for purchase in mix]
 
 
-def _strain(shape: Shape, free: Mapping[str, int]) -> float:
+def _share_of_free(shape: ResourceShape, free: Mapping[str, int]) -> float:
     return sum(amount / free[name] for name, amount in shape.needs)

@@ -1,0 +1,168 @@
+"""Finds room for all that has none. Room once found is kept, so that a plan does not change under a launch."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
+
+from msgspec.structs import replace
+
+from setpoint.core.pools.packing.bin_packing import ShapeCounts
+from setpoint.core.pools.packing.resources import ResourceShape
+from setpoint.core.pools.scheduling.free_capacity import FreeCapacity
+from setpoint.core.pools.scheduling.provisioner import Provisioner, ProvisioningPlan
+from setpoint.core.pools.scheduling.reservations import repack_reservations
+from setpoint.core.pools.scheduling.shortages import explain_shortages
+from setpoint.core.pools.state.lifecycle import STAYING
+from setpoint.core.pools.state.placements import GroupShape, members
+from setpoint.core.pools.state.pool_state import PoolState
+from setpoint.core.pools.state.registry import Instance
+
+Queue = dict[GroupShape, list[str]]  # Replicas with no seats, oldest first.
+
+
+class Scheduler:
+    def __init__(self, pool: PoolState, now: float) -> None:
+        self.pool, self.now, self.provisioner = pool, now, Provisioner(pool, now)
+        self.catalogue = self.provisioner.catalogue
+
+    def schedule(self, place_replicas: bool) -> None:
+        pool = self.pool
+        self._drop_lost_room()
+        pool.placements.settle(pool.instances, self.now)
+        bundles = pool.demands.settle(pool.instances, self.now)
+        self._move_to_readier_instances()
+        if pool.demands.decreased:
+            pool.demands.decreased = False
+            repack_reservations(pool, self.catalogue, self.now)
+        self._cancel_unused()
+        self._keep_minimums()
+        queue = Queue()
+        for key in pool.placements.waiting if place_replicas else ():
+            if not pool.placements.by_key[key].instance_ids:
+                queue.setdefault(pool.placements.group_of(key), []).append(key)
+        if bundles or queue:
+            idle = [instance for instance in pool.instances if instance.in_service and instance.empty]
+            self._place(bundles, queue)
+            self._place_uncovered(queue)
+            if any(instance.bundles for instance in idle):
+                repack_reservations(pool, self.catalogue, self.now)
+        pool.placements.grant(pool.instances)
+        explain_shortages(self.provisioner, bundles, queue)
+
+    def _drop_lost_room(self) -> None:
+        pool = self.pool
+        for instance in pool.instances:
+            if instance.state == "queued" and pool.backoff.in_backoff(instance.node_type, self.now):
+                pool.instances.move(instance, "unwanted", "backoff", self.now)
+            elif instance.used and self.catalogue.fullness(instance) > 1:
+                pool.demands.release_all(instance, self.now)
+                for key in filter(pool.placements.waiting.__contains__, list(instance.replicas)):
+                    pool.placements.unassign(key, pool.instances, self.now)
+
+    def _move_to_readier_instances(self) -> None:
+        """Move what waits for an instance onto one that is further along, and bundles to where the work is."""
+        by_rank: dict[int, list[Instance]] = {}
+        for instance in self.pool.instances:
+            if instance.offers_room:
+                rank = -1 if instance.busy and instance.state == "running" else STAYING[instance.state]
+                by_rank.setdefault(rank, []).append(instance)
+        better: list[Instance] = []
+        for rank in sorted(by_rank):
+            if better and (holders := [it for it in by_rank[rank] if it.bundles or (rank and it.replicas)]):
+                room = FreeCapacity(self.pool, self.catalogue, self.catalogue.best_first(better))
+                for instance in holders:
+                    self._move_off(instance, room)
+            better += by_rank[rank]
+
+    def _move_off(self, instance: Instance, room: FreeCapacity) -> None:
+        demands, placements = self.pool.demands, self.pool.placements
+        for key in filter(placements.waiting.__contains__, list(instance.replicas)):
+            assignments = []
+            for shape, seat in zip(members(placements.group_of(key)), placements.by_key[key].instance_ids, strict=True):
+                found = room.allocate(shape, 1) if seat == instance.id else []
+                assignments.append(found[0][0] if found else self.pool.instances.live[seat])
+            placements.reassign(
+                key, _with_colocated(placements.group_of(key), assignments), self.pool.instances, self.now
+            )
+        for key, count in list(instance.bundles.items()):
+            for other, moved in room.allocate(shape := demands.shapes[key], count):
+                demands.reserve(instance, shape, -moved, self.now)
+                demands.reserve(other, shape, moved, self.now)
+
+    def _cancel_unused(self) -> None:
+        pool, staying = self.pool, self.pool.instances.staying_by_type()
+        for instance in reversed(pool.instances.queued()):
+            unused = instance.empty and not pool.awaits_replicas(instance)
+            if unused and staying[instance.node_type] > pool.minimum(instance.node_type):
+                staying[instance.node_type] -= 1
+                pool.instances.move(instance, "unwanted", "unneeded", self.now)
+
+    def _keep_minimums(self) -> None:
+        staying = self.pool.instances.staying_by_type()
+        for offer in self.provisioner.offers():
+            if (short := self.pool.minimum(offer.node_type) - staying[offer.node_type]) > 0:
+                for _ in range(min(short, self.provisioner.quota().most(offer))):
+                    self.provisioner.queue(offer, "minimum")
+
+    def _place(self, bundles: ShapeCounts, queue: Queue) -> None:
+        """Leaves in `bundles` and `queue` what found no room."""
+        feasible = {
+            group: keys for group, keys in queue.items() if all(self.catalogue.node_types_for(s) for s, _ in group)
+        }
+        groups = [group for group in feasible if sum(count for _, count in group) > 1]
+        provisioning = self._simulate(bundles, feasible)
+        if any(shape in provisioning.unmet for group in groups for shape, _ in group):
+            for group in groups:
+                self._place_whole_groups(group, feasible.pop(group))
+            provisioning = self._simulate(bundles, feasible)
+        self._commit(provisioning, bundles, feasible)
+
+    def _place_uncovered(self, queue: Queue) -> None:
+        """Spot replicas whose cover found no room are better off on a type that was just reclaimed than on none."""
+        if exposed := {group: keys for group, keys in queue.items() if keys and queue.get(_cover_of(group))}:
+            self.provisioner.uncovered.update(shape for group in exposed for shape, _ in group)
+            self._place({}, exposed)
+
+    def _place_whole_groups(self, group: GroupShape, keys: list[str]) -> None:
+        """As many as there is room for. Nothing is bought for a part of one."""
+        counts = range(1, len(keys) + 1)
+        most = bisect_left(counts, True, key=lambda count: bool(self._simulate({}, {group: keys[:count]}).unmet))
+        admitted = {group: keys[:most]}
+        self._commit(self._simulate({}, admitted), {}, admitted)
+        del keys[:most]
+
+    def _simulate(self, bundles: ShapeCounts, queue: Queue) -> ProvisioningPlan:
+        wanted = Counter[ResourceShape]()
+        for group, keys in queue.items():
+            for shape, count in group:
+                wanted[shape] += count * len(keys)
+        return self.provisioner.simulate({**wanted, **bundles}, self.catalogue.best_first(self.pool.instances))
+
+    def _commit(self, provisioning: ProvisioningPlan, bundles: ShapeCounts, queue: Queue) -> None:
+        self.provisioner.commit(provisioning, "demand")
+        for shape in bundles:
+            for instance, count in provisioning.assignments[shape]:
+                self.pool.demands.reserve(instance, shape, count, self.now)
+                bundles[shape] -= count
+        slots: dict[ResourceShape, Iterator[Instance]] = {
+            shape: chain.from_iterable(repeat(instance, count) for instance, count in assignments)
+            for shape, assignments in provisioning.assignments.items()
+        }
+        for group, keys in queue.items():
+            for key in keys:
+                found = [next(slots[shape], None) if shape.needs else None for shape in members(group)]
+                if any(found):
+                    self.pool.placements.assign(key, _with_colocated(group, found), self.now)
+            keys[:] = [key for key in keys if not self.pool.placements.by_key[key].instance_ids]
+
+
+def _cover_of(group: GroupShape) -> GroupShape:
+    return tuple((replace(shape, market="on_demand", covered=False), n) for shape, n in group if shape.covered)
+
+
+def _with_colocated(group: GroupShape, assignments: Sequence[Instance | None]) -> list[Instance | None]:
+    """A member that needs nothing, such as a router, goes where the first that needs something does."""
+    pairs = list(zip(members(group), assignments, strict=True))
+    host = next((seat for shape, seat in pairs if shape.needs), None)
+    return [seat if shape.needs else host for shape, seat in pairs]
