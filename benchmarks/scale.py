@@ -50,7 +50,7 @@ class Partitions:
                 partition.read(records)
                 if beat := step % STEPS_PER_S == 0:
                     partition.checkpoint_step()
-                if beat or partition.has_news:
+                if beat or partition.has_output:
                     self._commit(partition)
             self.done["cpu_s"] += time.process_time() - began
 
@@ -76,7 +76,7 @@ class Partitions:
         return batches
 
     def _commit(self, partition: Partition) -> None:
-        outbox = partition.outbox.take()
+        outbox = partition.outbox.drain()
         commit = partition.checkpointer.commit(
             partition.router.position(), outbox, Heartbeat(PARTITIONS, self.now, self.now)
         )

@@ -51,5 +51,5 @@ async def test_it_takes_a_free_port_when_its_own_is_taken_and_ends_on_time(monke
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         monkeypatch.setattr(runner, "DEFAULT_ADDRESS", address)
-        await runner.show(duration_s=0.1, speed=8, seed=0, address=None)
+        await runner.run_demo(duration_s=0.1, speed=8, seed=0, address=None)
     assert re.search(r"Dashboard: http://([^/]+)", capsys.readouterr().out)[1] != address

@@ -27,24 +27,24 @@ def frame(system, lines, width, height):
 
 
 @cache
-def told(seed, quota=None):
-    async def tell():
+def demo_run(seed, quota=None):
+    async def run():
         lines = []
         async with open_system(LoopClock(start=EPOCH), seed) as system:
             system.cloud.profile.quota = quota
             blank = frame(system, lines, 80, 24)
-            await Script(system, lines.append).tell()
+            await Script(system, lines.append).run()
             frames = {size: frame(system, lines, *size) for size in SIZES}
             return SimpleNamespace(
                 system=system, lines=lines, blank=blank, frames=frames, took_s=system.clock.now() - EPOCH
             )
 
-    return run_virtually(tell())
+    return run_virtually(run())
 
 
 class Chapter:
     def __init__(self, run, title):
-        starts = [index for index, line in enumerate(run.lines) if line.voice == "title"] + [len(run.lines)]
+        starts = [index for index, line in enumerate(run.lines) if line.kind == "title"] + [len(run.lines)]
         [lines] = [run.lines[start:end] for start, end in pairwise(starts) if title in run.lines[start].text]
         self.system, self.text = run.system, "\n".join(line.text for line in lines)
         self.began, self.ended = EPOCH + lines[1].at_s, EPOCH + lines[-1].at_s
@@ -75,11 +75,11 @@ class Chapter:
 
 @pytest.fixture(params=[0, 1])
 def run(request):
-    return told(request.param)
+    return demo_run(request.param)
 
 
 def test_it_goes_as_told_in_about_two_minutes(run):
-    assert [line.text for line in run.lines if line.voice == "surprise"] == []
+    assert [line.text for line in run.lines if line.kind == "surprise"] == []
     assert 80 < run.took_s / 8 < 160
 
 
@@ -140,20 +140,20 @@ def test_idle_instances_are_given_back(run):
 
 
 def test_it_does_not_tell_what_did_not_happen():
-    lines = told(0, quota=0).lines
-    assert sum(line.voice == "surprise" for line in lines) >= 5
+    lines = demo_run(0, quota=0).lines
+    assert sum(line.kind == "surprise" for line in lines) >= 5
     assert "replicas are ready" not in "".join(line.text for line in lines)
 
 
 @pytest.mark.parametrize(("width", "height"), SIZES)
 def test_a_frame_fits_the_terminal(width, height):
-    rows = told(0).frames[width, height].splitlines()
+    rows = demo_run(0).frames[width, height].splitlines()
     assert len(rows) == height
     assert max(map(len, rows)) <= width
 
 
 def test_a_frame_shows_the_fleet_and_the_latest_line():
-    run = told(0)
+    run = demo_run(0)
     assert "0 of 0 ready" in run.blank
     for text in f"{URL} ", "Ctrl-C", f"of {run.system.target} ready", "v2 ●●●", run.lines[-1].text:
         assert text in run.frames[80, 24]

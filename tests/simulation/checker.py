@@ -33,14 +33,14 @@ def records_of(world, topic):
 
 async def check(world):
     published = {record.value for record in records_of(world, world.bus.topics.commands)}
-    reference, fleet = Reference(world), StateReader(world.store, world.bus.partitions)
+    reference, state = Reference(world), StateReader(world.store, world.bus.partitions)
     _check_identities(published)
-    await _check_specs(world, reference, fleet)
+    await _check_specs(world, reference, state)
     if not world.faults["flush"]:  # A flush rightly changes what is decided.
         assert not reference.commands - published, f"lost commands: {sorted(reference.commands - published)[:3]}"
         assert not published - reference.commands, f"stray commands: {sorted(published - reference.commands)[:3]}"
         _check_the_rest_of_the_outbox(world, reference)
-        await _check_state(reference, fleet)
+        await _check_state(reference, state)
 
 
 def _check_identities(published):
@@ -51,17 +51,17 @@ def _check_identities(published):
     assert all(each == sorted(each) for each in times.values()), "seq fell for an owner"
 
 
-async def _check_specs(world, reference, fleet):
-    """Even a flush loses no order. The last record counts, since compaction leaves no other."""
+async def _check_specs(world, reference, state):
+    """Even a flush loses no operator request. The last record counts, since compaction leaves no other."""
     records = records_of(world, world.bus.topics.specs)
     last = {each.owner: each for each in (msgspec.json.decode(r.value, type=AcceptedSpec) for r in records)}
     for name, expected in reference.specs.items():
-        stored = await fleet.owner(name)
+        stored = await state.owner(name)
         found = last[name].spec if name in last else None
         assert found == expected.spec, f"the specs topic is wrong about {name}"
         assert (stored.accepted().spec if stored else None) == expected.spec, f"the store is wrong about {name}"
     alive = sorted(name for name, expected in reference.specs.items() if expected.spec)
-    assert [summary.owner for summary in await fleet.summaries()] == alive, "the summaries are wrong"
+    assert [summary.owner for summary in await state.summaries()] == alive, "the summaries are wrong"
 
 
 def _check_the_rest_of_the_outbox(world, reference):
@@ -72,9 +72,9 @@ def _check_the_rest_of_the_outbox(world, reference):
     assert {(each.partition, each.offset) for each in rejected} == reference.rejected, "rejections differ"
 
 
-async def _check_state(reference, fleet):
+async def _check_state(reference, state):
     for name, expected in reference.owners.items():
-        stored = await fleet.owner(name)
+        stored = await state.owner(name)
         assert stored, f"{name} was not stored"
         expected.as_of = stored.as_of
         assert spelled_out(stored) == spelled_out(expected), f"the state of {name} differs"

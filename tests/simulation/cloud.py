@@ -13,7 +13,7 @@ class Cloud:
         self._bus, self._send = bus, send
         self._done, self._newest_scale = set(), {}
 
-    async def obey(self):
+    async def run(self):
         log, topic = self._bus.log, self._bus.topics.commands
         async with log.read(topic, dict.fromkeys(await log.offsets(topic), 0)) as reader:
             while True:

@@ -40,13 +40,13 @@ class Machine:
         self.cut_off_until = self.world.clock.monotonic() + seconds
 
     @property
-    def heard(self):
+    def reachable(self):
         return not self.dead and self.world.clock.monotonic() >= self.cut_off_until
 
     async def step(self):
         world = self.world
-        world.steps += world.stormy
-        if (world.stormy and world.steps == world.plan.crash_at_step) or world.chance("crash", self.random):
+        world.steps += world.faulty
+        if (world.faulty and world.steps == world.plan.crash_at_step) or world.chance("crash", self.random):
             self.crash()
         if world.chance("freeze", self.random):
             self.freeze(self.random.uniform(1, 12))
@@ -152,17 +152,17 @@ class Coordinator:
         while True:
             await asyncio.sleep(1)
             for each in self._known:
-                self._silent_s[each] = 0 if each.machine.heard else self._silent_s.get(each, 0) + 1
-                if self._silent_s[each] >= SESSION_S if each in self.members else each.machine.heard:
+                self._silent_s[each] = 0 if each.machine.reachable else self._silent_s.get(each, 0) + 1
+                if self._silent_s[each] >= SESSION_S if each in self.members else each.machine.reachable:
                     self.changed.set()
 
     async def rebalance(self):
         while True:
             await self.changed.wait()
-            if heard := [each for each in self._known if each.machine.heard]:
-                await asyncio.gather(*(each.revoke() for each in heard), return_exceptions=True)
+            if reachable := [each for each in self._known if each.machine.reachable]:
+                await asyncio.gather(*(each.revoke() for each in reachable), return_exceptions=True)
             self.changed.clear()
-            self.members = [each for each in heard if each in self._known and not each.machine.dead]
+            self.members = [each for each in reachable if each in self._known and not each.machine.dead]
             self._shuffle(self.members)
             for place, each in enumerate(self.members):
                 each.assign(each.partitions[place :: len(self.members)])

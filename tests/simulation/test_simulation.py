@@ -43,10 +43,10 @@ def test_no_fault_loses_or_changes_a_command():
 
 
 def test_a_crash_before_or_after_any_call_loses_nothing():
-    steps = simulate(Plan(0, storm_s=2)).steps
+    steps = simulate(Plan(0, faulty_s=2)).steps
     assert steps > 50
     for step in range(1, steps + 1):
-        assert simulate(Plan(0, storm_s=2, crash_at_step=step)).machines[0].dead
+        assert simulate(Plan(0, faulty_s=2, crash_at_step=step)).machines[0].dead
 
 
 def test_a_seed_repeats_its_run():

@@ -42,10 +42,10 @@ class Users:
         for app in DEPLOYMENTS:
             await self._apply(app)
         while not self.quiet:
-            if self.world.stormy:
-                await self._meddle()
-            for app in DEPLOYMENTS if self.world.stormy else ["chat"]:
-                load = self.random.choice([0, 0, 2, 8]) if self.world.stormy else FINAL_LOAD
+            if self.world.faulty:
+                await self._operate()
+            for app in DEPLOYMENTS if self.world.faulty else ["chat"]:
+                load = self.random.choice([0, 0, 2, 8]) if self.world.faulty else FINAL_LOAD
                 self._requests[app] += load
                 fields = {"source": "gateway", "ongoing": load, "requests": self._requests[app]}
                 await self.send(events.Metric, app=app, deployment="llm", **fields)
@@ -56,9 +56,8 @@ class Users:
         if self.quiet:
             return
         record = world.bus.address(kind(ts=world.clock.now(), id=f"e{next(self._ids)}", **fields))
-        forgettable = (
-            kind in OPERATOR_REQUESTS and "flush" in world.plan.odds
-        )  # A flush loses the ids by which a repeat is known.
+        # A flush loses the ids by which a repeat is known.
+        forgettable = kind in OPERATOR_REQUESTS and "flush" in world.plan.odds
         for _ in range(1 + (not forgettable and world.chance("repeated event", self.random))):
             if world.chance("wrong partition", self.random):
                 record = replace(record, key=None, partition=self.random.randrange(2))
@@ -71,7 +70,7 @@ class Users:
         deployment = DEPLOYMENTS[app] | COMMON | {"max_replicas": self.random.randint(6, 9)}
         await self.send(events.Apply, spec={"app": app, "deployments": {"llm": deployment}})
 
-    async def _meddle(self):
+    async def _operate(self):
         match self.random.randrange(6):
             case 0 | 1:
                 await self._apply(self.random.choice(list(DEPLOYMENTS)))

@@ -19,8 +19,8 @@ from simulation.cloud import Cloud
 from simulation.machine import Coordinator, Machine
 from simulation.users import FINAL_LOAD, Users, remembering_policy
 
-CALM_S = 5  # Longer than a beat, in which a worker learns that it has lost a partition.
-PATIENCE_S = 90
+SETTLED_S = 5  # Longer than a checkpoint step, in which a worker learns that it has lost a partition.
+CONVERGE_TIMEOUT_S = 90
 
 AT_EACH_CALL = {"crash": 0.01, "freeze": 0.01, "slow call": 0.2, "failed call": 0.05, "torn send": 0.05}
 AT_EACH_RECORD = {"redelivery": 0.05, "repeated event": 0.2, "delayed event": 0.1, "wrong partition": 0.3}
@@ -34,7 +34,7 @@ class Plan:
 
     seed: int
     odds: dict[str, float] = field(default_factory=dict)
-    storm_s: int = 25
+    faulty_s: int = 25
     crash_at_step: int | None = None
 
     @classmethod
@@ -49,13 +49,13 @@ class World:
         self.plan, self.store = plan, store or MemoryStore()
         self.random = random.Random(f"world {plan.seed}")
         self.policies = {"remembering": remembering_policy}
-        self.faults, self.steps, self.stormy = Counter(), 0, True
+        self.faults, self.steps, self.faulty = Counter(), 0, True
         self.machines, self._tasks, self._delayed = [], [], []
         self.down_until = {"log": 0.0, "store": 0.0}
         self._replicas_of_store = deque(maxlen=3)
 
     def chance(self, fault, draw):
-        happens = self.stormy and fault in self.plan.odds and draw.random() < self.plan.odds[fault]
+        happens = self.faulty and fault in self.plan.odds and draw.random() < self.plan.odds[fault]
         self.faults[fault] += happens
         return happens
 
@@ -74,38 +74,38 @@ class World:
         self.users = Users(self)
         self.cloud = Cloud(self.bus, self.users.send)
         self.cloud.counts["chat"] = 0
-        background = self.group.rebalance, self.group.watch, self.users.run, self.cloud.obey, self.cloud.report
+        background = self.group.rebalance, self.group.watch, self.users.run, self.cloud.run, self.cloud.report
         self._tasks = [asyncio.create_task(each()) for each in background]
         with self._small_limits():
-            await self._storm()
-            await self._calm()
+            await self._inject_faults()
+            await self._converge()
         for task in [*self._tasks, *self._delayed, *(machine.task for machine in self.machines)]:
             if task.done() and not task.cancelled():
                 task.result()
 
     def _small_limits(self):
-        """So that a fleet of six meets what otherwise takes thousands: stale snapshots and a full outbox."""
+        """Lowers limits, so that six owners meet what otherwise takes thousands: stale snapshots and a full outbox."""
         stack = ExitStack()
         stack.enter_context(patch.object(checkpointer, "MIN_PER_STEP", self.random.choice([1, 1, 8])))
         stack.enter_context(patch.object(partition_runner, "CHECKPOINT_INTERVAL_S", self.random.choice([2, 4])))
         stack.enter_context(patch.object(partition_runner, "MAX_OUTBOX_BYTES", self.random.choice([300, 1_000_000])))
         stack.enter_context(patch.object(worker, "POLL_S", 5))
-        stack.enter_context(patch.object(worker, "MEND_SPECS_S", CALM_S - 1))
+        stack.enter_context(patch.object(worker, "REPAIR_SPECS_S", SETTLED_S - 1))
         return stack
 
-    async def _storm(self):
-        for _ in range(self.plan.storm_s):
+    async def _inject_faults(self):
+        for _ in range(self.plan.faulty_s):
             self._keep_one_running()
             await asyncio.sleep(self.random.uniform(0.5, 1.5))
             for fault in EACH_SECOND:
                 if self.chance(fault, self.random):
-                    self._strike(fault)
+                    self._inject(fault)
             saved = [slot for slot in self.store.slots.values() if slot.checkpoint]
             if "lost writes" in self.plan.odds and len(saved) == self.bus.partitions:  # To lose them all is a flush.
                 self._replicas_of_store.append(copy.deepcopy(self.store.slots))
-        self.stormy = False
+        self.faulty = False
 
-    def _strike(self, fault):
+    def _inject(self, fault):
         victim = self.random.choice(self._running() or self.machines)
         match fault:
             case "kill":
@@ -125,13 +125,13 @@ class World:
             case "log outage" | "store outage":
                 self.down_until[fault.split()[0]] = self.clock.monotonic() + self.random.uniform(1, 6)
 
-    async def _calm(self):
-        calm_s, deadline = 0, self.clock.monotonic() + PATIENCE_S
-        while calm_s < CALM_S or await self._unconverged():
+    async def _converge(self):
+        settled_s, deadline = 0, self.clock.monotonic() + CONVERGE_TIMEOUT_S
+        while settled_s < SETTLED_S or await self._unconverged():
             assert self.clock.monotonic() < deadline, self._unsettled() or await self._unconverged()
             self._keep_one_running()
             await asyncio.sleep(1)
-            calm_s = 0 if self._unsettled() else calm_s + 1
+            settled_s = 0 if self._unsettled() else settled_s + 1
         self.users.quiet = True
         await asyncio.sleep(0.1)
         self._tasks.pop(0).cancel()  # No more rebalances, so that the last to hold a partition saves it.
@@ -141,12 +141,12 @@ class World:
 
     def _unsettled(self):
         machines = self._running()
-        if not (all(machine.heard for machine in machines) and all(task.done() for task in self._delayed)):
-            return "the storm has not passed"
+        if not (all(machine.reachable for machine in machines) and all(task.done() for task in self._delayed)):
+            return "faults are still in effect"
         live = [each.number for machine in machines for each in machine.worker.runners.values() if each.state == "live"]
         if sorted(live) != list(range(self.bus.partitions)):
             return f"the live partitions are {live}"
-        return [trouble for machine in machines for trouble in machine.worker.unready()]
+        return [problem for machine in machines for problem in machine.worker.why_not_ready()]
 
     async def _unconverged(self):
         if (count := self.cloud.counts["chat"]) != FINAL_LOAD:

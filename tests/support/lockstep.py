@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from setpoint import Replay
-from setpoint.actuators.observer import REPORT_EVERY_S
+from setpoint.actuators.observers import REPORT_EVERY_S
 from setpoint_adapters.simulated import Cloud
 from setpoint_schemas.commands import ConfigUpdate
 from setpoint_schemas.events import CommandResult, ConfigObserved, Inventory

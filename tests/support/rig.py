@@ -105,13 +105,13 @@ class Rig:
     async def actuate(self, platform=None):
         return await self._start(Actuator(self.bus, platform or Simulated(self.cloud, self.bus.clock), "simulated"))
 
-    async def order(self, kind, bus=None, **fields):
+    async def submit(self, kind, bus=None, **fields):
         """Returns the receipt."""
         [receipt] = await submit(bus or self.bus, [kind(ts=self.now(), **fields)], 5)
         return receipt
 
     async def apply(self, spec, bus=None):
-        return await self.order(events.Apply, bus, spec=spec)
+        return await self.submit(events.Apply, bus, spec=spec)
 
     def metric(self, ongoing, name="chat", source="edge"):
         return events.Metric(ts=self.now(), app=name, deployment="llm", source=source, ongoing=ongoing)

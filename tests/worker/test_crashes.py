@@ -52,7 +52,7 @@ async def test_reading_again_revives_no_owner_and_repeats_nothing(rig):
     await rig.apply(app(initial_replicas=2))
     elsewhere = replace(rig.bus.address(rig.metric(1, "embed")), partition=home("chat"))
     await rig.log.send([elsewhere, Outgoing(rig.bus.topics.events, b"chat", b"{oops")])
-    await rig.order(Delete, app="chat")
+    await rig.submit(Delete, app="chat")
     await asyncio.sleep(1)
     await first.kill()
     assert checkpoint(rig).resume.offset < checkpoint(rig).processed - 5
@@ -125,14 +125,14 @@ async def test_workers_share_the_partitions_and_hand_them_over(rig):
 @virtually
 async def test_a_worker_is_not_ready_before_it_joins_or_in_a_rebalance_that_does_not_end(rig):
     waiting = ["it is waiting to join the group setpoint.workers"]
-    assert Worker(rig.bus, rig.store).unready() == waiting
+    assert Worker(rig.bus, rig.store).why_not_ready() == waiting
     worker = (await rig.serve()).worker
     await worker.revoked()
-    assert worker.unready() == []
+    assert worker.why_not_ready() == []
     await asyncio.sleep(31)
-    assert worker.unready() == waiting
+    assert worker.why_not_ready() == waiting
     await rig.serve()
-    assert worker.unready() == []
+    assert worker.why_not_ready() == []
 
 
 class OtherGroup(Topics, frozen=True):
@@ -206,6 +206,6 @@ async def test_a_worker_whose_ticks_never_come_back_asks_for_a_restart(rig, monk
     await rig.load(1)
     monkeypatch.setattr(rig.log, "send", lambda records: asyncio.sleep(0))
     await asyncio.sleep(100)
-    assert running.worker.unhealthy() == []
+    assert running.worker.why_not_alive() == []
     await asyncio.sleep(30)
-    assert f"partition {home('chat')} has read none of its ticks" in running.worker.unhealthy()[0]
+    assert f"partition {home('chat')} has read none of its ticks" in running.worker.why_not_alive()[0]

@@ -71,8 +71,8 @@ async def test_pins_and_deletes_outlast_a_flush(rig):
     await rig.serve()
     await rig.apply(app())
     await rig.apply(app("embed"))
-    await rig.order(Pin, app="chat", deployment="llm", replicas=7)
-    await rig.order(Delete, app="embed")
+    await rig.submit(Pin, app="chat", deployment="llm", replicas=7)
+    await rig.submit(Delete, app="embed")
     flush(rig)
     await rig.load(1, seconds=5)
     assert (await rig.status()).deployments["llm"].goal.target == 7
@@ -84,8 +84,8 @@ async def test_pins_and_deletes_outlast_a_flush(rig):
 async def test_an_order_that_no_worker_had_answered_outlasts_a_flush(rig, group_remembers):
     first = await rig.serve()
     await rig.apply(app())
-    await rig.order(Pin, app="chat", deployment="llm", replicas=7)
-    await rig.order(Delete, app="chat")
+    await rig.submit(Pin, app="chat", deployment="llm", replicas=7)
+    await rig.submit(Delete, app="chat")
     await rig.apply(app())
     await first.stop()
     await rig.bus.publish([Apply(ts=rig.now(), spec=app(max_replicas=5))])
@@ -108,7 +108,7 @@ async def test_a_forward_that_a_flush_held_up_keeps_its_place_among_the_orders(r
     late = replace(late, headers=[("setpoint-forwarded", b"%d" % (rig.now() * 1000))])
     await asyncio.sleep(1)
     await (
-        rig.order(Pin, app="chat", deployment="llm", replicas=2) if later == "pin" else rig.order(Delete, app="chat")
+        rig.submit(Pin, app="chat", deployment="llm", replicas=2) if later == "pin" else rig.submit(Delete, app="chat")
     )
     await first.stop()
     flush(rig)
@@ -128,8 +128,8 @@ async def test_a_broker_outage_fires_no_time_out(rig):
     [launch] = rig.commands("instance.launch")
     rig.log.down = ["events", "commands", "specs"]
     await asyncio.sleep(600)
-    assert running.worker.unready() == ["Kafka at kafka:9092: no answer in time"]
-    assert running.worker.unhealthy() == []
+    assert running.worker.why_not_ready() == ["Kafka at kafka:9092: no answer in time"]
+    assert running.worker.why_not_alive() == []
     rig.log.down = []
     await asyncio.sleep(10)
     buffered = {"cloud_id": "i-1", "node_type": "a10", "status": "running", "request_id": launch.request_id}
@@ -137,7 +137,7 @@ async def test_a_broker_outage_fires_no_time_out(rig):
     await asyncio.sleep(60)
     assert rig.commands("instance.launch") == [launch]
     assert (await rig.status("gpu")).states == {"running": 1}
-    assert running.worker.unready() == []
+    assert running.worker.why_not_ready() == []
 
 
 @virtually
@@ -162,12 +162,12 @@ async def test_nothing_is_decided_while_the_store_is_down_and_nothing_is_lost(ri
     await asyncio.sleep(2)
     await rig.bus.publish([Apply(ts=rig.now(), spec=app(max_replicas=6))])
     await rig.load(3, seconds=30)
-    assert running.worker.unready() == ["Redis at redis:6379: no answer in time"]
+    assert running.worker.why_not_ready() == ["Redis at redis:6379: no answer in time"]
     await rig.load(9)
     rig.store.down = False
     await rig.load(9, seconds=5)
     assert rig.targets() == [1, 6]
-    assert running.worker.unready() == []
+    assert running.worker.why_not_ready() == []
 
 
 def newer(_):
@@ -199,7 +199,7 @@ async def test_a_newer_format_halts_its_partition_alone_and_is_left_as_it_is(rig
     second = await rig.serve()
     await rig.load(3)
     await rig.load(3, "embed")
-    [trouble] = second.worker.unready()
+    [trouble] = second.worker.why_not_ready()
     assert trouble.startswith(f"partition {home('chat')} is halted")
     assert "format 2" in trouble
     await second.stop()
@@ -271,7 +271,10 @@ async def test_a_broker_that_dies_with_a_tick_unread_asks_for_no_restart(rig):
 
     rig.log.send = last_words
     await asyncio.sleep(600)
-    assert (running.worker.unready(), running.worker.unhealthy()) == (["Kafka at kafka:9092: no answer in time"], [])
+    assert (running.worker.why_not_ready(), running.worker.why_not_alive()) == (
+        ["Kafka at kafka:9092: no answer in time"],
+        [],
+    )
 
 
 @virtually
@@ -302,7 +305,7 @@ async def test_a_specs_topic_that_is_made_anew_while_it_is_read_ends_no_worker(r
     rig.log.offsets = offsets
     running = await rig.serve()
     await asyncio.sleep(1)
-    assert (failures, running.task.done(), running.worker.unready()) == ([], False, [])
+    assert (failures, running.task.done(), running.worker.why_not_ready()) == ([], False, [])
 
 
 @virtually
@@ -322,10 +325,10 @@ async def test_a_broker_whose_clock_is_set_back_is_named_until_it_has_caught_up(
     append = rig.log._append
     rig.log._append = lambda record, now_ms: append(record, now_ms - 300_000)
     await rig.load(5, seconds=100)
-    [trouble] = running.worker.unready()
+    [trouble] = running.worker.why_not_ready()
     assert trouble.startswith(f"partition {home('chat')} waits for the broker's clock, which is 3m")
     await rig.load(5, seconds=210)
-    assert (running.worker.unready(), rig.targets()) == ([], [1, 3, 5])
+    assert (running.worker.why_not_ready(), rig.targets()) == ([], [1, 3, 5])
 
 
 @pytest.mark.parametrize(("last", "mended"), [(b'{"owner": "chat", "ts": 1e10, "app": "newer"}', False), (b"{", True)])
@@ -347,7 +350,7 @@ async def test_an_old_apply_that_is_forwarded_again_revives_no_owner(rig, neighb
         await rig.apply(app("embed"))
     await rig.log.send([replace(rig.bus.address(Apply(ts=rig.now(), spec=app())), partition=home("embed"))])
     await asyncio.sleep(1)
-    await rig.order(Delete, app="chat")
+    await rig.submit(Delete, app="chat")
     await first.stop()
     await asyncio.sleep(2 * 3600)
     flush(rig)

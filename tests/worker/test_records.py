@@ -187,7 +187,7 @@ async def test_an_apply_is_refused_if_the_specs_topic_could_not_hold_it(rig):
     assert [list(each.app.deployments) for each in accepted] == [["llm0"], ["llm1"], ["llm2"]]
     assert "still stopping" in refused.error
     assert len(rig.commands("replica.start")) == 3
-    assert (await rig.order(Delete, app="chat")).deleting
+    assert (await rig.submit(Delete, app="chat")).deleting
 
 
 @virtually
@@ -196,7 +196,7 @@ async def test_deployments_that_have_yet_to_stop_count_towards_the_most_that_an_
     small = {"control": "replicas", "max_replicas": 1}
     await rig.apply({"app": "chat", "deployments": {f"llm{number}": small for number in range(1000)}})
     assert "there are 1001" in (await rig.apply(app())).error
-    assert (await rig.order(Delete, app="chat")).deleting
+    assert (await rig.submit(Delete, app="chat")).deleting
 
 
 @virtually

@@ -31,11 +31,14 @@ _POLL_S = 1.0
 _COMMIT_EVERY_S = 1.0
 _FORGET_EVERY_S = 60.0
 _STALLED_S = 300.0
-_FAREWELL_S = 5.0
+_FINAL_COMMIT_S = 5.0
 
 
 class Actuator:
-    """Actuators of one `name` share the work, so they must serve the same things."""
+    """Carries commands out on one platform.
+
+    Actuators of one `name` share the work, so they must serve the same things.
+    """
 
     def __init__(
         self, bus: Bus, platform: Platform, name: str, limits: Limits | None = None, *, dry_run: bool = False
@@ -45,32 +48,32 @@ class Actuator:
         self._clock = bus.clock
         self._executor = Executor(platform, limits or Limits(), WorkloadConflicts(platform), bus.clock, dry_run)
         self._tasks = asyncio.TaskGroup()
-        self._lookout = ObserverManager(bus, self._executor)
+        self._observers = ObserverManager(bus, self._executor)
         self._partitions: frozenset[int] | None = None
         self._backlogs: dict[int, Backlog] = {}
         self._committed: dict[int, int] = {}
-        self._lanes: dict[str, tuple[WorkQueue, asyncio.Task[None]]] = {}
+        self._queues: dict[str, tuple[WorkQueue, asyncio.Task[None]]] = {}
         self._polled_at = bus.clock.monotonic()
-        self._trouble: str | None = None
+        self._error: str | None = None
 
     def why_not_alive(self) -> list[str]:
         silent_s = self._clock.monotonic() - self._polled_at
         return [f"no commands have been read for {silent_s:.0f} s"] if silent_s > _STALLED_S else []
 
     def why_not_ready(self) -> list[str]:
-        if self._trouble:
-            return [self._trouble]
+        if self._error:
+            return [self._error]
         return [] if self._backlogs.keys() == self._partitions else ["it is joining its consumer group"]
 
     async def run(self, stop: asyncio.Event) -> None:
         await unless_stopped(self._serve(), stop)
 
     async def revoked(self) -> None:
-        """What is cut short here is not committed, so it comes again."""
-        for _, task in self._lanes.values():
+        """Cancels all work. A command that is cut short has no committed offset, so it is read again."""
+        for _, task in self._queues.values():
             task.cancel()
-        self._lookout.hold(())
-        self._partitions, self._backlogs, self._committed, self._lanes = None, {}, {}, {}
+        self._observers.assign(())
+        self._partitions, self._backlogs, self._committed, self._queues = None, {}, {}, {}
 
     def assigned(self, partitions: Collection[int]) -> None:
         self._partitions = frozenset(partitions)
@@ -80,15 +83,15 @@ class Actuator:
         async with AsyncExitStack() as stack:
             join = partial(self._bus.log.join, self._bus.topics.commands, self.group, self)
             consumer = await retry_forever(lambda: stack.enter_async_context(join()), self._clock)
-            stack.push_async_callback(self._farewell, consumer)
+            stack.push_async_callback(self._final_commit, consumer)
             async with self._tasks:
-                self._tasks.create_task(self._lookout.run())
-                self._tasks.create_task(self._keep_committing(consumer))
+                self._tasks.create_task(self._observers.run())
+                self._tasks.create_task(self._commit_loop(consumer))
                 await self._read(consumer)
 
-    async def _farewell(self, consumer: Consumer) -> None:
+    async def _final_commit(self, consumer: Consumer) -> None:
         with suppress(Unreachable, TimeoutError):
-            async with self._clock.timeout(_FAREWELL_S):
+            async with self._clock.timeout(_FINAL_COMMIT_S):
                 await self._commit(consumer)
 
     async def _read(self, consumer: Consumer) -> None:
@@ -97,14 +100,14 @@ class Actuator:
             try:
                 await self._open_partitions(consumer)
                 await self._poll(consumer)
-                self._trouble = None
+                self._error = None
             except OffsetLost as lost:
                 logger.warning("reading again from the oldest command", cause=str(lost))
                 self._backlogs.pop(lost.partition, None)
             except Unreachable as error:
-                if str(error) != self._trouble:
+                if str(error) != self._error:
                     logger.warning("cannot read commands; trying again", cause=str(error))
-                self._trouble = str(error)
+                self._error = str(error)
                 await self._clock.sleep(_POLL_S)
 
     async def _open_partitions(self, consumer: Consumer) -> None:
@@ -120,7 +123,7 @@ class Actuator:
             start = offset if offset is not None and first <= offset <= end else first
             backlogs[partition] = Backlog(start, end)
             consumer.seek(partition, start)
-        self._lookout.hold(frozenset(backlogs))
+        self._observers.assign(frozenset(backlogs))
 
     async def _poll(self, consumer: Consumer) -> None:
         backlogs = self._backlogs
@@ -128,16 +131,16 @@ class Actuator:
         if backlogs is not self._backlogs:
             return
         for partition in batches.keys() & backlogs.keys():
-            for order in filter(None, map(self._order, batches[partition])):
-                backlogs[partition].add(order)
+            for pending in filter(None, map(self._pending, batches[partition])):
+                backlogs[partition].add(pending)
         for partition, backlog in list(backlogs.items()):
             position = await consumer.position(partition)
             if backlogs is not self._backlogs:
                 return
-            for order in backlog.release(position, consumer.highwater(partition)):
-                self._enqueue(order)
+            for pending in backlog.release(position, consumer.highwater(partition)):
+                self._enqueue(pending)
 
-    def _order(self, record: Record) -> PendingCommand | None:
+    def _pending(self, record: Record) -> PendingCommand | None:
         try:
             command = decode_command(record.value or b"")
         except Refused as error:
@@ -151,34 +154,34 @@ class Actuator:
             return None
         return PendingCommand(command, record)
 
-    def _enqueue(self, order: PendingCommand) -> None:
-        name = name_of(target_of(order.command))
-        if name not in self._lanes:
-            lane = WorkQueue(self._work, self._clock)
-            self._lanes[name] = lane, self._tasks.create_task(self._drain(name, lane))
-        self._lanes[name][0].add(order)
+    def _enqueue(self, pending: PendingCommand) -> None:
+        name = name_of(target_of(pending.command))
+        if name not in self._queues:
+            queue = WorkQueue(self._work, self._clock)
+            self._queues[name] = queue, self._tasks.create_task(self._drain(name, queue))
+        self._queues[name][0].add(pending)
 
-    async def _drain(self, name: str, lane: WorkQueue) -> None:
-        lanes = self._lanes
-        await lane.drain()
-        del lanes[name]
+    async def _drain(self, name: str, queue: WorkQueue) -> None:
+        queues = self._queues
+        await queue.drain()
+        del queues[name]
 
-    async def _work(self, order: PendingCommand) -> None:
-        with processing(self._bus.topics.commands, order.record, self.group):
-            if (reports := await self._executor.attempt(order)) is not None:
-                await self._answer(order.command, reports)
-                order.done = True
+    async def _work(self, pending: PendingCommand) -> None:
+        with processing(self._bus.topics.commands, pending.record, self.group):
+            if (reports := await self._executor.attempt(pending)) is not None:
+                await self._publish_reports(pending.command, reports)
+                pending.done = True
 
-    async def _answer(self, command: Command, reports: Sequence[Event]) -> None:
-        reporter = self._lookout.reporter(command.owner, name_of(target_of(command)))
+    async def _publish_reports(self, command: Command, reports: Sequence[Event]) -> None:
+        observer = self._observers.get(command.owner, name_of(target_of(command)))
         if reports:
-            # A look that began before the command must not be published after its answer.
-            async with reporter.looking if reporter else nullcontext():
+            # An observation that began before the command must not be published after its answer.
+            async with observer.lock if observer else nullcontext():
                 await retry_forever(lambda: self._bus.publish(reports), self._clock)
-        if reporter:
-            reporter.poke()
+        if observer:
+            observer.notify()
 
-    async def _keep_committing(self, consumer: Consumer) -> None:
+    async def _commit_loop(self, consumer: Consumer) -> None:
         forgot_at = self._clock.monotonic()
         while True:
             await self._clock.sleep(_COMMIT_EVERY_S)

@@ -20,6 +20,8 @@ _REMEMBER_S = 3600.0
 
 @dataclass(eq=False)
 class PendingCommand:
+    """A command that has been read, and the state of the attempts to carry it out."""
+
     command: Command
     record: Record
     superseded: bool = False
@@ -30,7 +32,7 @@ class PendingCommand:
 
 
 class Backlog:
-    """It holds orders back until the partition has been read to its `end`, since any may be overruled further on."""
+    """Holds commands back until the partition has been read to its `end`, since a later one may supersede any."""
 
     def __init__(self, start: int, end: int) -> None:
         self._position = start
@@ -43,39 +45,41 @@ class Backlog:
     def caught_up(self) -> bool:
         return self._position >= self._end
 
-    def add(self, order: PendingCommand) -> None:
-        subject = _subject(order.command)
+    def add(self, pending: PendingCommand) -> None:
+        subject = _subject(pending.command)
         latest = self._latest.get(subject)
-        if latest and latest.command.seq > order.command.seq:
-            order.superseded = True
+        if latest and latest.command.seq > pending.command.seq:
+            pending.superseded = True
         else:
             if latest:
                 latest.superseded = True
-            self._latest[subject] = order
-        self._held.append(order)
+            self._latest[subject] = pending
+        self._held.append(pending)
 
     def release(self, position: int, end: int | None) -> list[PendingCommand]:
-        """Call it after each read, with the next offset and the partition's end, if that is known."""
+        """Returns the commands that may run now. `position` is the next offset, and `end` the partition's, if known."""
         if self.caught_up and end is not None:
             self._end = end  # Only then, or a busy partition would never be caught up with.
         self._position = position
         stale = not self.caught_up
-        ready = [order for order in self._held if order.superseded] if stale else self._held
-        self._held = [order for order in self._held if not order.superseded] if stale else []
+        ready = [pending for pending in self._held if pending.superseded] if stale else self._held
+        self._held = [pending for pending in self._held if not pending.superseded] if stale else []
         self._released += ready
         return ready
 
     def committable(self) -> int:
-        """The offset before which every order is done."""
-        self._released = [order for order in self._released if not order.done]
-        return min((order.record.offset for order in self._released + self._held), default=self._position)
+        """Returns the offset before which every command is done."""
+        self._released = [pending for pending in self._released if not pending.done]
+        return min((pending.record.offset for pending in self._released + self._held), default=self._position)
 
     def forget(self, now: float) -> None:
-        self._latest = {key: order for key, order in self._latest.items() if order.command.expires + _REMEMBER_S > now}
+        self._latest = {
+            key: pending for key, pending in self._latest.items() if pending.command.expires + _REMEMBER_S > now
+        }
 
 
 def _subject(command: Command) -> Hashable:
-    """Of two commands on one subject, only the later counts."""
+    """Returns what a command acts on. Of two commands on one subject, only the later counts."""
     within = command.owner, command.deployment if isinstance(command, DeploymentCommand) else None
     match command:
         case Scale() | ConfigUpdate():

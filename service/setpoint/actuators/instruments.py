@@ -9,5 +9,6 @@ commands = _meter.create_counter(
     description="By type and outcome: done, refused, retried, expired, superseded, dry_run, not_mine or unreadable.",
 )
 observations = _meter.create_counter(
-    "setpoint.actuator.observations", description="Looks at a deployment or a pool, by outcome: reported or failed."
+    "setpoint.actuator.observations",
+    description="Observations of a deployment or a pool, by outcome: reported or failed.",
 )

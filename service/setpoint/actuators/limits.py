@@ -12,11 +12,11 @@ from setpoint_schemas.ports.platform import Platform
 
 
 class OverCap(Refused):
-    pass
+    """A command would take a deployment or a pool above the actuator's cap."""
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    """`owners` holds patterns such as `chat-*`. Each cap is for one deployment or one pool."""
+    """What one actuator may touch. `owners` holds patterns such as `chat-*`. A cap is for one deployment or pool."""
 
     owners: tuple[str, ...] = ("*",)
     max_replicas: int | None = None
@@ -26,7 +26,7 @@ class Limits(Struct, frozen=True, kw_only=True):
         return any(fnmatchcase(owner, pattern) for pattern in self.owners)
 
     async def check(self, command: Command, platform: Platform, now: float) -> None:
-        """Raises `OverCap`. A command that adds nothing always passes."""
+        """Raises `OverCap` if the command passes a cap. A command that adds nothing always passes."""
         cap = self.max_instances if isinstance(command, InstanceLaunch) else self.max_replicas
         if cap is None or not isinstance(command, Scale | ReplicaStart | InstanceLaunch):
             return

@@ -1,4 +1,4 @@
-"""What there is to watch, learned from the specs topic."""
+"""The deployments and pools that a spec describes, or that a command acts on."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def watched_in(accepted: AcceptedSpec) -> list[Watched]:
 
 
 def target_of(command: Command) -> Watched:
-    """As the command itself describes it, since its spec may not have been read yet, or be gone."""
+    """Returns the target as the command describes it, since its spec may not have been read yet, or be gone."""
     if not isinstance(command, DeploymentCommand):
         return WatchedPool(command.owner)
     control: Control = "count" if isinstance(command, Scale | ConfigUpdate) else "replicas"
@@ -32,7 +32,7 @@ def name_of(watched: Watched) -> str:
 
 
 def owner_fields(watched: Watched) -> dict[str, Any]:
-    """Of an event about it."""
+    """Returns the fields that address an event to this deployment or pool."""
     if isinstance(watched, WatchedPool):
         return {"pool": watched.pool}
     return {"app": watched.app, "deployment": watched.deployment}

@@ -1,4 +1,4 @@
-"""The orders of one deployment or pool: one at a time, and one that must wait lets the others pass."""
+"""The commands of one deployment or pool. They run one at a time, and one that waits for a retry blocks no other."""
 
 import asyncio
 from collections import deque
@@ -10,33 +10,33 @@ from setpoint_schemas.ports import Clock
 
 
 class WorkQueue:
-    """`work` either marks an order `done`, or sets when it is next `due`."""
+    """Hands each command to `work`, which either marks it `done` or sets when it is next `due`."""
 
     def __init__(self, work: Callable[[PendingCommand], Awaitable[None]], clock: Clock) -> None:
         self._work = work
         self._clock = clock
-        self._fresh: deque[PendingCommand] = deque()
+        self._new: deque[PendingCommand] = deque()
         self._waiting: list[PendingCommand] = []
         self._added = asyncio.Event()
 
-    def add(self, order: PendingCommand) -> None:
-        self._fresh.append(order)
+    def add(self, pending: PendingCommand) -> None:
+        self._new.append(pending)
         self._added.set()
 
     async def drain(self) -> None:
-        while self._fresh or self._waiting:
-            if order := self._fresh.popleft() if self._fresh else await self._next_due():
-                await self._work(order)
-                if not order.done:
-                    self._waiting.append(order)
+        while self._new or self._waiting:
+            if pending := self._new.popleft() if self._new else await self._next_due():
+                await self._work(pending)
+                if not pending.done:
+                    self._waiting.append(pending)
 
     async def _next_due(self) -> PendingCommand | None:
-        """None if a fresh order came first."""
-        order = min(self._waiting, key=lambda each: each.due)
+        """Waits for the next retry. Returns None if a new command came first."""
+        pending = min(self._waiting, key=lambda each: each.due)
         self._added.clear()
         with suppress(TimeoutError):
-            async with self._clock.timeout(order.due - self._clock.monotonic()):
+            async with self._clock.timeout(pending.due - self._clock.monotonic()):
                 await self._added.wait()
                 return None
-        self._waiting.remove(order)
-        return order
+        self._waiting.remove(pending)
+        return pending

@@ -159,7 +159,7 @@ def _open_ec2(
 
 
 def _name(platform: str, *allow_lists: Sequence[str] | None) -> str:
-    """Actuators with different allow-lists each need every command, so they must not share a consumer group."""
+    """Names the consumer group. Actuators with different allow-lists each need every command, so must not share one."""
     if not any(allow_lists):
         return platform
     lists = repr([sorted(set(each or ())) for each in allow_lists])

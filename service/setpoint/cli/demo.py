@@ -33,9 +33,9 @@ def demo(
     """
     import asyncio
 
-    from setpoint.demo.runner import show
+    from setpoint.demo.runner import run_demo
     from setpoint_adapters.telemetry.setup import telemetry
 
     duration_s = None if duration is None else argument("--duration", duration, Duration)
     with telemetry("setpoint-demo", log_level="error"):
-        asyncio.run(show(duration_s=duration_s, speed=speed, seed=seed, address=http))
+        asyncio.run(run_demo(duration_s=duration_s, speed=speed, seed=seed, address=http))

@@ -7,7 +7,7 @@ from setpoint_schemas.convert import convert
 
 
 def argument(name: str, written: object, kind: Any) -> Any:
-    """A word of the command line, read as a spec's field of that kind would be."""
+    """Reads a word of the command line as a spec's field of that kind would be read."""
     try:
         return convert(written, kind)
     except Refused as error:

@@ -1,8 +1,9 @@
 """The list of commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
+from typer.core import TyperGroup
 
 from setpoint.cli import (
     actuate,
@@ -23,7 +24,15 @@ from setpoint.cli import (
     validate,
 )
 from setpoint.cli.failures import ReportsFailures
-from setpoint.cli.listing import ListsInFull
+
+
+class ListsInFull(TyperGroup):
+    """A group whose `--help` wraps a long summary, which Typer would cut short."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for command in self.commands.values():
+            command.short_help = command.get_short_help_str(limit=1000)
+        super().format_commands(ctx, formatter)
 
 
 class _Commands(ReportsFailures, ListsInFull):

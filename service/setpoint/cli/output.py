@@ -4,7 +4,7 @@ import sys
 
 
 def printable(text: str) -> str:
-    """One line, in which a user's text cannot move the cursor or change colours."""
+    """Returns one line, in which a user's text cannot move the cursor or change colours."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 

@@ -54,7 +54,7 @@ async def plan(
 
 
 async def _read(settings: Settings, names: list[str]) -> tuple[dict[str, AcceptedSpec], dict[str, Owner | None]]:
-    """The topic first. A worker stores before it announces, so a store that is then older has really fallen behind."""
+    """Reads the specs topic, then the store. A worker stores first, so a store that is older has lost writes."""
     from setpoint.storage.reader import StateReader
     from setpoint_adapters.wiring import open_bus, open_store
 

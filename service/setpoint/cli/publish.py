@@ -65,7 +65,7 @@ async def publish(
 
 
 class _Pace:
-    """Moves a log's times to the present. The first that it is given becomes now."""
+    """Moves a log's times to the present. The first time in the log becomes now."""
 
     def __init__(self, speed: float) -> None:
         self._speed = speed
@@ -102,13 +102,13 @@ class _Sender:
         await self._flush()
 
     def _read(self, line: bytes, where: str) -> tuple[Event, float] | None:
-        """With the time at which it was logged: a recording has the broker's, and producers' clocks may differ."""
+        """Returns an event and when it was logged. A recording has the broker's time; producers' clocks may differ."""
         try:
             event, stamp = read_stamped(line)
             if event.from_worker:
                 self.left_out += 1
                 return None
-            self._bus.address(event)  # What it refuses would take its whole batch with it.
+            self._bus.address(event)  # An event that the bus refuses would take its whole batch with it.
         except Refused as error:
             complain(f"{where}: {error}")
             self.bad += 1

@@ -40,8 +40,8 @@ async def status(
         raise Refused(f"status takes an app or a pool; for one deployment, run `setpoint explain {name}`")
     async with _queries(settings) as queries:
         if name is None:
-            fleet = await queries.overview()
-            _answer(as_json, fleet, fleet.warning, overview_screen(fleet))
+            overview = await queries.overview()
+            _answer(as_json, overview, overview.warning, overview_screen(overview))
         else:
             document, warning = await queries.status(name)
             _answer(as_json, document, warning, owner_screen(document, warning, time.time()))
@@ -63,8 +63,8 @@ async def explain(
     from setpoint.cli.screens.explanation import screen
 
     async with _queries(settings) as queries:
-        told = await queries.explain(name)
-    _answer(as_json, told, told.warning, screen(told))
+        explanation = await queries.explain(name)
+    _answer(as_json, explanation, explanation.warning, screen(explanation))
 
 
 @asynccontextmanager

@@ -1,1 +1,1 @@
-"""What an operator is told of the fleet. The command line and the dashboard both draw on it."""
+"""What an operator is told of apps and pools. The command line and the dashboard both draw on it."""

@@ -1,4 +1,4 @@
-"""Many viewers, one read."""
+"""A cache that lets many viewers share one read of the store."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -16,7 +16,7 @@ KEPT_TIMES_LONGER = 20
 
 
 class Cache(Generic[K, V]):
-    """Keeps an answer twenty times as long as it took to get, so a large fleet or a busy worker is read less often."""
+    """Keeps an answer twenty times as long as it took to get, so a large or busy store is read less often."""
 
     def __init__(self, read: Callable[[K], Coroutine[Any, Any, V]], clock: Clock) -> None:
         self._read = read

@@ -22,7 +22,7 @@ class Cause(Struct, frozen=True):
 
 
 class Explanation(Struct, frozen=True, kw_only=True):
-    """Of a deployment, with its pool if it has one; or of a pool. `warning` says when the state is old."""
+    """The explanation of a deployment, with its pool if it has one, or of a pool. `warning` marks old state."""
 
     name: str
     now: float
@@ -40,11 +40,11 @@ def explain_deployment(
     app: AppStatus, deployment: str, pool: PoolStatus | None, now: float, warning: str | None
 ) -> Explanation:
     name, status = f"{app.app}/{deployment}", app.deployments[deployment]
-    of_the_app = [each for each in app.conditions if each.deployment is None]
-    causes = _causes(name, [*of_the_app, *status.conditions])
+    app_conditions = [each for each in app.conditions if each.deployment is None]
+    causes = _causes(name, [*app_conditions, *status.conditions])
     waiting = [Wait(f"for {wait.what}", wait.until) for wait in status.waiting]
     if status.pool is not None and _lacks_room(status):
-        causes += _of_its_pool(status.pool, pool, status, app.as_of)
+        causes += _pool_causes(status.pool, pool, status, app.as_of)
         waiting += [Wait(f"pool {status.pool}: {wait.what}", wait.until) for wait in (pool.waiting if pool else ())]
     return Explanation(
         name=name,
@@ -65,13 +65,13 @@ def explain_pool(pool: PoolStatus, now: float, warning: str | None) -> Explanati
     seen = "has had no report of what runs"
     if fact.running is not None:
         seen = f"runs {counted(fact.running, 'instance')}, and costs {fact.hourly_cost or 0:,.2f} an hour"
-    standing = ", being deleted," if pool.deleting else ", in shadow mode," if pool.mode == "shadow" else ""
+    qualifier = ", being deleted," if pool.deleting else ", in shadow mode," if pool.mode == "shadow" else ""
     return Explanation(
         name=name,
         now=now,
         as_of=pool.as_of,
         warning=warning,
-        headline=f"Pool {name}{standing} {seen}.",
+        headline=f"Pool {name}{qualifier} {seen}.",
         why=" ".join(_pool_reasons(pool)),
         causes=_causes(name, pool.conditions),
         waiting=pool.waiting,
@@ -84,12 +84,12 @@ def amounts(resources: dict[str, float]) -> str:
 
 
 def _causes(name: str, conditions: Iterable[Condition]) -> list[Cause]:
-    troubles = (each for each in conditions if not each.routine)  # The rest shows among the waits.
-    return [Cause(each.type, name, each.since, each.message, remedy(each.type, name)) for each in troubles]
+    problems = (each for each in conditions if not each.routine)  # The rest shows among the waits.
+    return [Cause(each.type, name, each.since, each.message, remedy(each.type, name)) for each in problems]
 
 
 def _lacks_room(status: DeploymentStatus) -> bool:
-    """Whether the troubles of its pool may be its own."""
+    """Whether the deployment waits for capacity, so that its pool's conditions may be the cause."""
     if status.mode == "shadow":
         return False
     if status.fleet is not None:
@@ -97,7 +97,7 @@ def _lacks_room(status: DeploymentStatus) -> bool:
     return (status.fact.ready or 0) < (status.goal.target or 0)
 
 
-def _of_its_pool(name: str, pool: PoolStatus | None, status: DeploymentStatus, as_of: float) -> list[Cause]:
+def _pool_causes(name: str, pool: PoolStatus | None, status: DeploymentStatus, as_of: float) -> list[Cause]:
     since = status.decisions[-1].ts if status.decisions else as_of
     if pool is None:
         return [Cause("WaitingForCapacity", name, since, f"There is no pool {name}.", "Apply it, or name another.")]
@@ -154,7 +154,7 @@ def _reasons(status: DeploymentStatus) -> Iterable[str]:
 
 
 def _adjustments(status: DeploymentStatus) -> Iterable[str]:
-    """What lies between the policy's advice and the target."""
+    """Yields what lies between the policy's advice and the target."""
     goal = status.goal
     limits = {
         "min_replicas": f"min_replicas raises that to {goal.min_replicas}.",

@@ -10,7 +10,7 @@ OVERDUE_S = 30.0
 
 
 def warning(heartbeats: Sequence[Heartbeat | None], now: float) -> str | None:
-    """None while workers are saving these partitions, and deciding on time."""
+    """Returns why the state is old, or None while workers save these partitions and decide on time."""
     known = [heartbeat for heartbeat in heartbeats if heartbeat is not None]
     if silent := sum(heartbeat is None or now - heartbeat.at > SILENT_S for heartbeat in heartbeats):
         what = "this state" if silent == len(heartbeats) else f"{silent} of the {len(heartbeats)} partitions"

@@ -1,4 +1,4 @@
-"""The whole fleet as rows, with what needs attention first."""
+"""Every deployment and pool as a row, with what needs attention first."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from setpoint_schemas.values import InstanceState, Mode
 State = Literal["attention", "deleting", "rolling", "scaling", "pinned", "shadow", "steady"]
 STATES: tuple[State, ...] = get_args(State)
 
-_IN_MOTION: set[InstanceState] = {"queued", "requested", "allocated", "draining", "terminating"}
+_TRANSITIONAL: set[InstanceState] = {"queued", "requested", "allocated", "draining", "terminating"}
 
 
 class Row(Struct, frozen=True, kw_only=True, gc=False):
@@ -46,7 +46,7 @@ class Page(Struct, frozen=True):
 
 
 class Totals(Struct, frozen=True, kw_only=True):
-    """`target` and `ready` leave out deployments in shadow mode. `states` counts deployments and pools together."""
+    """Sums over all rows. `target` and `ready` leave out shadow mode, and `states` counts pools too."""
 
     deployments: int
     pools: int
@@ -69,9 +69,9 @@ def rows_of(summary: Summary) -> Iterator[Row]:
     if summary.kind == "pool":
         yield _pool_row(summary)
         return
-    of_the_app = tuple(each for each in summary.conditions if each == "DecisionFailed")
+    app_conditions = tuple(each for each in summary.conditions if each == "DecisionFailed")
     for each in summary.deployments:
-        conditions = of_the_app + each.conditions
+        conditions = app_conditions + each.conditions
         yield DeploymentRow(
             name=f"{summary.owner}/{each.name}",
             state=_state(each, conditions),
@@ -88,7 +88,7 @@ def rows_of(summary: Summary) -> Iterator[Row]:
 
 
 def overview(rows: list[Row], now: float, warning: str | None) -> Overview:
-    # Only trouble moves a row up: one that jumped whenever it scaled would be hard to follow.
+    # Only a problem moves a row up: one that jumped whenever it scaled would be hard to follow.
     ordered = sorted(rows, key=lambda row: row.state != "attention")
     deployments = [row for row in ordered if isinstance(row, DeploymentRow)]
     pools = [row for row in ordered if isinstance(row, PoolRow)]
@@ -106,7 +106,7 @@ def overview(rows: list[Row], now: float, warning: str | None) -> Overview:
 
 
 def search(rows: Sequence[Row], text: str, state: State | None, offset: int, limit: int) -> Page:
-    """Every word must be part of a row's name, or of one of its conditions, in any case."""
+    """Returns a page of the rows that have every word of `text` in their name or a condition, in any case."""
     if state is not None:
         rows = [row for row in rows if row.state == state]
     for word in set(text.lower().split()):
@@ -135,7 +135,7 @@ def _pool_row(pool: Summary) -> PoolRow:
         "attention": bool(pool.conditions),
         "deleting": pool.deleting,
         "shadow": pool.mode == "shadow",
-        "scaling": not _IN_MOTION.isdisjoint(instances),
+        "scaling": not _TRANSITIONAL.isdisjoint(instances),
     }
     return PoolRow(
         name=pool.owner,

@@ -1,4 +1,4 @@
-"""Answers an operator's questions from the store alone, so that it works with no worker and no Kafka."""
+"""Answers an operator's questions from the store alone, so that they work with no worker and no Kafka."""
 
 import asyncio
 from itertools import chain
@@ -25,9 +25,11 @@ class NotFound(Refused):
 
 
 class StatusQueries:
+    """The queries behind `status`, `explain` and the dashboard. An answer comes with a warning when it is old."""
+
     def __init__(self, store: Store, clock: Clock) -> None:
         self._clock = clock
-        self._fleet = StateReader(store)
+        self._reader = StateReader(store)
         self._overviews = Cache(self._read_overview, clock)
         self._owners = Cache(self._read_owner, clock)
 
@@ -35,12 +37,12 @@ class StatusQueries:
         return await self._overviews.get(None)
 
     async def status(self, name: str) -> tuple[Status, str | None]:
-        """An owner's document, and the warning if it is old."""
+        """Returns an owner's status document, and the warning if it is old."""
         stored, warned = await self._find(name)
         return stored.status, warned
 
     async def explain(self, name: str) -> Explanation:
-        """Of `APP/DEPLOYMENT`, of an app's only deployment, or of a pool."""
+        """Explains `APP/DEPLOYMENT`, an app's only deployment, or a pool."""
         owner, _, deployment = name.partition("/")
         status, warned = await self.status(owner)
         if isinstance(status, PoolStatus) and not deployment:
@@ -63,23 +65,23 @@ class StatusQueries:
         stored, warned = await self._owners.get(name)
         if stored is not None:
             return stored, warned
-        fleet = await self.overview()
-        owners = sorted({row.name.partition("/")[0] for row in (*fleet.deployments, *fleet.pools)} - {name})
+        listed = await self.overview()
+        owners = sorted({row.name.partition("/")[0] for row in (*listed.deployments, *listed.pools)} - {name})
         hint = suggest(name, owners) if len(owners) <= MAX_SUGGESTED_FROM else "`setpoint status` lists them"
-        raise NotFound(f"there is no app or pool {name}; {hint}" + (f" ({fleet.warning})" if fleet.warning else ""))
+        raise NotFound(f"there is no app or pool {name}; {hint}" + (f" ({listed.warning})" if listed.warning else ""))
 
     async def _pool(self, name: str | None) -> tuple[PoolStatus | None, str | None]:
         stored, warned = await self._owners.get(name) if name else (None, None)
         return (stored.status, warned) if stored and isinstance(stored.status, PoolStatus) else (None, None)
 
     async def _read_owner(self, name: str) -> tuple[StoredOwner | None, str | None]:
-        now, stored = self._clock.now(), await self._fleet.get(name)
+        now, stored = self._clock.now(), await self._reader.get(name)
         return stored, warning([stored.heartbeat], now) if stored else None
 
     async def _read_overview(self, _: None) -> Overview:
-        now, heartbeats = self._clock.now(), await self._fleet.heartbeats()
+        now, heartbeats = self._clock.now(), await self._reader.heartbeats()
         rows: list[Row] = []
-        for row in chain.from_iterable(map(rows_of, await self._fleet.summaries())):
+        for row in chain.from_iterable(map(rows_of, await self._reader.summaries())):
             rows.append(row)
             if len(rows) % ROWS_PER_YIELD == 0:
                 await asyncio.sleep(0)

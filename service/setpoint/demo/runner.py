@@ -1,4 +1,4 @@
-"""Runs the story for an audience: a terminal or a pipe, and the dashboard."""
+"""Runs the script, and shows it on a terminal or in a pipe, and on the dashboard."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,7 +21,7 @@ DEFAULT_ADDRESS = "127.0.0.1:8080"
 FRAME_S = 0.2
 
 
-async def show(*, duration_s: float | None, speed: float, seed: int, address: str | None) -> None:
+async def run_demo(*, duration_s: float | None, speed: float, seed: int, address: str | None) -> None:
     console = Console()
     on_terminal = console.is_terminal and not console.is_dumb_terminal and console.encoding.startswith("utf")
     lines: list[Line] = []
@@ -39,14 +39,14 @@ async def show(*, duration_s: float | None, speed: float, seed: int, address: st
             with suppress(TimeoutError):
                 async with asyncio.timeout(duration_s):
                     await unless_stopped(
-                        _perform(Script(system, listener), on_terminal or duration_s is not None), stop
+                        _run_script(Script(system, listener), on_terminal or duration_s is not None), stop
                     )
 
 
-async def _perform(story: Script, linger: bool) -> None:
-    await story.tell()
-    if linger:
-        await story.linger()
+async def _run_script(script: Script, keep_running: bool) -> None:
+    await script.run()
+    if keep_running:
+        await script.keep_running()
 
 
 async def _serve_dashboard(system: System, address: str | None, stack: AsyncExitStack) -> str:
@@ -75,5 +75,5 @@ def _print_all(lines: list[Line]) -> None:
 
 
 def _print(line: Line) -> None:
-    text = f"\n{line.text}" if line.voice == "title" else f"{elapsed(line.at_s):>7}  {line.voice:8}  {line.text}"
+    text = f"\n{line.text}" if line.kind == "title" else f"{elapsed(line.at_s):>7}  {line.kind:8}  {line.text}"
     print(text, flush=True)

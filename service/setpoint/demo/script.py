@@ -1,4 +1,4 @@
-"""The chapters. Each does something to the world, waits for Setpoint's answer, and tells what it saw."""
+"""The demo's steps. Each changes the traffic or the cloud, waits for Setpoint's response, and reports it."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -23,21 +23,21 @@ from setpoint_schemas.values import Opaque
 
 C = TypeVar("C", bound=Command)
 T = TypeVar("T")
-Voice = Literal["title", "world", "setpoint", "outcome", "surprise"]
+LineKind = Literal["title", "world", "setpoint", "outcome", "surprise"]
 
-PATIENCE_S = 300
+STEP_TIMEOUT_S = 300
 LOG_RESOLUTION_S = 0.001
-CALM_RPS, BUSY_RPS = 16, 56
+LOW_RPS, HIGH_RPS = 16, 56
 BATCH_GPUS = 5
 
 
 class Line(NamedTuple):
     at_s: float
-    voice: Voice
+    kind: LineKind
     text: str
 
 
-class _GaveUp(Exception):
+class _TimedOut(Exception):
     pass
 
 
@@ -48,84 +48,86 @@ class Script:
         self._began_at = system.clock.now()
         self._late_before = self._requests_before = 0
 
-    async def tell(self) -> None:
-        chapters = {
+    async def run(self) -> None:
+        steps = {
             "A cold start": self._cold_start,
             "A surge": self._surge,
             "Two node types sell out": self._shortage,
             "A rollout": self._rollout,
             "A spot instance is reclaimed": self._interruption,
             "The worker is killed": self._restart,
-            "The surge passes": self._ebb,
+            "The surge passes": self._decline,
         }
         system = self._system
-        for number, (title, chapter) in enumerate(chapters.items(), 1):
+        for number, (title, step) in enumerate(steps.items(), 1):
             self._begin()
-            self._say("title", f"{number}/{len(chapters)} {title}")
+            self._report("title", f"{number}/{len(steps)} {title}")
             try:
-                await chapter()
-            except _GaveUp as awaited:
-                self._say("surprise", f"Waited {PATIENCE_S} s for {awaited}, in vain.")
+                await step()
+            except _TimedOut as awaited:
+                self._report("surprise", f"Waited {STEP_TIMEOUT_S} s for {awaited}, in vain.")
             await system.clock.sleep(15)
 
-    async def linger(self) -> None:
-        self._say("title", "The end. Traffic comes and goes until you press Ctrl-C")
-        for rps in cycle((BUSY_RPS, CALM_RPS)):
+    async def keep_running(self) -> None:
+        self._report("title", "The end. Traffic comes and goes until you press Ctrl-C")
+        for rps in cycle((HIGH_RPS, LOW_RPS)):
             self._system.gateway.ramp(rps, over_s=240)
             await self._system.clock.sleep(420)
 
     async def _cold_start(self) -> None:
         system = self._system
-        self._say("world", f"You apply a pool, {POOL}, and a deployment, {APP}/{DEPLOYMENT}.")
+        self._report("world", f"You apply a pool, {POOL}, and a deployment, {APP}/{DEPLOYMENT}.")
         await self._apply(POOL_SPEC, app_spec("v1"))
         await self._until("a launch", lambda: self._sent(InstanceLaunch))
-        self._say("setpoint", f"Launches the cheapest mix that fits: {_mix(self._sent(InstanceLaunch)[0].shape)}.")
+        self._report("setpoint", f"Launches the cheapest mix that fits: {_mix(self._sent(InstanceLaunch)[0].shape)}.")
         await self._until("the first replicas", lambda: system.ready >= system.target)
-        self._say("outcome", f"{system.ready} replicas are ready after {self._took}, at ${system.hourly_cost:.2f}/h.")
-        system.gateway.ramp(CALM_RPS, over_s=1)
+        self._report(
+            "outcome", f"{system.ready} replicas are ready after {self._took}, at ${system.hourly_cost:.2f}/h."
+        )
+        system.gateway.ramp(LOW_RPS, over_s=1)
         await system.clock.sleep(30)
 
     async def _surge(self) -> None:
         system, before = self._system, self._system.target
-        system.gateway.ramp(BUSY_RPS, over_s=210)
-        self._say("world", f"Traffic climbs from {CALM_RPS} to {BUSY_RPS} requests a second.")
+        system.gateway.ramp(HIGH_RPS, over_s=210)
+        self._report("world", f"Traffic climbs from {LOW_RPS} to {HIGH_RPS} requests a second.")
         rises = await self._until("a scale-up", lambda: [each for each in self._sent(Scale) if each.replicas > before])
-        self._say("setpoint", _decision(rises[0]))
-        await self._until("the peak", lambda: system.gateway.rps >= BUSY_RPS)
+        self._report("setpoint", _decision(rises[0]))
+        await self._until("the peak", lambda: system.gateway.rps >= HIGH_RPS)
         await self._until("the queue to clear", lambda: system.ready >= system.target and not system.gateway.queued)
-        self._say("outcome", f"From {before} replicas to {system.ready}. {self._service()}")
+        self._report("outcome", f"From {before} replicas to {system.ready}. {self._service()}")
 
     async def _shortage(self) -> None:
         system = self._system
         system.cloud.profile.capacity = {"a10": 0, "a10x4": 0}
-        self._say("world", f"A batch job asks for {BATCH_GPUS} GPUs, just as a10 and a10x4 sell out.")
+        self._report("world", f"A batch job asks for {BATCH_GPUS} GPUs, just as a10 and a10x4 sell out.")
         await self._demand(BATCH_GPUS)
         failed = await self._until("a launch to fail", lambda: self._moved("allocation_failed"))
         await system.clock.sleep(3)
         for launch in self._sent(InstanceLaunch):
             if errors := [each for each in self._moved("allocation_failed") if each.request_id == launch.request_id]:
-                self._say("setpoint", f"One request fails for {_mix(_by_type(errors))}: {errors[0].code}.")
+                self._report("setpoint", f"One request fails for {_mix(_by_type(errors))}: {errors[0].code}.")
             elif launch.ts >= failed[0].ts:
                 delay = f"{launch.ts - failed[0].ts:.0f} s later" if launch.ts - failed[0].ts >= 1 else "at once"
-                self._say("setpoint", f"Falls over to {_mix(launch.shape)} {delay}.")
+                self._report("setpoint", f"Falls over to {_mix(launch.shape)} {delay}.")
 
         def on_demand() -> list[InstanceTransition]:
             running = [each for each in self._moved("running") if not each.node_type.endswith("-spot")]
             return running if len(running) >= BATCH_GPUS else []
 
         running = await self._until("the job's GPUs", on_demand)
-        self._say("outcome", f"The job runs on {_mix(_by_type(running))} after {self._took}.")
+        self._report("outcome", f"The job runs on {_mix(_by_type(running))} after {self._took}.")
         await system.clock.sleep(15)
         system.cloud.profile.capacity = {}
         await self._demand(0)
 
     async def _rollout(self) -> None:
         system, now = self._system, self._system.clock.now
-        self._say("world", "You apply version v2.")
+        self._report("world", "You apply version v2.")
         await self._apply(app_spec("v2"))
         stop = (await self._until("the first old replica to stop", lambda: self._sent(ReplicaStop, "rollout")))[0]
         first = sum(each.version == "v2" and each.ts < stop.ts for each in self._sent(ReplicaStart))
-        self._say("setpoint", f"Starts {counted(first, 'new replica')}, and only then stops an old one.")
+        self._report("setpoint", f"Starts {counted(first, 'new replica')}, and only then stops an old one.")
 
         def done() -> list[int]:
             live = system.deployment.live(now())
@@ -134,7 +136,7 @@ class Script:
             return ordinals if settled and ordinals == list(range(system.target)) else []
 
         ordinals = await self._until("the rollout", done)
-        self._say("outcome", f"v2 runs on ordinals 0 to {ordinals[-1]} after {self._took}. {self._service()}")
+        self._report("outcome", f"v2 runs on ordinals 0 to {ordinals[-1]} after {self._took}. {self._service()}")
 
     async def _interruption(self) -> None:
         system, now = self._system, self._system.clock.now
@@ -147,18 +149,20 @@ class Script:
         victim = (await self._until("a replica on spot", on_spot))[0]
         host, notice_s = victim.hosts[0], system.cloud.profile.notice_s
         host.interrupt(now(), notice_s)
-        self._say("world", f"The cloud will take back {host.cloud_id} ({host.node_type}) in {notice_s:.0f} s.")
+        self._report("world", f"The cloud will take back {host.cloud_id} ({host.node_type}) in {notice_s:.0f} s.")
         await self._until("an answer", lambda: self._sent(ReplicaStart) or now() >= victim.ended_at)
         if starts := self._sent(ReplicaStart):
             hosts = {each.cloud_id: each.node_type for each in system.cloud.instances(now())}
             place = hosts[starts[0].placement[0].cloud_id]
             meanwhile = "still serves" if victim.status(now()) == "ready" else "is gone"
-            self._say("setpoint", f"Starts a replacement on {place}. The old one {meanwhile}.")
+            self._report("setpoint", f"Starts a replacement on {place}. The old one {meanwhile}.")
         else:
-            self._say("setpoint", f"Starts no replacement: {system.ready} are ready for a target of {system.target}.")
+            self._report(
+                "setpoint", f"Starts no replacement: {system.ready} are ready for a target of {system.target}."
+            )
         await self._until("the old replica to stop", lambda: now() >= victim.ended_at)
         spare_s = host.noticed_at + notice_s - victim.ended_at
-        self._say("outcome", f"It stops with {spare_s:.0f} s to spare. {self._service()}")
+        self._report("outcome", f"It stops with {spare_s:.0f} s to spare. {self._service()}")
 
     async def _restart(self) -> None:
         system = self._system
@@ -166,33 +170,35 @@ class Script:
         target = system.target
         before = {each.order.replica for each in system.deployment.live(system.clock.now())}
         system.kill_worker()
-        self._say("world", "The worker dies, with no time to save. Metrics pile up in the log.")
+        self._report("world", "The worker dies, with no time to save. Metrics pile up in the log.")
         await system.clock.sleep(30)
         system.start_worker()
         restarted_at = system.clock.now()
         await system.clock.sleep(30)
-        if (status := await system.fleet.status(APP)) and status.as_of > restarted_at:
-            self._say("setpoint", "A new worker loads the last checkpoint, catches up, and is deciding again.")
+        if (status := await system.state.status(APP)) and status.as_of > restarted_at:
+            self._report("setpoint", "A new worker loads the last checkpoint, catches up, and is deciding again.")
         kept = before & {each.order.replica for each in system.deployment.live(system.clock.now())}
         starts, stops = len(self._sent(ReplicaStart)), len(self._sent(ReplicaStop))
         moved = "" if system.target == target else f", as the forecast took the target to {system.target}"
-        self._say("outcome", f"{len(kept)} of {len(before)} replicas kept: {starts} started, {stops} stopped{moved}.")
+        self._report(
+            "outcome", f"{len(kept)} of {len(before)} replicas kept: {starts} started, {stops} stopped{moved}."
+        )
 
-    async def _ebb(self) -> None:
+    async def _decline(self) -> None:
         system, before, cost = self._system, self._system.target, self._system.hourly_cost
-        system.gateway.ramp(CALM_RPS, over_s=30)
-        self._say("world", f"Traffic falls back to {CALM_RPS} requests a second.")
+        system.gateway.ramp(LOW_RPS, over_s=30)
+        self._report("world", f"Traffic falls back to {LOW_RPS} requests a second.")
         falls = await self._until("a scale-down", lambda: [e for e in self._sent(Scale) if e.replicas < before])
-        self._say("setpoint", _decision(falls[0]))
+        self._report("setpoint", _decision(falls[0]))
         await system.clock.sleep(120)
         await self._until(
             "idle instances to go", lambda: len(system.cloud.instances(system.clock.now())) <= system.target
         )
         gone = len(self._sent(InstanceTerminate))
-        self._say("outcome", f"{gone} instances given back: from ${cost:.2f}/h to ${system.hourly_cost:.2f}/h.")
+        self._report("outcome", f"{gone} instances given back: from ${cost:.2f}/h to ${system.hourly_cost:.2f}/h.")
 
     async def _settle(self) -> None:
-        """Begins the chapter anew once nothing moves, so that what follows has one cause."""
+        """Begins the step anew once nothing moves, so that what follows has one cause."""
         await self._until("a steady target", self._steady)
         self._begin()
 
@@ -210,14 +216,14 @@ class Script:
         )
 
     async def _until(self, awaited: str, seen: Callable[[], T]) -> T:
-        for _ in range(PATIENCE_S):
+        for _ in range(STEP_TIMEOUT_S):
             if found := seen():
                 return found
             await self._system.clock.sleep(1)
-        raise _GaveUp(awaited)
+        raise _TimedOut(awaited)
 
     def _sent(self, kind: type[C], reason: str | None = None) -> list[C]:
-        """In this chapter."""
+        """Returns the commands of this kind that were sent during the current step."""
         recent = (each for each in self._system.commands if each.ts >= self._began_at - LOG_RESOLUTION_S)
         return [each for each in recent if isinstance(each, kind) and reason in (None, each.reason)]
 
@@ -239,8 +245,8 @@ class Script:
         late, requests = gateway.late - self._late_before, gateway.requests - self._requests_before
         return f"{late:,} of {requests:,} requests waited over {MAX_WAIT_S} s."
 
-    def _say(self, voice: Voice, text: str) -> None:
-        self._listener(Line(self._system.clock.now() - self._system.began_at, voice, text))
+    def _report(self, kind: LineKind, text: str) -> None:
+        self._listener(Line(self._system.clock.now() - self._system.began_at, kind, text))
 
 
 def _decision(scale: Scale) -> str:

@@ -1,4 +1,4 @@
-"""The whole system in one process, and all that the story can do to it or see of it."""
+"""The whole system in one process, and all that the script can do to it or see of it."""
 
 import asyncio
 from collections import deque
@@ -29,7 +29,7 @@ class System:
         self.clock = bus.clock
         self.began_at = bus.clock.now()
         self.store = MemoryStore()
-        self.fleet = StateReader(self.store, PARTITIONS)
+        self.state = StateReader(self.store, PARTITIONS)
         self.cloud = Cloud(seed, FaultProfile(boot_s=(18, 30), start_s=(8, 14)))
         self.deployment = self.cloud.deployment(APP, DEPLOYMENT)
         self.gateway = Gateway(seed)
@@ -38,7 +38,7 @@ class System:
         self._tasks = tasks
         self._worker: asyncio.Task[None] | None = None
         actuator = Actuator(bus, Simulated(self.cloud, bus.clock), "simulated")
-        loops = actuator.run(asyncio.Event()), self._serve_users(), self._read_commands()
+        loops = actuator.run(asyncio.Event()), self._generate_traffic(), self._read_commands()
         self._loops = [tasks.create_task(loop) for loop in loops]
         self.start_worker()
 
@@ -58,7 +58,7 @@ class System:
         self._worker = self._tasks.create_task(Worker(self.bus, self.store).run(asyncio.Event()))
 
     def kill_worker(self) -> None:
-        """It gets no chance to save anything."""
+        """Cancels the worker, which gets no chance to save anything."""
         if self._worker:
             self._worker.cancel()
         self._worker = None
@@ -68,8 +68,8 @@ class System:
         for loop in self._loops:
             loop.cancel()
 
-    async def _serve_users(self) -> None:
-        """By the clock and not by turns, so that a busy machine does not thin the traffic."""
+    async def _generate_traffic(self) -> None:
+        """Generates traffic by the clock and not by iterations, so that a busy machine does not thin the traffic."""
         served_until = self.clock.now()
         while True:
             await self.clock.sleep(served_until + 1 - self.clock.now())

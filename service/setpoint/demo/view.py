@@ -11,11 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 from setpoint.demo.gateway import Second
-from setpoint.demo.script import Line, Voice
+from setpoint.demo.script import Line, LineKind
 from setpoint.demo.specs import APP, CAPACITY_RPS, DEPLOYMENT, POOL
 from setpoint.demo.system import System
 
-VOICES: dict[Voice, tuple[str, str]] = {
+LINE_STYLES: dict[LineKind, tuple[str, str]] = {
     "title": ("", "bold"),
     "world": ("•", "yellow"),
     "setpoint": ("→", "cyan"),
@@ -30,7 +30,7 @@ MARKS = {
     "interrupted": ("●", "red"),
 }
 LEAVING = ("◌", "dim")
-FLEET_LEGEND = ("● ready  ", "green"), ("○ starting  ", "yellow"), ("● reclaimed  ", "red"), ("◌ leaving", "dim")
+RESOURCES_LEGEND = ("● ready  ", "green"), ("○ starting  ", "yellow"), ("● reclaimed  ", "red"), ("◌ leaving", "dim")
 CHART_LEGEND = ("█ traffic  ", "cyan"), ("█ overload  ", "red"), ("░ ready capacity", "green")
 BARS = " ▁▂▃▄▅▆▇█"
 SECONDS_A_COLUMN = 6
@@ -38,7 +38,7 @@ AXIS_WIDTH = 4
 
 
 class View:
-    """It fills the terminal, whatever its size. The story gets the rows that are left."""
+    """Fills the terminal, whatever its size. The script's lines get the rows that are left."""
 
     def __init__(self, system: System, lines: Sequence[Line], url: str, speed: float) -> None:
         self._system = system
@@ -53,15 +53,15 @@ class View:
         parts = (
             self._heading(),
             _panel(Text("\n").join(chart), "Requests a second  ", *CHART_LEGEND),
-            _panel(self._fleet(), "Fleet  ", *FLEET_LEGEND),
+            _panel(self._resources(), "Fleet  ", *RESOURCES_LEGEND),
         )
         above = [row for part in parts for row in console.render_lines(part, options)]
         room = max(1, height - len(above) - 2)
-        told = console.render_lines(self._story(room), options.update(width=max(1, width - 4)))[-room:]
-        told += [[Segment("")]] * (room - len(told))
-        story = _panel(SegmentLines(told, new_lines=True), "What happens")
-        story.subtitle, story.subtitle_align = Text(f"{self._speed:g}x speed; Ctrl-C ends it", "default"), "right"
-        below = console.render_lines(story, options)
+        rows = console.render_lines(self._script(room), options.update(width=max(1, width - 4)))[-room:]
+        rows += [[Segment("")]] * (room - len(rows))
+        script = _panel(SegmentLines(rows, new_lines=True), "What happens")
+        script.subtitle, script.subtitle_align = Text(f"{self._speed:g}x speed; Ctrl-C ends it", "default"), "right"
+        below = console.render_lines(script, options)
         yield SegmentLines((above + below)[:height], new_lines=True)
 
     def _heading(self) -> Table:
@@ -76,7 +76,7 @@ class View:
         )
         return heading
 
-    def _fleet(self) -> Table:
+    def _resources(self) -> Table:
         system, now = self._system, self._system.clock.now()
         gateway, instances = system.gateway, system.cloud.instances(now)
         replicas = sorted(system.deployment.live(now), key=lambda each: each.order.ordinal)
@@ -92,13 +92,13 @@ class View:
         table.add_row(POOL, f"${system.hourly_cost:.2f} an hour", _grouped(types))
         return table
 
-    def _story(self, most: int) -> Table:
+    def _script(self, most: int) -> Table:
         table = Table.grid(padding=(0, 1))
         table.add_column(style="dim", justify="right", no_wrap=True, min_width=5)
         table.add_column(no_wrap=True, min_width=1)
         table.add_column(overflow="fold")
         for line in self._lines[-most:]:
-            mark, style = VOICES[line.voice]
+            mark, style = LINE_STYLES[line.kind]
             table.add_row(elapsed(line.at_s), Text(mark, style), Text(line.text, "" if mark else style))
         return table
 

@@ -1,4 +1,4 @@
-"""Logging for failures that repeat."""
+"""Throttled logging, for failures that repeat."""
 
 import structlog
 
@@ -20,13 +20,13 @@ class ThrottledLog:
             self._logged_at = now
             logger.warning(self._what, error=str(error), **self._about)
 
-    def note(self, error: str | None, now: float) -> None:
+    def update(self, error: str | None, now: float) -> None:
         if error:
             self.report(error, now)
         else:
-            self.over()
+            self.clear()
 
-    def over(self) -> None:
+    def clear(self) -> None:
         if self._logged_at is not None:
             self._logged_at = None
             logger.info("recovered", was=self._what, **self._about)

@@ -4,23 +4,23 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 import structlog
 
-from setpoint.ingest.records import Tally, group_of, offsets_of, take_each
+from setpoint.ingest.records import RecordCounter, group_of, offsets_of, process_each
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.ec2.notices import Notice, read_notice
 from setpoint_schemas.events import InstanceStatus
 from setpoint_schemas.ports import Consumer, Record
 
-Holders = Callable[[], Awaitable[Mapping[str, tuple[str, str]]]]  # The pool and node type, by cloud id.
+InstancePools = Callable[[], Awaitable[Mapping[str, tuple[str, str]]]]  # The pool and node type, by cloud id.
 
 logger = structlog.get_logger()
 
 
 class NoticeTopic:
-    def __init__(self, bus: Bus, topic: str, holders: Holders) -> None:
+    def __init__(self, bus: Bus, topic: str, instance_pools: InstancePools) -> None:
         self._bus = bus
         self._topic = topic
-        self._holders = holders
-        self._tally = Tally(bus, topic)
+        self._instance_pools = instance_pools
+        self._counter = RecordCounter(bus, topic)
         self._unpositioned: set[int] = set()
 
     async def revoked(self) -> None:
@@ -30,7 +30,7 @@ class NoticeTopic:
         self._unpositioned = set(partitions)
 
     async def run(self) -> None:
-        """Until cancelled, or the log or the store fails. An offset is committed once its events are acknowledged."""
+        """Runs until cancelled, or the log or store fails. An offset is committed once its events are acknowledged."""
         await offsets_of(self._bus, self._topic)
         self._unpositioned = set()
         async with self._bus.log.join(self._topic, group_of(self._bus, self._topic), self) as consumer:
@@ -42,7 +42,7 @@ class NoticeTopic:
                     await consumer.commit({partition: batch[-1].offset + 1 for partition, batch in batches.items()})
 
     async def _resume(self, consumer: Consumer, partition: int) -> None:
-        """A new group starts at the end: an instance that was stopped last week may be running now."""
+        """Seeks to the group's offset. A new group starts at the end: what was stopped last week may run now."""
         held = (await offsets_of(self._bus, self._topic))[partition]
         committed = await consumer.committed(partition)
         offset = held.stop if committed is None else min(max(committed, held.start), held.stop)
@@ -52,8 +52,8 @@ class NoticeTopic:
 
     async def _translate(self, records: Sequence[Record]) -> None:
         notices: list[Notice] = []
-        failures = take_each(records, lambda data: notices.extend(filter(None, [read_notice(data)])))
-        holders = await self._holders() if notices else {}
+        failures = process_each(records, lambda data: notices.extend(filter(None, [read_notice(data)])))
+        instance_pools = await self._instance_pools() if notices else {}
         # The time is ours: EC2's is cut to seconds and may be before the actuator's last `running`, which would win.
         now = self._bus.clock.now()
         await self._bus.publish(
@@ -61,6 +61,6 @@ class NoticeTopic:
                 ts=now, id=each.id, pool=held[0], node_type=held[1], cloud_id=each.cloud_id, status=each.status
             )
             for each in notices
-            if (held := holders.get(each.cloud_id))
+            if (held := instance_pools.get(each.cloud_id))
         )
-        await self._tally.add(len(records), failures)
+        await self._counter.add(len(records), failures)

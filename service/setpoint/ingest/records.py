@@ -26,39 +26,39 @@ def group_of(bus: Bus, topic: str) -> str:
 
 
 async def offsets_of(bus: Bus, topic: str) -> Mapping[int, range]:
-    """A foreign topic is not ours to create."""
+    """Returns a foreign topic's offsets. Setpoint waits for such a topic, and never creates it."""
     if not (offsets := await bus.log.offsets(topic)):
         raise Unreachable(f"the topic {topic} does not exist")
     return offsets
 
 
-def take_each(records: Sequence[Record], take: Callable[[bytes], None]) -> list[Failure]:
+def process_each(records: Sequence[Record], process: Callable[[bytes], None]) -> list[Failure]:
     failures = []
     for record in records:
         try:
-            take(record.value or b"")
+            process(record.value or b"")
         except Exception as error:  # Not even a fault of ours may stop the records behind this one.
             failures.append((record, error))
     return failures
 
 
-class Tally:
+class RecordCounter:
     """Counts all records, but copies only a few of the bad ones: under a wrong route, that is the whole topic."""
 
     def __init__(self, bus: Bus, topic: str) -> None:
         self._bus = bus
         self._topic = topic
-        self._trouble = ThrottledLog("rejected a record of a foreign topic", topic=topic)
-        self._room, self._renewed_at = 0, -inf
+        self._log = ThrottledLog("rejected a record of a foreign topic", topic=topic)
+        self._copies_left, self._renewed_at = 0, -inf
 
     async def add(self, read: int, failures: Sequence[Failure]) -> None:
         _records.add(read - len(failures), {"topic": self._topic, "outcome": "ok"})
         _records.add(len(failures), {"topic": self._topic, "outcome": "rejected"})
         if (now := self._bus.clock.monotonic()) >= self._renewed_at + COPIES_EVERY_S:
-            self._room, self._renewed_at = MAX_COPIES, now
-        if copies := [self._rejection(*failure) for failure in failures[: self._room]]:
-            self._room -= len(copies)
-            self._trouble.report(copies[0].error, now)
+            self._copies_left, self._renewed_at = MAX_COPIES, now
+        if copies := [self._rejection(*failure) for failure in failures[: self._copies_left]]:
+            self._copies_left -= len(copies)
+            self._log.report(copies[0].error, now)
             await self._bus.send([Outgoing(self._bus.topics.rejected, None, encode(each)) for each in copies])
 
     def _rejection(self, record: Record, error: Exception) -> Rejected:

@@ -1,4 +1,4 @@
-"""Scrapes each source on its own beat, so that a slow one holds up no other. A failed scrape reports nothing."""
+"""Scrapes each source on its own timer, so that a slow one holds up no other. A failed scrape reports nothing."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
@@ -28,7 +28,7 @@ _scrapes = metrics.get_meter("setpoint").create_counter("setpoint.scrapes", "{sc
 
 
 class Scraper:
-    """Without `discover`, only targets with `urls` are scraped. With it, so are the Pods of each allowed app."""
+    """Scrapes the targets that have `urls` and, given `discover`, the Pods of every app that `allows` accepts."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Scraper:
         self._specs = Specs(bus)
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Runs until cancelled."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._specs.follow())
             static = static_endpoints(self._settings.targets)
@@ -66,11 +66,11 @@ class Scraper:
                 await self._bus.clock.sleep(min(self._settings.interval, 1))
 
     async def _check(self, key: tuple[str, str]) -> None:
-        trouble = ThrottledLog("a target does not fit its spec", app=key[0], deployment=key[1])
-        async for now in self._beats():
-            trouble.note(self._misfit(*key), now)
+        log = ThrottledLog("a target does not fit its spec", app=key[0], deployment=key[1])
+        async for now in self._intervals():
+            log.update(self._mismatch(*key), now)
 
-    def _misfit(self, app: str, deployment: str) -> str | None:
+    def _mismatch(self, app: str, deployment: str) -> str | None:
         spec, interval = self._specs.deployment(app, deployment), self._settings.interval
         if spec and spec.stale_after <= interval:
             return f"it is scraped every {interval:g}s, but a report goes stale after {spec.stale_after:g}s"
@@ -81,26 +81,26 @@ class Scraper:
         app, deployment = key
         configured = (each for each in self._settings.targets if (each.app, each.deployment) == key)
         target = next(configured, Target(app=app, deployment=deployment))
-        trouble = ThrottledLog("cannot find the Pods", app=app, deployment=deployment)
+        log = ThrottledLog("cannot find the Pods", app=app, deployment=deployment)
         async with asyncio.TaskGroup() as group:
             sources = _Tasks(group, self._scrape)
-            async for now in self._beats():
+            async for now in self._intervals():
                 if (spec := self._specs.deployment(app, deployment)) is None:
                     continue
                 watched = WatchedDeployment(app, deployment, spec.workload, spec.control)
                 try:
                     sources.keep(await self._discover(watched, target))
-                    trouble.over()
+                    log.clear()
                 except (Refused, Unreachable) as error:  # The Pods that are known keep being scraped.
-                    trouble.report(error, now)
+                    log.report(error, now)
 
     async def _scrape(self, endpoint: Endpoint) -> None:
         origin, target = endpoint.origin, endpoint.target
         mapping = find_mapping(target.mapping or self._settings.mapping, self._mappings)
         meter, names = MetricTranslator(origin, mapping), mapping.names
         labels = {"app": origin.app, "deployment": origin.deployment}
-        trouble = ThrottledLog("a scrape failed", **labels, source=origin.source, url=endpoint.url)
-        async for now in self._beats():
+        log = ThrottledLog("a scrape failed", **labels, source=origin.source, url=endpoint.url)
+        async for now in self._intervals():
             try:
                 page = await self._pages.fetch(endpoint.url, target.token)
                 ts = self._bus.clock.now()
@@ -108,13 +108,13 @@ class Scraper:
                 await self._bus.publish([meter.read(samples, ts, self._specs.max_wait(origin))])
             except (Refused, Unreachable) as error:  # Not sent again: the next scrape is the better report.
                 if endpoint.ready:
-                    trouble.report(error, now)
+                    log.report(error, now)
                 _scrapes.add(1, labels | {"outcome": "failed" if endpoint.ready else "not_ready"})
             else:
-                trouble.over()
+                log.clear()
                 _scrapes.add(1, labels | {"outcome": "ok"})
 
-    async def _beats(self) -> AsyncIterator[float]:
+    async def _intervals(self) -> AsyncIterator[float]:
         clock = self._bus.clock
         while True:
             started = clock.monotonic()

@@ -34,7 +34,7 @@ class Specs:
         return self._apps[app].deployments.get(name) if app in self._apps else None
 
     def why_unknown(self, app: str, name: str) -> str | None:
-        """Workers drop the metrics of an unknown deployment, and only their sender can say so."""
+        """Says why no spec names this deployment. Workers drop its metrics, and only their sender can warn of that."""
         if not self._loaded or self.deployment(app, name):
             return None
         if app not in self._apps:

@@ -16,16 +16,16 @@ from setpoint_schemas.ports import Store
 
 
 async def translate_topics(settings: Settings, bus: Bus, store: Store) -> None:
-    """Until cancelled, or not at all if there are no routes."""
+    """Runs until cancelled, or returns at once if there are no routes."""
     by_topic: dict[str, list[Route]] = defaultdict(list)
     for route in settings.ingest:
         by_topic[route.topic].append(route)
     if not by_topic:
         return
-    specs, fleet = Specs(bus), StateReader(store, bus.partitions)
+    specs, state = Specs(bus), StateReader(store, bus.partitions)
 
-    async def holders() -> dict[str, tuple[str, str]]:
-        statuses = [await fleet.status(name) for name, accepted in (await bus.specs()).items() if accepted.pool]
+    async def instance_pools() -> dict[str, tuple[str, str]]:
+        statuses = [await state.status(name) for name, accepted in (await bus.specs()).items() if accepted.pool]
         return {
             cloud_id: (status.pool, node_type)
             for status in statuses
@@ -34,7 +34,9 @@ async def translate_topics(settings: Settings, bus: Bus, store: Store) -> None:
         }
 
     readers = [
-        NoticeTopic(bus, topic, holders) if own[0].format == "ec2" else MetricTopic(bus, specs, own, settings.mappings)
+        NoticeTopic(bus, topic, instance_pools)
+        if own[0].format == "ec2"
+        else MetricTopic(bus, specs, own, settings.mappings)
         for topic, own in by_topic.items()
     ]
     async with asyncio.TaskGroup() as group:

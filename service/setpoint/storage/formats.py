@@ -15,7 +15,7 @@ logger = structlog.get_logger()
 
 
 class Position(Struct, frozen=True, array_like=True, gc=False):
-    """A place in a partition, with all that routing needs to go on from there."""
+    """An offset in a partition, with the log's clock and the last accepted tick there, so that routing can resume."""
 
     offset: int = 0
     clock: float = 0.0
@@ -23,7 +23,10 @@ class Position(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Heartbeat(Struct, frozen=True):
-    """What a reader needs to find an owner, and to tell that its worker is alive. `at` is by that worker's clock."""
+    """Written with every commit, so that a reader can find an owner's partition and tell that its worker is alive.
+
+    `at` is by the worker's clock.
+    """
 
     partitions: int
     at: float
@@ -31,7 +34,10 @@ class Heartbeat(Struct, frozen=True):
 
 
 class Checkpoint(Struct, frozen=True, rename={"heartbeat": "pulse"}):
-    """Reading again from `resume` rebuilds every owner. What came of the records before `processed` is committed."""
+    """A partition's progress.
+
+    Reading again from `resume` rebuilds every owner. The effects of the records before `processed` are committed.
+    """
 
     resume: Position
     processed: int
@@ -39,13 +45,15 @@ class Checkpoint(Struct, frozen=True, rename={"heartbeat": "pulse"}):
 
 
 class Snapshot(Struct, frozen=True):
-    """An owner after the records before `offset`. With no `state`, it was forgotten there."""
+    """An owner's state after the records before `offset`. A snapshot with no `state` is a deleted owner's tombstone."""
 
     offset: int
     state: bytes | None
 
 
 class Codec(Generic[T]):
+    """Encodes one kind of stored value behind the number of its format."""
+
     _envelope = msgspec.msgpack.Decoder(tuple[int, msgspec.Raw])
 
     def __init__(self, kind: type[T]) -> None:
@@ -61,7 +69,7 @@ class Codec(Generic[T]):
         return self._decoder.decode(body)
 
     def decode_or_none(self, data: bytes | None) -> T | None:
-        """None if it is missing or damaged. A newer format is neither, and still raises."""
+        """Returns None for a missing or damaged value. A newer format is neither, and still raises."""
         try:
             return self.decode(data) if data else None
         except ValueError as error:

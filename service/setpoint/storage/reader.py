@@ -1,4 +1,4 @@
-"""The whole fleet as the store has it, for any process."""
+"""Read-only access to the stored state of every owner, for any process."""
 
 import asyncio
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from setpoint_schemas.topics import partition_of
 
 
 class StoredOwner(Struct, frozen=True):
-    """An owner as it was stored, its status, and the last sign of life from its worker."""
+    """An owner as it was stored, its status, and the last heartbeat of its partition."""
 
     owner: Owner
     status: Status
@@ -25,9 +25,10 @@ class StoredOwner(Struct, frozen=True):
 
 
 class StateReader:
-    """An owner is stored whenever it sends something, and otherwise every 1 to 20 s, by the size of the fleet.
+    """Reads owners from the store, without a lease.
 
-    Without `partitions`, it takes their number from the store, and so needs no Kafka.
+    An owner is stored whenever it sends something, and otherwise every 1 to 20 s, by the number of owners. Without
+    `partitions`, the reader takes their number from the store, and so needs no Kafka.
     """
 
     def __init__(self, store: Store, partitions: int | None = None) -> None:
@@ -35,24 +36,24 @@ class StateReader:
         self._partitions = partitions
 
     async def heartbeats(self) -> list[Heartbeat | None]:
-        """By partition."""
-        checkpoints = [await self._checkpoint(partition) for partition in range(await self._count())]
+        """Returns each partition's last heartbeat, in order."""
+        checkpoints = [await self._checkpoint(partition) for partition in range(await self._partition_count())]
         return [checkpoint.heartbeat if checkpoint else None for checkpoint in checkpoints]
 
     async def summaries(self) -> list[Summary]:
-        """Of all owners, by name."""
+        """Returns every owner's summary, sorted by name."""
         found: list[Summary] = []
-        for partition in range(await self._count()):
-            with _readable("the fleet"):
+        for partition in range(await self._partition_count()):
+            with _readable("the stored state"):
                 found += await read_summaries(self._store, partition)
             await asyncio.sleep(0)  # A store in memory never yields, and a worker may share this loop.
         return sorted(found, key=attrgetter("owner"))
 
     async def owner(self, name: str) -> Owner | None:
-        return await self._owner(partition_of(name, await self._count()), name)
+        return await self._owner(partition_of(name, await self._partition_count()), name)
 
     async def get(self, name: str) -> StoredOwner | None:
-        partition = partition_of(name, await self._count())
+        partition = partition_of(name, await self._partition_count())
         checkpoint = await self._checkpoint(partition)  # First, so that the snapshot is at least as new.
         owner = await self._owner(partition, name)
         if owner is None or (status := owner.status(_unchanged_until(owner, checkpoint))) is None:
@@ -68,7 +69,7 @@ class StateReader:
             state = SNAPSHOT.decode(data).state if data else None
             return load(state) if state else None
 
-    async def _count(self) -> int:
+    async def _partition_count(self) -> int:
         if self._partitions is not None:
             return self._partitions
         if (checkpoint := await self._checkpoint(0)) is None:
@@ -77,12 +78,15 @@ class StateReader:
 
     async def _checkpoint(self, partition: int) -> Checkpoint | None:
         data = await self._store.checkpoint(partition)
-        with _readable("the fleet"):
+        with _readable("the stored state"):
             return CHECKPOINT.decode_or_none(data)
 
 
 def _unchanged_until(owner: Owner, checkpoint: Checkpoint | None) -> float:
-    """An owner that hears nothing is not stored again, but its silences still grow."""
+    """Returns the latest time at which the snapshot is known to be current.
+
+    An owner that receives no event is not stored again, but the ages in its status must still grow.
+    """
     if checkpoint is None:
         return owner.as_of
     all_saved = checkpoint.resume.offset == checkpoint.processed

@@ -9,7 +9,7 @@ from setpoint_schemas.replica_status import RolloutPhase
 from setpoint_schemas.status import AppStatus, DeploymentStatus, Status
 from setpoint_schemas.values import InstanceState, Mode
 
-NO_SUMMARY = b""  # Of an owner that is gone, but still has a snapshot.
+NO_SUMMARY = b""  # Stored for a deleted owner while its tombstone remains.
 
 
 class DeploymentSummary(Struct, frozen=True, kw_only=True, gc=False):
@@ -28,7 +28,7 @@ class DeploymentSummary(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """An owner at a glance. `conditions` includes those of its deployments."""
+    """The figures that lists and gauges show of an owner. `conditions` includes those of its deployments."""
 
     owner: str
     kind: str
@@ -88,6 +88,5 @@ def _deployment(name: str, status: DeploymentStatus) -> DeploymentSummary:
 
 
 async def read_summaries(store: Store, partition: int) -> list[Summary]:
-    return [
-        summary for data in (await store.summaries(partition)).values() if (summary := SUMMARY.decode_or_none(data))
-    ]
+    stored = await store.summaries(partition)
+    return [summary for data in stored.values() if (summary := SUMMARY.decode_or_none(data))]

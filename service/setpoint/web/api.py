@@ -34,7 +34,7 @@ class Api:
 
     def add_to(self, app: web.Application) -> None:
         routes = {
-            "/fleet": self._fleet,
+            "/fleet": self._overview,
             "/deployments": self._deployments,
             "/pools": self._pools,
             "/status/{name}": self._status,
@@ -43,9 +43,9 @@ class Api:
         }
         app.add_routes(web.get(path, _failing_as_json(answer)) for path, answer in routes.items())
 
-    async def _fleet(self, request: web.Request) -> web.Response:
-        fleet = await self._queries.overview()
-        return _response({"now": fleet.now, "warning": fleet.warning, "totals": fleet.totals})
+    async def _overview(self, request: web.Request) -> web.Response:
+        overview = await self._queries.overview()
+        return _response({"now": overview.now, "warning": overview.warning, "totals": overview.totals})
 
     async def _deployments(self, request: web.Request) -> web.Response:
         return _page(_query(request), (await self._queries.overview()).deployments)

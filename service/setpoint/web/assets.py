@@ -48,7 +48,7 @@ class Assets:
 
 
 def _plotly_without_map_styles() -> bytes:
-    """It would inline a style sheet for maps, which the page neither draws nor allows."""
+    """Returns plotly.js without its inline style sheet for maps, which the page neither draws nor allows."""
     return re.sub(rb'if\(!document\.getElementById\("[0-9a-f]{64}"\)\)', b"if(false)", plotly_js(), count=1)
 
 

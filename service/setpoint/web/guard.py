@@ -31,7 +31,7 @@ class Guard:
 
     @web.middleware
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if self._token and not _bears(request, self._token):
+        if self._token and not _has_token(request, self._token):
             refusal = failure(401, "send the http_token, as `Authorization: Bearer TOKEN`")
             refusal.headers["WWW-Authenticate"] = "Bearer"
             return refusal
@@ -54,14 +54,14 @@ async def add_safety_headers(request: web.Request, response: web.StreamResponse)
     response.headers.update(SAFETY_HEADERS)
 
 
-def _bears(request: web.Request, token: Secret) -> bool:
+def _has_token(request: web.Request, token: Secret) -> bool:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     matches = hmac.compare_digest(given.strip().encode(errors="surrogateescape"), token.reveal().encode())
     return matches and scheme.lower() == "bearer"
 
 
 def _is_rebound(request: web.Request) -> bool:
-    """Any web site can point a name of its own at loopback, and read what listens there through a visitor's browser."""
+    """Detects DNS rebinding: a web site points its own name at loopback, and reads it through a visitor's browser."""
     local, *_ = request.get_extra_info("sockname") or ["::1"]
     if not ip_address(local).is_loopback:
         return False

@@ -11,7 +11,7 @@ from setpoint_schemas.ports import Clock, Store
 
 
 def mount_console(app: web.Application, store: Store, clock: Clock, token: Secret | None = None) -> None:
-    """`clock` is the workers' own. The page itself holds no data, so only the API asks for the token."""
+    """Adds the page and its API. `clock` is the workers'. The page holds no data, so only the API needs the token."""
     api = web.Application(middlewares=[Guard(token).check])
     Api(StatusQueries(store, clock)).add_to(api)
     app.add_subapp("/api", api)

@@ -18,6 +18,8 @@ logger = structlog.get_logger()
 
 
 class Checkpointer:
+    """Builds a partition's commits. Each holds the snapshots of the owners that were queued since the last."""
+
     def __init__(self, engine: Engine, number: int, stored: set[str]) -> None:
         self.unsaved: dict[str, Position] = {}  # Where each owner first changed since its snapshot, oldest first.
         self.summaries: dict[str, Summary] = {}
@@ -25,13 +27,13 @@ class Checkpointer:
         self._number = number
         self._stored = stored
         self._queued: set[str] = set()
-        self._forgotten: dict[str, int] = {}
+        self._tombstones: dict[str, int] = {}
 
     def queue(self, owners: set[str]) -> None:
         self._queued |= owners
 
     def queue_oldest(self) -> None:
-        """One beat of the rolling checkpoint. A small fleet is saved whole, which keeps its status fresh."""
+        """Queues the owners that have been unsaved longest. A few owners are all saved, so their status stays fresh."""
         self._queued.update(islice(self.unsaved, max(MIN_PER_STEP, ceil(len(self.unsaved) / STEPS_PER_ROUND))))
 
     def queue_all(self) -> None:
@@ -59,15 +61,15 @@ class Checkpointer:
             outbox=OUTBOX.encode(outbox) if outbox else None,
             snapshots=snapshots,
             summaries=summaries,
-            removed=self._out_of_reach(resume),
+            removed=self._expire_tombstones(resume),
         )
 
     def _snapshot(self, owner: str, offset: int) -> bytes:
         state = self._engine.snapshot(owner)
         self._stored.add(owner)
-        self._forgotten.pop(owner, None)
+        self._tombstones.pop(owner, None)
         if state is None:
-            self._forgotten[owner] = offset
+            self._tombstones[owner] = offset
         return SNAPSHOT.encode(Snapshot(offset, state))
 
     def _summary(self, owner: str) -> bytes:
@@ -77,10 +79,10 @@ class Checkpointer:
         self.summaries[owner] = summary = summarize(status)
         return SUMMARY.encode(summary)
 
-    def _out_of_reach(self, resume: Position) -> list[str]:
-        """A forgotten owner keeps an empty snapshot for as long as a replay could revive it."""
-        owners = [owner for owner, offset in self._forgotten.items() if offset <= resume.offset]
+    def _expire_tombstones(self, resume: Position) -> list[str]:
+        """Returns the deleted owners that reading from `resume` can no longer revive, and stops tracking them."""
+        owners = [owner for owner, offset in self._tombstones.items() if offset <= resume.offset]
         for owner in owners:
-            del self._forgotten[owner]
+            del self._tombstones[owner]
             self._stored.remove(owner)
         return owners

@@ -1,4 +1,4 @@
-"""What the shards of one worker share."""
+"""What the partition runners of one worker share."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from setpoint_schemas.ports import Consumer, Store
 
 
 class SpecsReader:
-    """Shards that ask together share one reading of the specs topic, but never one that began before they asked."""
+    """Reads the specs topic. Runners that ask together share one reading, but never one that had already begun."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
@@ -33,4 +33,4 @@ class Dependencies(Struct, frozen=True):
     store: Store
     consumer: Consumer
     specs: SpecsReader
-    ask: Callable[[PolicyCall], None]
+    request_policy: Callable[[PolicyCall], None]

@@ -1,7 +1,7 @@
-"""Runs Python's cycle collector in small steps, because everything stops while it works.
+"""Runs Python's cycle collector in small steps, because everything stops while the collector works.
 
-Left alone, it waits until the count of objects has grown. A busy worker replaces state without growing, so by then
-the youngest generation holds much of the fleet.
+Left alone, the collector waits until the count of objects has grown. A busy worker replaces state without growing, so
+by then the youngest generation holds most owners' state.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import sys
 STEP_S = 0.2
 STEPS_PER_CHECK = 50
 GROWTH = 1.25  # CPython's own rule for when a full collection is worth its cost.
-BACKSTOP = 50_000, 20, 100  # Its thresholds meanwhile, for long stretches with no step, such as loading a partition.
+BACKSTOP = 50_000, 20, 100  # The collector's thresholds, for long stretches with no step, such as loading a partition.
 
 
 async def collect_in_steps() -> None:

@@ -16,25 +16,27 @@ from setpoint_schemas.rejected import Rejected
 from setpoint_schemas.topics import partition_of
 from setpoint_schemas.values import MAX_EVENT_BYTES
 
-QUIET_S = 10.0
+REJECTION_LOG_INTERVAL_S = 10.0
 SLICE_BYTES = 1024 * 1024
 
 logger = structlog.get_logger()
 
 
 class Outbox:
+    """Commands, specs, messages, forwards and rejections, in the order in which they are to be published."""
+
     def __init__(self, bus: Bus, traces: Traces) -> None:
         self.size = 0
         self._records: list[Outgoing] = []
         self._bus = bus
         self._traces = traces
         self._forwards = 0
-        self._quiet_until = -inf
+        self._next_log_at = -inf
 
     def __bool__(self) -> bool:
         return bool(self._records)
 
-    def take(self) -> list[Outgoing]:
+    def drain(self) -> list[Outgoing]:
         if self._forwards:
             instruments.forwarded.add(self._forwards)
         records, self._records, self.size, self._forwards = self._records, [], 0, 0
@@ -46,8 +48,8 @@ class Outbox:
 
     def reject(self, rejected: Rejected) -> None:
         instruments.rejections.add(1, {"cause": rejected.cause})
-        if rejected.ts >= self._quiet_until:  # The topic has them all: a broken producer must not flood the log too.
-            self._quiet_until = rejected.ts + QUIET_S
+        if rejected.ts >= self._next_log_at:  # The topic has them all: a broken producer must not flood the logs too.
+            self._next_log_at = rejected.ts + REJECTION_LOG_INTERVAL_S
             where = {"partition": rejected.partition, "offset": rejected.offset, "owner": rejected.owner}
             logger.warning("rejected an event", error=rejected.error, **where)
         self._add(Outgoing(self._bus.topics.rejected, (rejected.owner or "").encode() or None, encode(rejected)))
@@ -79,7 +81,7 @@ class Outbox:
 
 
 def slices(records: list[Outgoing]) -> Iterator[list[Outgoing]]:
-    """A call to the broker has a deadline, so a large outbox sent whole might start again for ever."""
+    """Splits an outbox for sending. A call to the broker has a deadline, which a large outbox might always miss."""
     start = size = 0
     for end, record in enumerate(records, 1):
         size += len(record.value)

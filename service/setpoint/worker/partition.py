@@ -19,35 +19,34 @@ from setpoint_schemas.events import Apply, Delete, Event, Metric, Pin, RolloutRe
 from setpoint_schemas.ports import Record, Stored
 from setpoint_schemas.rejected import Rejected
 
-OPERATOR_REQUESTS = (
-    Apply,
-    Delete,
-    Pin,
-    RolloutRetry,
-)  # Nobody repeats these, as producers and actuators repeat what they report.
+# Producers and actuators repeat what they report. Nobody repeats these, so recovery must not skip them.
+OPERATOR_REQUESTS = Apply, Delete, Pin, RolloutRetry
 
 logger = structlog.get_logger()
 
 
 class Partition:
+    """Routes records, folds them into the engine, and gathers the results for the next commit."""
+
     def __init__(self, bus: Bus, number: int, start: Position, stored: Stored) -> None:
         self.engine = Engine()
         self.engine.clock = start.clock
         self.router = Router(bus, number, start, self.engine.residents())
         self.checkpointer = Checkpointer(self.engine, stored.number, set(stored.snapshots))
         self.calls: list[PolicyCall] = []
-        self.deleted_at: dict[str, float] = {}  # Of any partition's owners, when old records may be forwarded again.
+        # When owners of any partition were deleted. It is filled only when recovery may forward old records again.
+        self.deleted_at: dict[str, float] = {}
         self._traces = Traces(bus.topics)
         self.outbox = Outbox(bus, self._traces)
-        self._first_unannounced: int | None = None
+        self._first_unanswered: int | None = None
 
     @property
-    def announced(self) -> int:
-        """The offset before which every order has been answered, or will be by the next commit."""
-        return self.router.offset if self._first_unannounced is None else self._first_unannounced
+    def answered(self) -> int:
+        """The offset before which every operator request has been answered, or will be by the next commit."""
+        return self.router.offset if self._first_unanswered is None else self._first_unanswered
 
     @property
-    def has_news(self) -> bool:
+    def has_output(self) -> bool:
         return bool(self.outbox or self.calls)
 
     def checkpoint_step(self) -> None:
@@ -70,15 +69,21 @@ class Partition:
                 self.outbox.reject(routed)
 
     def forward(self, forward: Forward) -> None:
-        """Not what came before its owner's deletion: the tombstone that would stop it there lasts only an hour."""
+        """Queues a misplaced event for its owner's partition, unless the owner was deleted after the event came.
+
+        The tombstone that would stop the event there lasts only an hour.
+        """
         if self.router.clock >= self.deleted_at.get(forward.event.owner or "", 0):
             self.outbox.forward(forward)
 
-    def fold(self, event: Event, record: Record, start: Position, *, again: bool = False) -> Rejected | None:
-        """`start` is at or before the record. What is folded `again` has had its effects already."""
+    def fold(self, event: Event, record: Record, start: Position, *, replaying: bool = False) -> Rejected | None:
+        """Applies one event, and returns its rejection if there is one.
+
+        `start` is at or before the record. With `replaying`, the event's effects went out before, so none is sent.
+        """
         router = self.router
         if (owner := event.owner) is None:
-            self._tick(start, again)
+            self._tick(start, replaying)
             return None
         self.checkpointer.unsaved.setdefault(owner, start)
         try:
@@ -91,12 +96,12 @@ class Partition:
             return router.reject(record, "fault", f"a fault in Setpoint: {error!r}", event)
         if record.headers and owner in self.engine:
             self._traces.folded(owner, event, record)
-        if type(event) is not Metric and isinstance(event, OPERATOR_REQUESTS) and self._first_unannounced is None:
-            self._first_unannounced = record.offset
+        if type(event) is not Metric and isinstance(event, OPERATOR_REQUESTS) and self._first_unanswered is None:
+            self._first_unanswered = record.offset
         return None
 
     def recover(self, specs: Sequence[AcceptedSpec]) -> None:
-        """Rebuild owners from what the specs topic holds. No replay can repeat this, so they are saved at once."""
+        """Rebuilds owners from what the specs topic holds. No replay can repeat this, so they are saved at once."""
         for accepted in specs:
             try:
                 self.engine.recover(accepted, self.router.clock)
@@ -106,12 +111,12 @@ class Partition:
         self.checkpointer.queue({accepted.owner for accepted in specs})
         instruments.recoveries.add(len(specs))
 
-    def _tick(self, start: Position, again: bool) -> None:
+    def _tick(self, start: Position, replaying: bool) -> None:
         due = self.engine.next_due()
         effects = self.engine.tick(self.router.clock)
         for owner in effects.decided:
             self.checkpointer.unsaved.setdefault(owner, start)
-        if not again:
+        if not replaying:
             self.outbox.send(effects)
             self.calls += effects.calls
             self.checkpointer.queue(effects.sent)
@@ -121,4 +126,4 @@ class Partition:
                 instruments.faults.add(1)
                 logger.error("could not decide", owner=fault.owner, exc_info=fault.error)
         self._traces.decided(effects.decided)
-        self._first_unannounced = None
+        self._first_unanswered = None

@@ -1,4 +1,4 @@
-"""The life of one partition on a worker: claim, catch up, then tick, commit and publish."""
+"""The life of one partition on a worker: acquire its lease, recover, then tick, commit and publish."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -37,16 +37,18 @@ logger = structlog.get_logger()
 
 
 class PartitionRunner:
+    """Does all the waiting for one `Partition`. `errors` holds, by step, the failures that are being retried."""
+
     def __init__(self, dependencies: Dependencies, lease: Lease) -> None:
         self.number = lease.partition
-        self.announced: int | None = None
+        self.answered: int | None = None
         self.halted: str | None = None
-        self.troubles: dict[str, str] = {}
+        self.errors: dict[str, str] = {}
         self._dependencies = dependencies
         self._bus, self._store, self._consumer = dependencies.bus, dependencies.store, dependencies.consumer
         self._clock = dependencies.bus.clock
         self._lease = lease
-        # Partitions take turns at routine work. All at once, they would hold up an urgent event for as long as it took.
+        # Partitions stagger their routine work. Done all at once, the work would hold up an urgent event.
         self._phase = lease.partition / dependencies.bus.partitions % 1
         self._partition: Partition | None = None
         self._recovery: FromCheckpoint | FromSpecs | None = None
@@ -58,10 +60,10 @@ class PartitionRunner:
 
     @property
     def state(self) -> State:
-        return "halted" if self.halted else "blocked" if self.troubles else "live" if self._live else "loading"
+        return "halted" if self.halted else "blocked" if self.errors else "live" if self._live else "loading"
 
     @property
-    def standstill(self) -> str | None:
+    def clock_problem(self) -> str | None:
         if (behind_s := self._clock_right_at - self._clock.monotonic()) <= GAP_S:
             return None
         return f"partition {self.number} waits for the broker's clock, which is {format_duration(behind_s)} behind"
@@ -77,20 +79,20 @@ class PartitionRunner:
 
     @property
     def overdue_s(self) -> float:
-        return self._ticker.past_s(self._partition.engine.next_due()) if self._partition else 0.0
+        return self._ticker.overdue_s(self._partition.engine.next_due()) if self._partition else 0.0
 
     @property
     def stalled_s(self) -> float:
         return 0.0 if self._paused or self._closing else self._ticker.unread_s
 
     async def run(self) -> None:
-        """Until it is closed or halts. `Fenced` and `OffsetLost` come out of it, perhaps in a group."""
+        """Runs until the partition is closed or halts. Raises `Fenced` or `OffsetLost`, perhaps in a group."""
         try:
             partition = await self._load()
             async with asyncio.TaskGroup() as tasks:
                 ticking = tasks.create_task(self._tick(partition))
                 await self._go_live(partition)
-                await self._keep_committing(partition)
+                await self._commit_loop(partition)
                 ticking.cancel()
         except* NewerFormat as newer:
             self.halted = f"partition {self.number} is halted: {newer.exceptions[0]}"
@@ -100,13 +102,13 @@ class PartitionRunner:
             self._closing = True
 
     def close(self) -> bool:
-        """Stop reading, and save everything. False if that is not worth waiting for."""
+        """Stops reading, and has `run` save everything. Returns whether that save is worth waiting for."""
         self._closing = True
         self._wakeup.notify()
-        return self._live and not self.troubles
+        return self._live and not self.errors
 
     def fail(self, error: OffsetLost | NewerFormat) -> None:
-        """Make `run` meet it."""
+        """Makes `run` raise the error."""
         self._failure = error
         self.close()
 
@@ -125,26 +127,25 @@ class PartitionRunner:
                 self._consumer.pause(self.number)
                 return
         partition.read(records)
-        self._ticker.has_read(partition.router)
-        if partition.has_news:
+        self._ticker.note_read(partition.router)
+        if partition.has_output:
             self._wakeup.notify()
             if self._live and partition.outbox.size > MAX_OUTBOX_BYTES:
                 self._paused = True
                 self._consumer.pause(self.number)
 
     def _check_clock(self, behind_s: float) -> None:
-        """The log's time never runs backwards, so it stands still after a broker's clock has been set back."""
-        known, self._clock_right_at = self.standstill, self._clock.monotonic() + behind_s
-        if not known and self.standstill:
+        """Notes how far the broker's clock has been set back. The log's time stands still until it has caught up."""
+        known, self._clock_right_at = self.clock_problem, self._clock.monotonic() + behind_s
+        if not known and self.clock_problem:
             logger.error("the broker's clock has gone back", partition=self.number, seconds=round(behind_s))
 
     async def _load(self) -> Partition:
-        stored = await self._persist("load", self._store.acquire, self._lease)
+        stored = await self._retry("load", self._store.acquire, self._lease)
         await self._publish(OUTBOX.decode_or_none(stored.outbox) or [])
-        summaries = await self._persist("load", read_summaries, self._store, self.number)
-        self._recovery = recovery = await self._persist(
-            "load", choose_recovery, self._dependencies, self.number, stored
-        )
+        summaries = await self._retry("load", read_summaries, self._store, self.number)
+        recovery = await self._retry("load", choose_recovery, self._dependencies, self.number, stored)
+        self._recovery = recovery
         self._partition = partition = recovery.partition
         partition.checkpointer.summaries = {summary.owner: summary for summary in summaries}
         self._consumer.seek(self.number, partition.router.offset)
@@ -154,25 +155,24 @@ class PartitionRunner:
         while self._recovery and not self._recovery.done:
             await self._sleep(inf)
         if self._recovery and (unreadable := self._recovery.unreadable):
-            specs = await self._persist("load", self._dependencies.specs.read)
+            specs = await self._retry("load", self._dependencies.specs.read)
             partition.recover([each for owner, each in specs.items() if owner in unreadable])
             self._consumer.seek(self.number, partition.router.offset)
         self._recovery, self._live = None, True
         partition.engine.dropped.clear()
         logger.info("took over a partition", partition=self.number, offset=partition.router.offset)
 
-    async def _keep_committing(self, partition: Partition) -> None:
-        """A beat commits even when nothing has changed, which is how a lost claim or a flush comes to light."""
+    async def _commit_loop(self, partition: Partition) -> None:
+        """Commits whenever there is output, and at each checkpoint step, which exposes a lost lease or a flush."""
         next_step = -inf
         while not self._closing:
             if self._clock.monotonic() >= next_step:
-                next_step = (
-                    round(self._clock.monotonic() / CHECKPOINT_INTERVAL_S - self._phase) + 1 + self._phase
-                ) * CHECKPOINT_INTERVAL_S
+                step = round(self._clock.monotonic() / CHECKPOINT_INTERVAL_S - self._phase) + 1
+                next_step = (step + self._phase) * CHECKPOINT_INTERVAL_S
                 partition.checkpoint_step()
             await self._commit(partition)
             self._ticker.reconsider()
-            while not (partition.has_news or self._closing) and (left_s := next_step - self._clock.monotonic()) > 0:
+            while not (partition.has_output or self._closing) and (left_s := next_step - self._clock.monotonic()) > 0:
                 await self._sleep(left_s)
         if self._failure:
             raise self._failure
@@ -180,18 +180,18 @@ class PartitionRunner:
         await self._commit(partition)
 
     async def _commit(self, partition: Partition) -> None:
-        """Commit, then publish: nothing goes out that a successor would not know of."""
-        started, announced = self._clock.monotonic(), partition.announced
+        """Commits, then publishes: nothing goes out that a successor would not know of."""
+        started, answered = self._clock.monotonic(), partition.answered
         calls, partition.calls = partition.calls, []
-        outbox = partition.outbox.take()
+        outbox = partition.outbox.drain()
         heartbeat = Heartbeat(self._bus.partitions, self._clock.now(), partition.engine.next_due())
         commit = partition.checkpointer.commit(partition.router.position(), outbox, heartbeat)
-        await self._persist("commit", self._store.commit, self._lease, commit)
+        await self._retry("commit", self._store.commit, self._lease, commit)
         await self._publish(outbox)
         instruments.commit_duration.record(self._clock.monotonic() - started)
-        self.announced = announced
+        self.answered = answered
         for call in calls:
-            self._dependencies.ask(call)
+            self._dependencies.request_policy(call)
         if self._paused and partition.outbox.size <= MAX_OUTBOX_BYTES:
             self._paused = False
             self._consumer.seek(self.number, partition.router.offset)
@@ -201,14 +201,14 @@ class PartitionRunner:
 
     async def _publish(self, outbox: list[Outgoing]) -> None:
         for records in slices(outbox):
-            await self._persist("publish", self._bus.send, records)
+            await self._retry("publish", self._bus.send, records)
 
     async def _tick(self, partition: Partition) -> None:
-        await self._ticker.run(partition.router, lambda tick: self._persist("tick", self._bus.send, [tick]))
+        await self._ticker.run(partition.router, lambda tick: self._retry("tick", self._bus.send, [tick]))
 
     def _tick_due(self) -> float:
-        """Never while commands cannot go out: they would grow stale, and time out unsent."""
-        if self._closing or self._partition is None or "commit" in self.troubles or "publish" in self.troubles:
+        """Returns when the next tick is due. None is while commands cannot go out: they would time out unsent."""
+        if self._closing or self._partition is None or "commit" in self.errors or "publish" in self.errors:
             return inf
         if self._recovery:
             return -inf if self._recovery.needs_tick and not self._recovery.done else inf
@@ -220,12 +220,12 @@ class PartitionRunner:
         if self._failure:
             raise self._failure
 
-    async def _persist(self, step: str, call: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
-        """A refusal is retried too: a worker that stays up carries on as soon as the operator has mended it."""
+    async def _retry(self, step: str, call: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
+        """Calls until the call succeeds. A refusal is retried too, so work resumes once the operator has mended it."""
 
-        def report(trouble: str | None) -> None:
-            self.troubles.pop(step, None)
-            if trouble:
-                self.troubles[step] = trouble
+        def report(error: str | None) -> None:
+            self.errors.pop(step, None)
+            if error:
+                self.errors[step] = error
 
         return await retry_forever(partial(call, *arguments), self._clock, report, (Unreachable, Refused))

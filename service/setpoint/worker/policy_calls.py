@@ -17,17 +17,19 @@ logger = structlog.get_logger()
 
 
 class PolicyCalls:
+    """A queue of calls to custom policies, and the threads that answer them."""
+
     def __init__(self, bus: Bus, runner: PolicyRunner) -> None:
         self._bus = bus
         self._runner = runner
         self._waiting: dict[tuple[str, str | None], PolicyCall] = {}
-        self._turns: asyncio.Queue[tuple[str, str | None]] = asyncio.Queue()
+        self._queue: asyncio.Queue[tuple[str, str | None]] = asyncio.Queue()
 
-    def ask(self, call: PolicyCall) -> None:
-        """It takes the place of an older call for the same deployment, so the queue is bounded."""
-        if (asker := (call.app, call.deployment)) not in self._waiting:
-            self._turns.put_nowait(asker)
-        self._waiting[asker] = call
+    def request(self, call: PolicyCall) -> None:
+        """Queues a call. It replaces a waiting call for the same deployment, so the queue is bounded."""
+        if (key := (call.app, call.deployment)) not in self._waiting:
+            self._queue.put_nowait(key)
+        self._waiting[key] = call
 
     async def run(self) -> None:
         threads = ThreadPoolExecutor(THREADS, "policy")  # Not the loop's own, which name look-ups need.
@@ -41,7 +43,7 @@ class PolicyCalls:
     async def _answer(self, threads: ThreadPoolExecutor) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            call = self._waiting.pop(await self._turns.get())
+            call = self._waiting.pop(await self._queue.get())
             answer = await loop.run_in_executor(threads, self._runner.answer, call, self._bus.clock.now())
             try:
                 await self._bus.publish([answer])

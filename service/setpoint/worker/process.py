@@ -25,22 +25,22 @@ from setpoint_schemas.ports import Store
 
 SWITCH_INTERVAL_S = 0.0002  # The loop waits this long after each system call while a scrape or a policy runs.
 
-Companion = Callable[[Bus, Store], Coroutine[Any, Any, None]]  # Runs beside the worker, until cancelled.
+BackgroundTask = Callable[[Bus, Store], Coroutine[Any, Any, None]]  # Runs beside the worker, until cancelled.
 
 logger = structlog.get_logger()
 
 
 class Process:
-    def __init__(self, settings: Settings, policies: Policies, beside: Companion) -> None:
+    def __init__(self, settings: Settings, policies: Policies, background: BackgroundTask) -> None:
         self._settings = settings
         self._policies = policies
-        self._beside = beside
+        self._background = background
         self._worker: Worker | None = None
         self._awaited = [f"Kafka at {settings.kafka}", f"Redis at {settings.redis_address}"]
 
     async def run(self, address: str, extend: Callable[[Application], None]) -> None:
-        """`extend` adds routes beside the probes."""
-        extend(app := health_app(self._unhealthy, self._unready))
+        """Serves until SIGTERM or Ctrl-C. `extend` adds routes beside the probes."""
+        extend(app := health_app(self._why_not_alive, self._why_not_ready))
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         with stop_on_signal() as stop:
             async with listening(app, address), AsyncExitStack() as servers:
@@ -51,7 +51,7 @@ class Process:
         logger.info("stopped")
 
     async def _connect(self, servers: AsyncExitStack) -> Worker:
-        """To both at once, so that each one that is down is named."""
+        """Connects to Kafka and Redis at once, so that the probe names each server that is down."""
         store = await servers.enter_async_context(open_store(self._settings))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._check(store))
@@ -59,9 +59,9 @@ class Process:
             del self._awaited[0]
         if not bus.keyring:
             logger.warning("no signing key is set: whoever may write to the events topic may also apply specs")
-        for companion in map(asyncio.create_task, (self._beside(bus, store), collect_in_steps())):
-            servers.push_async_callback(asyncio.wait, [companion])
-            servers.callback(companion.cancel)
+        for task in map(asyncio.create_task, (self._background(bus, store), collect_in_steps())):
+            servers.push_async_callback(asyncio.wait, [task])
+            servers.callback(task.cancel)
         return Worker(bus, store, self._policies)
 
     async def _check(self, store: RedisStore) -> None:
@@ -70,8 +70,8 @@ class Process:
                 logger.warning(finding.text, subject=finding.subject, remedy=finding.remedy)
         del self._awaited[-1]
 
-    def _unhealthy(self) -> list[str]:
-        return self._worker.unhealthy() if self._worker else []
+    def _why_not_alive(self) -> list[str]:
+        return self._worker.why_not_alive() if self._worker else []
 
-    def _unready(self) -> list[str]:
-        return self._worker.unready() if self._worker else [f"waiting for {' and '.join(self._awaited)}"]
+    def _why_not_ready(self) -> list[str]:
+        return self._worker.why_not_ready() if self._worker else [f"waiting for {' and '.join(self._awaited)}"]

@@ -17,8 +17,8 @@ from setpoint_schemas.signing import Keyring
 
 
 async def recording(bus: Bus, held: Mapping[int, range]) -> AsyncGenerator[bytes]:
-    """A line for each event at these offsets, in order of time."""
-    # The workers' own verdicts stand, so a recording needs no signing key and outlasts a change of keys.
+    """Yields a line for each event at these offsets, in order of time."""
+    # The workers' own rejections are used, so a recording needs no signing key and outlasts a change of keys.
     rejected_at = await _rejections(bus)
     routers = {partition: Router(replace(bus, keyring=Keyring()), partition) for partition in held}
     async with aclosing(_merged(bus, held)) as records:
@@ -33,7 +33,7 @@ async def recording(bus: Bus, held: Mapping[int, range]) -> AsyncGenerator[bytes
 
 
 async def _rejections(bus: Bus) -> dict[tuple[int, int], float]:
-    """With their times, because the events topic may have been made anew since."""
+    """Returns the time of each rejection by partition and offset. The events topic may have been made anew since."""
     found = {}
     async for record in read_to_end(bus.log, bus.topics.rejected):
         with suppress(ValueError, RecursionError):

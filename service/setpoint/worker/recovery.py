@@ -1,4 +1,4 @@
-"""The two ways in which a worker gets from what was stored to deciding again."""
+"""Recovery of a partition that a worker has just been given: from its checkpoint, or else from the specs topic."""
 
 from collections.abc import Mapping, Sequence
 from math import inf
@@ -18,29 +18,31 @@ from setpoint_schemas.events import Event
 from setpoint_schemas.ports import Record, Stored
 from setpoint_schemas.topics import partition_of
 
-LOOK_BACK_RECORDS = 100_000  # For unanswered orders, when the group has no offset to say where they begin.
+LOOK_BACK_RECORDS = 100_000  # How far back to search for unanswered operator requests when the group has no offset.
 
 logger = structlog.get_logger()
 
 
 async def choose_recovery(dependencies: Dependencies, number: int, stored: Stored) -> "FromCheckpoint | FromSpecs":
+    """Uses the checkpoint if there is one and the log still holds every record since."""
     bus = dependencies.bus
     if (held := (await bus.log.offsets(bus.topics.events)).get(number)) is None:
         raise Refused(f"{bus.topics.events} has no partition {number}")
     checkpoint = CHECKPOINT.decode_or_none(stored.checkpoint)
     if checkpoint and held.start <= checkpoint.resume.offset and checkpoint.processed <= held.stop:
         return FromCheckpoint(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
-    announced = await dependencies.consumer.committed(number)  # First, so that the specs cover every order before it.
-    everyone = (await dependencies.specs.read()).values()
-    specs = [each for each in everyone if partition_of(each.owner, bus.partitions) == number]
-    if announced is None or announced > held.stop:
-        announced = held.stop - LOOK_BACK_RECORDS if specs else held.start
-    partition = Partition(bus, number, Position(max(announced, held.start)), stored)
-    partition.checkpointer.queue(set(stored.snapshots))  # They are of no use now.
-    long_ago = (
-        bus.clock.now() - DEDUP_WINDOW_S / 2
-    )  # A later deletion still has its tombstone, so forwarding is as ever.
-    partition.deleted_at = {each.owner: each.ordered_at for each in everyone if not each.spec and each.ts < long_ago}
+    answered = await dependencies.consumer.committed(number)  # First, so that the specs cover every request before it.
+    all_specs = (await dependencies.specs.read()).values()
+    specs = [each for each in all_specs if partition_of(each.owner, bus.partitions) == number]
+    if answered is None or answered > held.stop:
+        answered = held.stop - LOOK_BACK_RECORDS if specs else held.start
+    partition = Partition(bus, number, Position(max(answered, held.start)), stored)
+    partition.checkpointer.queue(
+        set(stored.snapshots)
+    )  # The old snapshots are useless now, so the next commit replaces them.
+    # An owner that was deleted later than this still has its tombstone, which stops old forwards by itself.
+    long_ago = bus.clock.now() - DEDUP_WINDOW_S / 2
+    partition.deleted_at = {each.owner: each.ordered_at for each in all_specs if not each.spec and each.ts < long_ago}
     if not specs:
         return FromCheckpoint(partition, {}, partition.router.offset)
     cause = "the log no longer reaches the checkpoint" if checkpoint else "the store has no checkpoint"
@@ -49,7 +51,7 @@ async def choose_recovery(dependencies: Dependencies, number: int, stored: Store
 
 
 class FromCheckpoint:
-    """Reads again what was processed before, sending nothing. Each owner joins at the offset of its snapshot."""
+    """Reads again what was processed before, sending nothing. Each owner joins at its snapshot's offset."""
 
     needs_tick = False
 
@@ -62,7 +64,7 @@ class FromCheckpoint:
             if snapshot := SNAPSHOT.decode_or_none(data):
                 self._waiting[owner] = snapshot
             else:
-                self._give_up(owner)
+                self._mark_unreadable(owner)
         self._queue = sorted(((each.offset, owner) for owner, each in self._waiting.items()), reverse=True)
         self.read([])
 
@@ -71,7 +73,7 @@ class FromCheckpoint:
         return self.partition.router.offset >= self._processed
 
     def read(self, records: Sequence[Record]) -> Sequence[Record]:
-        """Returns the records that come after its work is done."""
+        """Consumes the records that recovery needs, and returns the rest."""
         partition, router = self.partition, self.partition.router
         start = router.position()
         for index, record in enumerate(records):
@@ -82,7 +84,7 @@ class FromCheckpoint:
             self._restore(record.offset)
             event = router.route(record)
             if isinstance(event, Event) and event.owner not in self._waiting and event.owner not in self.unreadable:
-                partition.fold(event, record, start, again=True)
+                partition.fold(event, record, start, replaying=True)
         self._restore(router.offset)
         return []
 
@@ -90,16 +92,16 @@ class FromCheckpoint:
         while self._queue and self._queue[-1][0] <= offset:
             _, owner = self._queue.pop()
             if (state := self._waiting.pop(owner).state) is None:
-                self.partition.checkpointer.queue({owner})  # So that its empty snapshot is removed in time.
+                self.partition.checkpointer.queue({owner})  # So that its tombstone is removed in time.
                 continue
             try:
                 self.partition.engine.restore(owner, state)
             except NewerFormat:
                 raise
             except Exception:
-                self._give_up(owner)
+                self._mark_unreadable(owner)
 
-    def _give_up(self, owner: str) -> None:
+    def _mark_unreadable(self, owner: str) -> None:
         instruments.faults.add(1)
         logger.error("could not read an owner's state, so it starts again from its spec", owner=owner)
         self.unreadable.add(owner)
@@ -108,7 +110,7 @@ class FromCheckpoint:
 class FromSpecs:
     """Starts from the specs topic at the log's end, when the state or the records to rebuild it are lost.
 
-    Of the records before the end it keeps only operators' unanswered orders, which nobody would send again.
+    Of the records before the end, only unanswered operator requests are folded, because nobody would send them again.
     """
 
     needs_tick = True  # The first record past the end tells the time.
@@ -120,10 +122,10 @@ class FromSpecs:
         self._specs = specs
         self._end = end
         self._answered_until = {accepted.owner: accepted.ts for accepted in specs}
-        self._orders: list[tuple[Event, Record, float]] = []
+        self._requests: list[tuple[Event, Record, float]] = []
 
     def read(self, records: Sequence[Record]) -> Sequence[Record]:
-        """Returns the records that come after its work is done."""
+        """Consumes the records that recovery needs, and returns the rest."""
         router = self.partition.router
         for index, record in enumerate(records):
             if record.offset >= self._end:
@@ -133,7 +135,7 @@ class FromSpecs:
             match router.route(record):
                 case Event() as event if isinstance(event, OPERATOR_REQUESTS):
                     if router.clock >= self._answered_until.get(event.owner, 0):
-                        self._orders.append((event, record, router.first_at or router.clock))
+                        self._requests.append((event, record, router.first_at or router.clock))
                 case Forward(event) as forward if isinstance(event, OPERATOR_REQUESTS):
                     self.partition.forward(forward)
         return []
@@ -141,7 +143,7 @@ class FromSpecs:
     def _finish(self) -> None:
         partition, router = self.partition, self.partition.router
         partition.recover(self._specs)
-        for event, record, first_at in self._orders:
+        for event, record, first_at in self._requests:
             router.first_at = first_at
             if rejected := partition.fold(event, record, router.position()):
                 partition.outbox.reject(rejected)

@@ -1,4 +1,4 @@
-"""What becomes of each record of the events topic: it is folded, forwarded, rejected or passed over."""
+"""What becomes of each record of the events topic: it is folded, forwarded, rejected or skipped."""
 
 from collections.abc import Container
 
@@ -16,9 +16,12 @@ from setpoint_schemas.topics import partition_of
 
 FORWARDED = "setpoint-forwarded"  # The original's append time, in milliseconds.
 TICK_AFTER = "setpoint-tick-after"  # PARTITION:OFFSET, the next record that its writer had to read.
+BEGINNING = Position()
 
 
 class Forward(Struct, frozen=True):
+    """An event that came on the wrong partition, and the copy to write to the right one."""
+
     event: Event
     copy: Outgoing
 
@@ -26,21 +29,26 @@ class Forward(Struct, frozen=True):
 class Router:
     """Reads one partition in order. The outcome depends only on the log and the keys, so every reader agrees."""
 
-    __slots__ = ("_bus", "_partition", "_residents", "clock", "first_at", "last_tick", "offset")
+    __slots__ = ("_bus", "_local_owners", "_partition", "clock", "first_at", "last_tick", "offset")
 
-    def __init__(self, bus: Bus, partition: int, start: Position = Position(), residents: Container[str] = ()) -> None:  # noqa: B008
-        """`residents` are owners known to live here, which saves hashing their names."""
+    def __init__(
+        self, bus: Bus, partition: int, start: Position = BEGINNING, local_owners: Container[str] = ()
+    ) -> None:
+        """`local_owners` are known to live here, which saves hashing their names."""
         self.offset, self.clock, self.last_tick = start.offset, start.clock, start.last_tick
         self.first_at: float | None = None
         self._bus = bus
         self._partition = partition
-        self._residents = residents
+        self._local_owners = local_owners
 
     def position(self) -> Position:
         return Position(self.offset, self.clock, self.last_tick)
 
     def route(self, record: Record) -> Event | Forward | Rejected | None:
-        """An event is to be folded at `clock`, with `first_at`. None is a repeated record, or a spare tick."""
+        """Classifies the next record.
+
+        An event is to be folded at `clock`, with `first_at`. None stands for a repeated record or a duplicate tick.
+        """
         if record.offset < self.offset:
             return None
         self.offset, self.first_at = record.offset + 1, None
@@ -51,27 +59,27 @@ class Router:
         except Refused as error:
             return self.reject(record, "malformed", str(error))
         if type(event) is Metric and not (record.headers and FORWARDED in dict(record.headers)):
-            return event if event.app in self._residents else self._place(record, event, event.app)
-        return self._privileged(record, event)
+            return event if event.app in self._local_owners else self._keep_or_forward(record, event, event.app)
+        return self._route_signed(record, event)
 
     def tick(self) -> Outgoing:
-        """A tick that counts unless another one gets in before it."""
+        """Returns a tick record, which counts unless another tick is appended before it."""
         after = (TICK_AFTER, b"%d:%d" % (self._partition, self.offset))
         return Outgoing(self._bus.topics.events, None, encode(Tick(ts=self._bus.clock.now())), [after], self._partition)
 
     def reject(self, record: Record, cause: RejectionCause, error: str, event: Event | None = None) -> Rejected:
         return Rejected.of(self._bus.topics.events, record, self.clock, cause, error, event)
 
-    def _privileged(self, record: Record, event: Event) -> Event | Forward | Rejected | None:
+    def _route_signed(self, record: Record, event: Event) -> Event | Forward | Rejected | None:
         try:
             self._bus.keyring.verify(self._bus.topics.events, record)
         except Refused as error:
             return self.reject(record, "signature", str(error), event)
         headers = dict(record.headers)
         if (owner := event.owner) is None:
-            return self._ticked(record, event, headers.get(TICK_AFTER))
+            return self._accept_tick(record, event, headers.get(TICK_AFTER))
         if FORWARDED not in headers:
-            return self._place(record, event, owner)
+            return self._keep_or_forward(record, event, owner)
         if (first_ms := _number(headers[FORWARDED])) is None:
             return self.reject(record, "malformed", f"the {FORWARDED} header is not a time in milliseconds", event)
         if partition_of(owner, self._bus.partitions) != self._partition:
@@ -79,15 +87,15 @@ class Router:
         self.first_at = min(first_ms / 1000, self.clock)
         return event
 
-    def _place(self, record: Record, event: Event, owner: str) -> Event | Forward:
+    def _keep_or_forward(self, record: Record, event: Event, owner: str) -> Event | Forward:
         home = partition_of(owner, self._bus.partitions)
         if home == self._partition:
             return event
         headers = [(FORWARDED, b"%d" % round(self.clock * 1000)), *trace_headers(record.headers)]
         return Forward(event, Outgoing(self._bus.topics.events, owner.encode(), record.value or b"", headers, home))
 
-    def _ticked(self, record: Record, tick: Event, after: bytes | None) -> Event | None:
-        """Of the ticks written without sight of each other, the first counts. So a copy of one never does."""
+    def _accept_tick(self, record: Record, tick: Event, after: bytes | None) -> Event | None:
+        """Drops a tick whose writer had not yet read the last accepted tick: it is a duplicate, or a zombie's."""
         if after is not None:
             partition, _, offset = after.partition(b":")
             if _number(partition) != self._partition or (seen := _number(offset)) is None or seen <= self.last_tick:

@@ -12,7 +12,7 @@ RESOLUTION_S = 0.001  # Of the broker's clock: a tick stamped just before its ti
 
 
 class Ticker:
-    """Keeps at most one tick in flight. It judges time by the log's clock, so the worker's own may be wrong."""
+    """Keeps at most one tick in flight. Time is judged by the log's clock, so the worker's own may be wrong."""
 
     def __init__(self, clock: Clock, due: Callable[[], float]) -> None:
         self.unread_s = 0.0  # Spent waiting for ticks that the broker took, since anything was last read.
@@ -24,10 +24,10 @@ class Ticker:
         self._planned = inf
         self._in_flight_after: int | None = None
 
-    def past_s(self, due: float) -> float:
+    def overdue_s(self, due: float) -> float:
         return max(0.0, (self._clock.now() if self._log_time == inf else self._log_now()) - due)
 
-    def has_read(self, router: Router) -> None:
+    def note_read(self, router: Router) -> None:
         self._log_time, self._read_at, self.unread_s = router.clock, self._clock.monotonic(), 0.0
         if self._in_flight_after is not None and router.last_tick >= self._in_flight_after:
             self._in_flight_after = None
@@ -47,9 +47,9 @@ class Ticker:
             elif (early_s := due - self._log_now()) > 0:
                 await self._wakeup.sleep(early_s + RESOLUTION_S)
             else:
-                await self._fly(router, send)
+                await self._send_and_wait(router, send)
 
-    async def _fly(self, router: Router, send: Callable[[Outgoing], Awaitable[None]]) -> None:
+    async def _send_and_wait(self, router: Router, send: Callable[[Outgoing], Awaitable[None]]) -> None:
         self._in_flight_after = router.offset
         await send(router.tick())
         sent_at = self._clock.monotonic()

@@ -18,7 +18,7 @@ class Wakeup:
         self._notified.set()
 
     async def sleep(self, seconds: float = inf) -> None:
-        """It returns at once if it was rung since the last sleep."""
+        """Sleeps until `notify` or the time-out. A notification since the last sleep ends this one at once."""
         with suppress(TimeoutError):
             async with self._clock.timeout(None if seconds == inf else max(seconds, MIN_SLEEP_S)):
                 await self._notified.wait()

@@ -1,4 +1,4 @@
-"""A member of the workers' group: it reads, and keeps a shard for each partition that it is given."""
+"""A member of the workers' consumer group."""
 
 import asyncio
 import secrets
@@ -23,15 +23,17 @@ from setpoint_schemas.ports import Consumer, Fenced, Lease, OffsetLost, Store, U
 
 POLL_S = 1.0
 CLOSE_S = 8.0
-UPKEEP_S = 2.0
+COMMIT_OFFSETS_S = 2.0
 REBALANCE_S = 30.0
 STALLED_S = 120.0
-MEND_SPECS_S = 600.0  # Well within the hour for which compaction spares a record.
+REPAIR_SPECS_S = 600.0  # Well within the hour for which compaction spares a record.
 
 logger = structlog.get_logger()
 
 
 class Worker:
+    """Reads the events topic, and keeps a `PartitionRunner` for each partition that the group assigns."""
+
     def __init__(self, bus: Bus, store: Store, policies: Policies | None = None) -> None:
         self.runners: dict[int, PartitionRunner] = {}
         self._bus = bus
@@ -39,29 +41,29 @@ class Worker:
         self._policies = PolicyCalls(bus, PolicyRunner(policies or {}))
         self._wakeup = Wakeup(bus.clock)
         self._running: dict[PartitionRunner, asyncio.Task[None]] = {}
-        self._mending_specs: asyncio.Task[None] | None = None
+        self._repairing_specs: asyncio.Task[None] | None = None
         self._consumer: Consumer | None = None
-        self._given: Collection[int] | None = None
+        self._assignment: Collection[int] | None = None
         self._must_rejoin = False
-        self._outside_since = -inf  # Of the group. Infinite while it is a member.
-        self._trouble: str | None = None
+        self._outside_since = -inf  # When the worker left the group. Infinite while it is a member.
+        self._error: str | None = None
 
-    def unready(self) -> list[str]:
-        """What keeps it from doing its work."""
+    def why_not_ready(self) -> list[str]:
+        """Returns what keeps the worker from doing its work."""
         runners = list(self.runners.values())
-        troubles = [self._trouble, *(each.halted or each.standstill for each in runners)]
+        errors = [self._error, *(each.halted or each.clock_problem for each in runners)]
         if self._bus.clock.monotonic() > self._outside_since + REBALANCE_S:
-            troubles.append(f"it is waiting to join the group {self._bus.topics.workers}")
-        troubles += [trouble for each in runners for trouble in each.troubles.values()]
-        return list(dict.fromkeys(filter(None, troubles)))
+            errors.append(f"it is waiting to join the group {self._bus.topics.workers}")
+        errors += [error for each in runners for error in each.errors.values()]
+        return list(dict.fromkeys(filter(None, errors)))
 
-    def unhealthy(self) -> list[str]:
-        """What a restart might mend."""
+    def why_not_alive(self) -> list[str]:
+        """Returns the problems that a restart might mend."""
         stalled = [each for each in self.runners.values() if each.stalled_s > STALLED_S]
         return [f"partition {each.number} has read none of its ticks for {each.stalled_s:.0f} s" for each in stalled]
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Until `stop` is set. It then saves all its state, so that the next worker has nothing to read again."""
+        """Runs until `stop` is set, then saves all state, so that the next worker has nothing to read again."""
         async with AsyncExitStack() as stack:
             join = partial(self._bus.log.join, self._bus.topics.events, self._bus.topics.workers, self)
             joining = retry_forever(lambda: stack.enter_async_context(join()), self._bus.clock, self._report)
@@ -69,7 +71,7 @@ class Worker:
                 return
             self._consumer = consumer
             async with asyncio.TaskGroup() as tasks:
-                loops = self._read(consumer), self._keep_up(consumer, tasks), self._policies.run()
+                loops = self._read(consumer), self._follow_assignments(consumer, tasks), self._policies.run()
                 started = [tasks.create_task(loop) for loop in loops]
                 await stop.wait()
                 for task in started:
@@ -77,11 +79,11 @@ class Worker:
                 await self.revoked()
 
     def assigned(self, partitions: Collection[int]) -> None:
-        self._given, self._must_rejoin, self._outside_since = partitions, False, inf
+        self._assignment, self._must_rejoin, self._outside_since = partitions, False, inf
         self._wakeup.notify()
 
     async def revoked(self) -> None:
-        self._given, self._must_rejoin = None, False
+        self._assignment, self._must_rejoin = None, False
         self._outside_since = min(self._outside_since, self._bus.clock.monotonic())
         running, runners = dict(self._running), list(self.runners.values())
         try:
@@ -91,7 +93,7 @@ class Worker:
                         await asyncio.wait(saving)
                     await self._commit_offsets(runners)
         finally:
-            for task in *running.values(), self._mending_specs:
+            for task in *running.values(), self._repairing_specs:
                 if task:
                     task.cancel()
             self.runners, self._running = {}, {}
@@ -111,37 +113,37 @@ class Worker:
             if batches:
                 instruments.events.add(sum(map(len, batches.values())))
 
-    async def _keep_up(self, consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
+    async def _follow_assignments(self, consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
         """Acts on rebalances here, not in the group's callbacks, which hold up its heartbeats."""
         while True:
-            if self._given is not None:
-                given, self._given = self._given, None
-                self._start(given, consumer, tasks)
+            if self._assignment is not None:
+                assignment, self._assignment = self._assignment, None
+                self._start(assignment, consumer, tasks)
             elif self._must_rejoin:
                 with suppress(Unreachable):
                     await consumer.rejoin()
             else:
                 await self._commit_offsets(self.runners.values())
-            await self._wakeup.sleep(UPKEEP_S)
+            await self._wakeup.sleep(COMMIT_OFFSETS_S)
 
     def _start(self, partitions: Collection[int], consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
         logger.info("joined the group", partitions=sorted(partitions))
         if 0 in partitions:  # One worker is enough.
-            self._mending_specs = tasks.create_task(self._mend_specs())
-        dependencies = Dependencies(self._bus, self._store, consumer, SpecsReader(self._bus), self._policies.ask)
+            self._repairing_specs = tasks.create_task(self._repair_specs())
+        dependencies = Dependencies(self._bus, self._store, consumer, SpecsReader(self._bus), self._policies.request)
         # A random token, because a counted one is issued twice when Redis loses its last writes.
         self.runners = {
             number: PartitionRunner(dependencies, Lease(number, secrets.token_hex(16))) for number in sorted(partitions)
         }
         self._running = {runner: tasks.create_task(self._run(runner)) for runner in self.runners.values()}
 
-    async def _mend_specs(self) -> None:
-        """A write that timed out, or a zombie's, may arrive at any time."""
+    async def _repair_specs(self) -> None:
+        """Repairs the specs topic at intervals: a write that timed out, or a zombie's, may arrive at any time."""
         while True:
             await retry_forever(
                 self._bus.repair_specs, self._bus.clock, self._report, (Unreachable, Refused, OffsetLost)
             )
-            await self._bus.clock.sleep(MEND_SPECS_S)
+            await self._bus.clock.sleep(REPAIR_SPECS_S)
 
     async def _run(self, runner: PartitionRunner) -> None:
         try:
@@ -151,7 +153,7 @@ class Worker:
             logger.warning(
                 "dropped a partition, to load it again", partition=runner.number, cause=str(lost.exceptions[0])
             )
-            # Only the group can say whose it is now. To claim it straight back might fence the rightful worker.
+            # Only the group can say who holds the partition now. To acquire it again might fence that worker.
             if self.runners.get(runner.number) is runner:
                 del self.runners[runner.number]
                 if not self._must_rejoin:
@@ -159,11 +161,11 @@ class Worker:
                     self._wakeup.notify()
 
     async def _commit_offsets(self, runners: Collection[PartitionRunner]) -> None:
-        """They are for the usual lag monitors, and say where to look for unanswered orders if the store is lost."""
-        offsets = {runner.number: runner.announced for runner in runners if runner.announced is not None}
+        """Commits the group's offsets, for lag monitors, and to find unanswered requests if the store is lost."""
+        offsets = {runner.number: runner.answered for runner in runners if runner.answered is not None}
         if offsets and self._consumer:
             with suppress(Unreachable):
                 await self._consumer.commit(offsets)
 
-    def _report(self, trouble: str | None) -> None:
-        self._trouble = trouble
+    def _report(self, error: str | None) -> None:
+        self._error = error

@@ -1,4 +1,4 @@
-"""The evidence under a deployment's explanation."""
+"""The details under a deployment's explanation."""
 
 from collections.abc import Iterator
 
@@ -10,14 +10,14 @@ from setpoint_schemas.status import DeploymentStatus, Fact, Inputs
 MAX_REPLICAS_SHOWN = 20
 
 
-def evidence(status: DeploymentStatus, now: float) -> Iterator[str]:
+def details(status: DeploymentStatus, now: float) -> Iterator[str]:
     yield labelled("Goal", _goal(status))
     yield labelled("Fact", _fact(status.fact, now))
     yield labelled("Inputs", _inputs(status.inputs, now))
     if status.config:
         yield labelled("Config", _config(status.config))
     if status.fleet:
-        yield from _fleet(status.fleet, now)
+        yield from _replicas(status.fleet, now)
     yield from table(
         ["DECIDED", "TARGET", "REASON", "DETAIL"],
         [
@@ -61,7 +61,7 @@ def _config(config: ConfigStatus) -> str:
     return f"{state}; the backend is busy" if config.busy else state
 
 
-def _fleet(fleet: FleetStatus, now: float) -> Iterator[str]:
+def _replicas(fleet: FleetStatus, now: float) -> Iterator[str]:
     versions = ", ".join(f"{count:,} of {version}" for version, count in fleet.versions.items()) or "none"
     yield labelled("Replicas", tally(fleet.states))
     yield labelled("Versions", f"{versions}; {fleet.version} is in force")
@@ -70,15 +70,21 @@ def _fleet(fleet: FleetStatus, now: float) -> Iterator[str]:
         counts += f", {rollout.held} held by the partition" if rollout.held else ""
         phase = f"{rollout.phase.replace('_', ' ')} for {age(rollout.since, now)}"
         yield labelled("Rollout", f"{phase}: {counts}; {counted(rollout.failures, 'failure')}")
-    unusual_first = sorted(fleet.replicas, key=lambda it: it.state == "ready" and not it.leaving)
+    unusual_first = sorted(fleet.replicas, key=lambda each: each.state == "ready" and not each.leaving)
     shown = sorted(unusual_first[:MAX_REPLICAS_SHOWN], key=fleet.replicas.index)
     yield from table(
         ["ORDINAL", "REPLICA", "VERSION", "STATE", "FOR", "MARKET", "LEAVING"],
-        [(it.ordinal, it.replica, it.version, it.state, age(it.since, now), it.market, it.leaving) for it in shown],
+        [
+            (each.ordinal, each.replica, each.version, each.state, age(each.since, now), each.market, each.leaving)
+            for each in shown
+        ],
     )
     if more := fleet.unlisted + len(fleet.replicas) - len(shown):
         yield f"and {more:,} more"
     yield from table(
         ["FAILED", "REPLICA", "VERSION", "CAUSE", "MESSAGE"],
-        [(f"{age(it.ts, now)} ago", it.replica, it.version, it.cause, it.message) for it in reversed(fleet.failures)],
+        [
+            (f"{age(each.ts, now)} ago", each.replica, each.version, each.cause, each.message)
+            for each in reversed(fleet.failures)
+        ],
     )

@@ -1,4 +1,4 @@
-"""The screen of `setpoint explain`: the answer first, then the evidence."""
+"""The screen of `setpoint explain`: the answer first, then the details."""
 
 from collections.abc import Iterator
 
@@ -8,23 +8,27 @@ from setpoint.cli.screens.overview import warned
 from setpoint.console.explanation import Explanation
 
 
-def screen(told: Explanation) -> Iterator[str]:
-    yield from warned(told.warning)
-    yield title(told.headline)
-    yield labelled("Why", told.why)
-    for cause in told.causes:
-        of = "" if cause.of == told.name else f" in pool {cause.of}"
-        yield labelled("Cause", f"{cause.type}{of}, for {age(cause.since, told.now)}: {cause.message}", "yellow")
+def screen(explanation: Explanation) -> Iterator[str]:
+    yield from warned(explanation.warning)
+    yield title(explanation.headline)
+    yield labelled("Why", explanation.why)
+    for cause in explanation.causes:
+        of = "" if cause.of == explanation.name else f" in pool {cause.of}"
+        yield labelled("Cause", f"{cause.type}{of}, for {age(cause.since, explanation.now)}: {cause.message}", "yellow")
         yield labelled("", f"-> {cause.remedy}")
-    for wait in told.waiting:
-        until = "" if wait.until is None else f", until {deadline(wait.until, told.now)}"
+    for wait in explanation.waiting:
+        until = "" if wait.until is None else f", until {deadline(wait.until, explanation.now)}"
         yield labelled("Waiting", f"{wait.what}{until}", "cyan")
-    if not (told.causes or told.waiting or told.warning):
+    if not (explanation.causes or explanation.waiting or explanation.warning):
         yield labelled("Waiting", "for nothing", "green")
     yield ""
-    if told.deployment:
-        yield from deployment.evidence(told.deployment, told.now)
-    elif told.pool:
-        yield from pool.evidence(told.pool, told.now)
-    if told.deployment and told.pool and any(cause.type == "WaitingForCapacity" for cause in told.causes):
-        yield from pool.launch_errors(told.pool, told.now)
+    if explanation.deployment:
+        yield from deployment.details(explanation.deployment, explanation.now)
+    elif explanation.pool:
+        yield from pool.details(explanation.pool, explanation.now)
+    if (
+        explanation.deployment
+        and explanation.pool
+        and any(cause.type == "WaitingForCapacity" for cause in explanation.causes)
+    ):
+        yield from pool.launch_errors(explanation.pool, explanation.now)

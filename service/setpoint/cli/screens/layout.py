@@ -32,7 +32,7 @@ def labelled(label: str, text: str, colour: str | None = None) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[str]:
-    """After an empty line. With no rows, nothing."""
+    """Yields an empty line and then the table, or nothing when there are no rows."""
     cells = [[printable(cell) if isinstance(cell, str) else figure(cell) for cell in row] for row in rows]
     if not cells:
         return
@@ -45,11 +45,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Iterator[str
 
 
 def _hanging(text: str, indent: int) -> str:
-    """Text that begins `indent` columns in. It is wrapped only on a terminal, so that a pipe gets one line to grep."""
+    """Wraps text that begins `indent` columns in, but only on a terminal, so that a pipe gets one line to grep."""
     if len(text) <= NARROWEST or not sys.stdout.isatty():
         return text
     room = min(shutil.get_terminal_size().columns, WIDEST) - indent
-    if room < NARROWEST:  # It gets lines of its own.
+    if room < NARROWEST:  # The text gets lines of its own.
         return "\n  " + _hanging(text, 2) if indent > LABEL_WIDTH else text
     return ("\n" + " " * indent).join(textwrap.wrap(text, room, break_on_hyphens=False, break_long_words=False))
 

@@ -9,9 +9,9 @@ from setpoint_schemas.errors import counted
 from setpoint_schemas.status import Status
 
 
-def overview_screen(fleet: Overview) -> Iterator[str]:
-    totals = fleet.totals
-    yield from warned(fleet.warning)
+def overview_screen(overview: Overview) -> Iterator[str]:
+    totals = overview.totals
+    yield from warned(overview.warning)
     if not totals.states:
         yield "There are no apps or pools yet. Create one with `setpoint apply -f FILE`."
         return
@@ -20,7 +20,7 @@ def overview_screen(fleet: Overview) -> Iterator[str]:
     )
     spending = f" {counted(totals.instances, 'instance')} running, at {money(totals.hourly_cost)} an hour."
     yield f"{counted(totals.ready, 'replica')} ready, of {totals.target:,} wanted.{spending if totals.pools else ''}"
-    yield from _tables([*fleet.deployments, *fleet.pools], conditions=())
+    yield from _tables([*overview.deployments, *overview.pools], conditions=())
 
 
 def owner_screen(status: Status, warning: str | None, now: float) -> Iterator[str]:
@@ -47,27 +47,27 @@ def _tables(rows: list[Row], conditions: Iterable[str]) -> Iterator[str]:
         ["DEPLOYMENT", "STATE", "TARGET", "RUN", "READY", "MAX", "LOAD", "RATE", "POLICY", "CONDITIONS"],
         [
             (
-                it.name,
-                _state(it),
-                it.target,
-                it.replicas,
-                it.ready,
-                it.max_replicas,
-                it.load,
-                it.rate,
-                it.policy,
-                _held(it),
+                row.name,
+                _state(row),
+                row.target,
+                row.replicas,
+                row.ready,
+                row.max_replicas,
+                row.load,
+                row.rate,
+                row.policy,
+                _conditions(row),
             )
-            for it in rows
-            if isinstance(it, DeploymentRow)
+            for row in rows
+            if isinstance(row, DeploymentRow)
         ],
     )
     yield from table(
         ["POOL", "STATE", "COST/H", "LAUNCH ERRORS", "INSTANCES", "CONDITIONS"],
         [
-            (it.name, _state(it), money(it.hourly_cost), it.launch_errors, tally(it.instances), _held(it))
-            for it in rows
-            if isinstance(it, PoolRow)
+            (row.name, _state(row), money(row.hourly_cost), row.launch_errors, tally(row.instances), _conditions(row))
+            for row in rows
+            if isinstance(row, PoolRow)
         ],
     )
     yield from conditions
@@ -79,5 +79,5 @@ def _state(row: Row) -> str:
     return f"{row.state},shadow" if row.mode == "shadow" != row.state else row.state
 
 
-def _held(row: Row) -> str:
+def _conditions(row: Row) -> str:
     return ",".join(row.conditions)

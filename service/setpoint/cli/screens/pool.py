@@ -1,4 +1,4 @@
-"""The evidence under a pool's explanation."""
+"""The details under a pool's explanation."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from setpoint_schemas.pool_status import BackoffStatus, PoolStatus
 MAX_INSTANCES_SHOWN = 20
 
 
-def evidence(pool: PoolStatus, now: float) -> Iterator[str]:
+def details(pool: PoolStatus, now: float) -> Iterator[str]:
     goal, fact = pool.goal, pool.fact
     cap = "" if goal.max_hourly_cost is None else f" of at most {money(goal.max_hourly_cost)}"
     instances = f"instances {goal.instances:,} of at most {goal.max_instances:,}"
@@ -34,8 +34,16 @@ def evidence(pool: PoolStatus, now: float) -> Iterator[str]:
     yield from table(
         ["INSTANCE", "NODE TYPE", "STATE", "FOR", "CLOUD ID", "REPLICAS", "NOTE"],
         [
-            (it.instance, it.node_type, it.state, age(it.since, now), it.cloud_id, it.replicas, it.notice or it.code)
-            for it in shown
+            (
+                each.instance,
+                each.node_type,
+                each.state,
+                age(each.since, now),
+                each.cloud_id,
+                each.replicas,
+                each.notice or each.code,
+            )
+            for each in shown
         ],
     )
     if (more := sum(pool.states.values()) - len(shown)) > 0:
@@ -46,8 +54,15 @@ def launch_errors(pool: PoolStatus, now: float) -> Iterator[str]:
     yield from table(
         ["LAUNCH FAILED", "REQUEST", "NODE TYPE", "COUNT", "CODES", "MESSAGE"],
         [
-            (f"{age(it.at, now)} ago", it.request_id, it.node_type, it.count, ",".join(it.codes), it.message)
-            for it in sorted(pool.launch_errors, key=lambda error: -error.at)
+            (
+                f"{age(each.at, now)} ago",
+                each.request_id,
+                each.node_type,
+                each.count,
+                ",".join(each.codes),
+                each.message,
+            )
+            for each in sorted(pool.launch_errors, key=lambda error: -error.at)
         ],
     )
 

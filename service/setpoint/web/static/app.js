@@ -4,7 +4,7 @@ import { get, hasToken, useToken } from "./api.js";
 import { drawChart, dropChart } from "./chart.js";
 import { deploymentPage } from "./deployment.js";
 import { h, patch } from "./dom.js";
-import { fleetPage } from "./fleet.js";
+import { overviewPage } from "./overview.js";
 import { card, note, withCode } from "./parts.js";
 import { poolPage } from "./pool.js";
 
@@ -14,7 +14,7 @@ const TYPING_MS = 120;
 const main = document.querySelector("main");
 const [alert, crumb, link, pause] = ["alert", "crumb", "link", "pause"].map((id) => document.getElementById(id));
 
-let shown = null; // The name whose page is up, which is "" for the fleet.
+let shown = null; // The name whose page is up, which is "" for the overview.
 let paused = false;
 let latest = 0;
 let timer;
@@ -25,7 +25,7 @@ function address() {
 }
 
 async function pageOf({ name, query }) {
-  if (!name) return fleetPage(query);
+  if (!name) return overviewPage(query);
   const told = await get(["explain", ...name.split("/")]);
   if (!told.deployment) return { warning: told.warning, body: poolPage(told) };
   const trend = await get(["trend", ...told.name.split("/")]);

@@ -87,12 +87,12 @@ GAUGES: dict[str, tuple[Sampler, str, str]] = {
 
 
 def watch(worker: Worker) -> None:
-    """Once for a process."""
+    """Registers the gauges. Call it once in a process."""
 
     def observe(sample: Sampler, options: CallbackOptions) -> list[Observation]:
         samples = islice(sample(list(worker.runners.values())), MAX_SERIES)
         return [Observation(value, labels) for value, labels in samples if value is not None]
 
-    faults.add(0)  # Or `increase` would miss the first.
+    faults.add(0)  # Otherwise Prometheus' `increase` would miss the first fault.
     for name, (sample, unit, description) in GAUGES.items():
         meter.create_observable_gauge(f"setpoint.{name}", [partial(observe, sample)], unit, description)

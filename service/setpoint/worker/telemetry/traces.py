@@ -13,7 +13,10 @@ MAX_CAUSES = 8
 
 
 class Traces:
-    """Spans are made only once something is sent, so an event that leads to nothing costs none."""
+    """Remembers the traced records that each owner has folded since its last decision.
+
+    Spans are made only once something is sent, so an event that leads to nothing costs none.
+    """
 
     def __init__(self, topics: Topics) -> None:
         self._topics = topics
@@ -28,7 +31,7 @@ class Traces:
             causes.append(record)
 
     def send(self, owner: str, topic: str, sent: Command | Event) -> Headers:
-        """The first cause is the parent, and the others are links."""
+        """Records a span for a send, and returns its headers. The first cause is the parent; the others are links."""
         causes = self._causes(owner)
         if not causes and isinstance(sent, Event):
             return ()

@@ -1,4 +1,4 @@
-// The fleet at a glance. The server searches and pages, so the browser never holds more than one page.
+// Every deployment and pool at a glance. The server searches and pages, so the browser never holds more than one page.
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
@@ -39,7 +39,7 @@ const COLUMNS = {
   ],
 };
 
-export async function fleetPage(query) {
+export async function overviewPage(query) {
   const filter = { q: query.get("q") ?? "", state: query.get("state") ?? "" };
   const page = (kind) => get([kind], { ...filter, offset: query.get(kind) ?? 0, limit: PAGE_ROWS[kind] });
   const [{ totals, warning }, deployments, pools] = await Promise.all([
@@ -64,13 +64,13 @@ export async function fleetPage(query) {
 }
 
 function summary(totals) {
-  const troubled = totals.states.attention ?? 0;
+  const needAttention = totals.states.attention ?? 0;
   return tiles(
     [
       "Need attention",
-      figure(troubled),
+      figure(needAttention),
       `of ${counted(totals.deployments, "deployment")} and ${counted(totals.pools, "pool")}`,
-      troubled && "attention",
+      needAttention && "attention",
     ],
     ["Replicas ready", figure(totals.ready), `of ${figure(totals.target)} wanted`],
     ["Instances running", figure(totals.instances), `in ${counted(totals.pools, "pool")}`],
