@@ -100,7 +100,7 @@ class Rig:
             yield actuator
             stopping.set()
 
-    async def order(self, *commands, headers=(), wait=1):
+    async def send_commands(self, *commands, headers=(), wait=1):
         topic = self.bus.topics.commands
         await self.log.send([Outgoing(topic, each.owner.encode(), encode(each), headers) for each in commands])
         await asyncio.sleep(wait)
@@ -140,7 +140,7 @@ async def test_after_an_hour_away_it_runs_only_what_still_stands(rig):
     overruled = [scale(n) for n in range(5000)] + [start("r1"), drain("i-1")]
     expired = [launch({"a10": 9}, expires=999), stop("r1", expires=999)]
     standing = [scale(4), start("r2"), terminate("i-1"), launch({"a10": 1})]
-    await rig.submit(*overruled, *expired, *standing)
+    await rig.send_commands(*overruled, *expired, *standing)
     async with rig.actuator():
         assert sorted(rig.platform.tried, key=lambda each: each.seq) == standing
 
@@ -149,8 +149,8 @@ async def test_after_an_hour_away_it_runs_only_what_still_stands(rig):
 async def test_a_late_copy_of_an_older_command_is_skipped(rig):
     older, newer = scale(9), scale(2)
     async with rig.actuator():
-        await rig.submit(newer)
-        await rig.submit(older)
+        await rig.send_commands(newer)
+        await rig.send_commands(older)
     assert rig.platform.tried == [newer]
 
 
@@ -158,7 +158,7 @@ async def test_a_late_copy_of_an_older_command_is_skipped(rig):
 async def test_a_restart_repeats_nothing_that_was_done(rig):
     for replica in ("r1", "r2"):
         async with rig.actuator():
-            await rig.submit(start(replica), wait=0.1)
+            await rig.send_commands(start(replica), wait=0.1)
     assert [command.replica for command in rig.platform.done] == ["r1", "r2"]
 
 
@@ -166,7 +166,7 @@ async def test_a_restart_repeats_nothing_that_was_done(rig):
 async def test_a_command_comes_again_until_its_report_is_acknowledged(rig):
     rig.log.events_down = True
     async with rig.actuator():
-        await rig.submit(command := update({"a": 1}), scale(2, deployment="other"), wait=30)
+        await rig.send_commands(command := update({"a": 1}), scale(2, deployment="other"), wait=30)
     rig.log.events_down = False
     async with rig.actuator():
         assert [(each.command, each.error) for each in await rig.events("command.result")] == [(command.id, None)]
@@ -180,7 +180,7 @@ async def test_a_slow_owner_stalls_no_other(rig):
     for app in ("slow", "chat"):
         await rig.apply(app)
     async with rig.actuator():
-        await rig.submit(slow, other)
+        await rig.send_commands(slow, other)
         assert rig.platform.done == [other]
         assert [(each.app, each.replicas) for each in await rig.events("scale.observed")] == [("chat", 1), ("chat", 3)]
         rig.platform.trouble = {}
@@ -193,7 +193,7 @@ async def test_a_failing_command_lets_others_pass_and_is_tried_until_it_expires(
     blocked, later = drain("i-1", expires=1100), launch({"a10": 1})
     rig.platform.trouble[blocked.id] = OSError("a budget forbids it")
     async with rig.actuator():
-        await rig.submit(blocked, later)
+        await rig.send_commands(blocked, later)
         assert (rig.platform.done, await rig.events("command.result")) == ([later], [])
         await asyncio.sleep(200)
     assert rig.platform.tried.count(blocked) == 10
@@ -204,8 +204,8 @@ async def test_a_failing_command_lets_others_pass_and_is_tried_until_it_expires(
 async def test_a_command_that_is_overruled_while_it_waits_is_dropped(rig):
     async with rig.actuator():
         rig.platform.trouble[(waiting := start("r1")).id] = OSError()
-        await rig.submit(waiting, wait=5)
-        await rig.submit(overruling := stop("r1"))
+        await rig.send_commands(waiting, wait=5)
+        await rig.send_commands(overruling := stop("r1"))
         rig.platform.trouble = {}
         await asyncio.sleep(60)
     assert rig.platform.done == [overruling]
@@ -216,7 +216,7 @@ async def test_a_refusal_is_reported_in_the_terms_of_its_command(rig):
     refused = [scale(2), start("r1"), launch({"a10": 1, "h100": 2}), terminate("i-1")]
     rig.platform.trouble = {command.id: Refused("no") for command in refused}
     async with rig.actuator():
-        await rig.submit(*refused, wait=60)
+        await rig.send_commands(*refused, wait=60)
     assert len(rig.platform.tried) == 4
     assert {(each.command, each.error) for each in await rig.events("command.result")} == {
         (c.id, "no") for c in refused
@@ -232,8 +232,8 @@ async def test_what_is_unreadable_informative_or_not_its_own_is_passed_over(rig)
     await rig.apply(workload={"elsewhere": True})
     async with rig.actuator(owners=("cha*",)):
         await rig.log.send([Outgoing(rig.bus.topics.commands, b"chat", value) for value in (b"", b'{"type": "new"}')])
-        await rig.submit(own := scale(2), scale(3, control="replicas"), scale(4, app="secret"))
-        await rig.submit(scale(5, workload={"elsewhere": True}), wait=30)
+        await rig.send_commands(own := scale(2), scale(3, control="replicas"), scale(4, app="secret"))
+        await rig.send_commands(scale(5, workload={"elsewhere": True}), wait=30)
     assert (rig.platform.tried, await rig.records()) == ([own], [])
 
 
@@ -247,7 +247,7 @@ async def test_caps_refuse_growth_but_neither_a_repeat_nor_a_step_down(rig):
     ]  # fmt: skip
     async with rig.actuator(max_replicas=2, max_instances=3):
         for command, _ in steps:
-            await rig.submit(command)
+            await rig.send_commands(command)
     assert rig.platform.done == [command for command, passes in steps if passes]
     assert {(each.code, each.message) for each in await rig.events("launch.failed")} == {
         ("ActuatorCap", "that would make 4 instances, and the actuator's --max-instances is 3")
@@ -259,7 +259,7 @@ async def test_a_dry_run_reports_but_neither_acts_nor_takes_commands_away(rig):
     await rig.apply(control="replicas")
     rig.platform.replicas = {"r0": "failed"}
     async with rig.actuator(dry_run=True, max_replicas=0):
-        await rig.submit(command := update({"a": 1}), start("r1"), wait=5)
+        await rig.send_commands(command := update({"a": 1}), start("r1"), wait=5)
     assert (rig.platform.tried, await rig.events("command.result")) == ([], [])
     assert await rig.events("inventory")
     async with rig.actuator():
@@ -308,10 +308,10 @@ async def test_a_workload_that_two_active_deployments_name_is_scaled_for_neither
     for app in ("chat", "copy"):
         await rig.apply(app, workload=workload)
     async with rig.actuator():
-        await rig.submit(scale(2, workload=workload), scale(9, app="copy", workload=workload))
+        await rig.send_commands(scale(2, workload=workload), scale(9, app="copy", workload=workload))
         await rig.apply("copy", workload=workload, mode="shadow")
         await asyncio.sleep(1)
-        await rig.submit(alone := scale(2, workload=workload))
+        await rig.send_commands(alone := scale(2, workload=workload))
     assert rig.platform.tried == [alone]
     assert {each.app: each.error.partition(";")[0] for each in await rig.events("command.result")} == {
         "chat": "vllm is also the workload of copy/llm",
@@ -324,7 +324,7 @@ async def test_no_older_config_is_reported_after_an_update(rig):
     await rig.apply(config={"a": 1})
     rig.platform.trouble["chat"] = 3
     async with rig.actuator():
-        await rig.submit(update({"a": 1}), wait=8)
+        await rig.send_commands(update({"a": 1}), wait=8)
     seen = [getattr(each, "config", "result") for each in await rig.events("config.observed", "command.result")]
     assert seen == [{"updates": 0}, "result", {"updates": 1}]
 
@@ -366,15 +366,15 @@ async def test_two_actuators_share_the_work_and_one_takes_over(rig):
             since = rig.now()
             await asyncio.sleep(10)
             assert sorted(each.app for each in await rig.events("scale.observed") if each.ts > since) == apps
-            await rig.submit(*(scale(1, app=app) for app in apps), wait=3)
-        await rig.submit(*(scale(2, app=app) for app in apps), wait=3)
+            await rig.send_commands(*(scale(1, app=app) for app in apps), wait=3)
+        await rig.send_commands(*(scale(2, app=app) for app in apps), wait=3)
     assert sorted((each.app, each.replicas) for each in rig.platform.done) == [(a, n) for a in apps for n in (1, 2)]
 
 
 @virtually
 async def test_it_carries_on_when_retention_passes_its_place(rig):
     async with rig.actuator():
-        await rig.submit(scale(2), kept := start("r1"), wait=0)
+        await rig.send_commands(scale(2), kept := start("r1"), wait=0)
         for segment in rig.log.topics[rig.bus.topics.commands].segments:
             segment.expire(min(1, segment.end))
         await asyncio.sleep(3)
@@ -385,6 +385,6 @@ async def test_it_carries_on_when_retention_passes_its_place(rig):
 async def test_an_answer_continues_the_trace_of_its_command(rig):
     trace = b"0af7651916cd43dd8448eb211c80319c"
     async with rig.actuator():
-        await rig.submit(update({"a": 1}), headers=[("traceparent", b"00-%s-b7ad6b7169203331-01" % trace)])
+        await rig.send_commands(update({"a": 1}), headers=[("traceparent", b"00-%s-b7ad6b7169203331-01" % trace)])
     [result] = await rig.records()
     assert dict(result.headers)["traceparent"].split(b"-")[1] == trace
