@@ -38,7 +38,7 @@ def engine_of(apps, each):
             replay.send({"type": "scale.observed", "replicas": 3, "ready": 3, **about})
             replay.send({"type": "metric", "source": "edge", "ongoing": 6, **about})
     replay.advance(now)
-    return replay._engine
+    return replay._driver.engine
 
 
 def view(url, seconds):

@@ -44,7 +44,7 @@ class Site(Lockstep):
         self._keep(self.replay.advance(self.now))
 
     async def save(self, owners=True):
-        engine = self.replay._engine
+        engine = self.replay._driver.engine
         await save(self.store, engine, engine.names() if owners else (), self.now)
 
     @asynccontextmanager
