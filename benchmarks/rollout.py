@@ -1,4 +1,4 @@
-"""The CPU time of a rolling update, as the fleet grows tenfold. In proportion it would be 10; the limit is 15."""
+"""The CPU time of a rolling update, as the replicas grow tenfold. In proportion it would be 10; the limit is 15."""
 
 import json
 import statistics
@@ -59,7 +59,7 @@ def measure(replicas: int, rollout: dict[str, object]) -> float:
 def main() -> None:
     results = {}
     for name, rollout in ROLLOUTS.items():
-        # A short run is noisy, so the small fleet is rolled several times, on both sides of the large one.
+        # A short run is noisy, so the small deployment is rolled several times, on both sides of the large one.
         sizes = [SMALL] * 3 + [LARGE] + [SMALL] * 3
         times = [measure(size, rollout) for size in sizes]
         large = times.pop(sizes.index(LARGE))

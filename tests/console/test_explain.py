@@ -16,7 +16,7 @@ from setpoint.storage.formats import Heartbeat
 from setpoint_schemas import Refused
 from setpoint_schemas.conditions import ConditionType
 from support.console import Site, troubled_site
-from support.fleet import following
+from support.replicas import following
 
 A10 = {"a10": {"resources": {"gpu": 1}, "price": 1}}
 

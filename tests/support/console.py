@@ -15,8 +15,8 @@ from setpoint_adapters.simulated import Cloud, FaultProfile
 from setpoint_adapters.telemetry.health import health_app, listening
 from setpoint_schemas.ports import Lease
 from setpoint_schemas.topics import partition_of
-from support.fleet import following
 from support.lockstep import Lockstep
+from support.replicas import following
 from support.servers import Unavailable
 
 OFFLINE = ["--disable-quic", "--no-pings", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]

@@ -15,6 +15,27 @@ OBSERVE_ERROR = {"condition": "trouble"}
 # core/target
 
 # core/controllers
+COUNT_CONTROLLER = {"observed": "seen", "target": "ordered", "sent_at": "ordered_at"}
+REPLICA_CONTROLLER = {
+    "replica_set": "books",
+    "inventories": "roll_call",
+    "requested_target": "filled",
+    "reconciled_generation": "steered",
+    "needs_renumbering": "untidy",
+    "unreported": "strangers",
+}
+REPLICA_SET_STATE = {"index": "roster"}
+REPLICA_INDEX = {"generation": "edition"}
+REPLICA = {"commanded_at": "asked_at"}
+VERSIONS = {"health": "records"}
+PLACEMENT_REQUESTS = {
+    "pages_with_space": "roomy",
+    "dirty_pages": "changed",
+    "unanswered_pages": "unanswered",
+    "orphaned_pages": "strays",
+}
+CLAIM_PAGE = {"requirements": "want", "claims": "held", "answer_seq": "heard_seq"}
+CONFIG_SYNC = {"condition": "trouble"}
 
 # core/pools
 POOL = {

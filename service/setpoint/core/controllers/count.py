@@ -1,9 +1,10 @@
-"""A deployment under `control: count`: the platform runs the replicas, and is held to the number."""
+"""The controller for `control: count`: the platform runs the replicas, and is held to the number."""
 
 from math import inf
 
 from msgspec import Struct
 
+from setpoint.core.base import stored_names
 from setpoint.core.base.actuator_health import ActuatorHealth, quote
 from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.metrics.aggregation import MetricSources
@@ -17,18 +18,20 @@ from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Fact
 from setpoint_schemas.times import format_duration
 
-_REORDER_S = 30.0
-_REORDER_UNHEARD_S = 300.0  # An actuator that is down needs only the last order when it returns.
+_REPEAT_S = 30.0
+_REPEAT_WHILE_SILENT_S = 300.0  # An actuator that is down needs only the last command when it returns.
 
 
-class CountController(Struct, tag="count"):
+class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER):
+    """Repeats the `scale` command while the platform runs another number. The deployment sends the first one."""
+
     app: str
     deployment: str
     created_at: float
-    seen: Fact = Fact(replicas=None, ready=None, observed_at=None)
-    ordered: int | None = None
-    differs_since: float = inf
-    ordered_at: float = -inf
+    observed: Fact = Fact(replicas=None, ready=None, observed_at=None)
+    target: int | None = None
+    differs_since: float = inf  # Since when the observed count has differed from the target.
+    sent_at: float = -inf  # When the last `scale` was sent.
     failure: Condition | None = None
     demand: Demand | None = None
 
@@ -57,10 +60,10 @@ class CountController(Struct, tag="count"):
         pass
 
     def fact(self) -> Fact:
-        return self.seen
+        return self.observed
 
     def count_to_adopt(self, spec: DeploymentSpec) -> int | None:
-        return self.seen.replicas
+        return self.observed.replicas
 
     def count_own(self) -> int:
         return 0
@@ -80,17 +83,17 @@ class CountController(Struct, tag="count"):
         if not isinstance(event, ScaleObserved):
             return False
         was_silent = self._actuator.silent(now)
-        self.seen = Fact(replicas=event.replicas, ready=event.ready, observed_at=now)
-        if event.replicas == self.ordered:
+        self.observed = Fact(replicas=event.replicas, ready=event.ready, observed_at=now)
+        if event.replicas == self.target:
             self.differs_since, self.failure = inf, None
             return was_silent
-        return was_silent or (self.ordered is not None and self.differs_since == inf)
+        return was_silent or (self.target is not None and self.differs_since == inf)
 
     def reconcile(self, spec: DeploymentSpec, target: int | None, sources: MetricSources, tick: DeploymentTick) -> None:
-        if target != self.ordered:
-            self.ordered, self.ordered_at, self.differs_since = target, tick.now, inf
-        if target is not None and self.seen.replicas not in (None, target):
-            self._order_again(target, tick)
+        if target != self.target:
+            self.target, self.sent_at, self.differs_since = target, tick.now, inf
+        if target is not None and self.observed.replicas not in (None, target):
+            self._correct_drift(target, tick)
         if spec.pool is not None or self.demand is not None:
             self._demand(spec, target, tick)
         if tick.now < (silent_at := self._actuator.silent_at):  # So that the stored status comes to say so.
@@ -103,38 +106,42 @@ class CountController(Struct, tag="count"):
     def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
         found = [self.failure] if self.failure else []
         if self._actuator.silent(now) and spec.mode == "active":
-            heard_at = self.seen.observed_at
-            said = "has never reported" if heard_at is None else f"last reported {format_duration(now - heard_at)} ago"
+            observed_at = self.observed.observed_at
+            said = (
+                "has never reported"
+                if observed_at is None
+                else f"last reported {format_duration(now - observed_at)} ago"
+            )
             found.append(self._actuator.condition(f"The actuator {said}, so what runs is unknown."))
         return found
 
     def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
         if self.differs_since < inf:
-            what = f"the platform to go from {self.seen.replicas} to {self.ordered}, before ordering it again"
-            return [Wait(what, self._next_order_at(now))]
-        if self.ordered is not None and self.seen.ready is not None and self.seen.ready < self.ordered:
-            return [Wait(f"{self.ordered - self.seen.ready} of {self.ordered} replicas to become ready")]
+            what = f"the platform to go from {self.observed.replicas} to {self.target}, before ordering it again"
+            return [Wait(what, self._repeat_at(now))]
+        if self.target is not None and self.observed.ready is not None and self.observed.ready < self.target:
+            return [Wait(f"{self.target - self.observed.ready} of {self.target} replicas to become ready")]
         return []
 
     @property
     def _actuator(self) -> ActuatorHealth:
-        return ActuatorHealth(self.seen.observed_at, self.created_at)
+        return ActuatorHealth(self.observed.observed_at, self.created_at)
 
-    def _next_order_at(self, now: float) -> float:
-        wait_s = _REORDER_UNHEARD_S if self._actuator.silent(now) else _REORDER_S
-        return max(self.differs_since, self.ordered_at) + wait_s
+    def _repeat_at(self, now: float) -> float:
+        wait_s = _REPEAT_WHILE_SILENT_S if self._actuator.silent(now) else _REPEAT_S
+        return max(self.differs_since, self.sent_at) + wait_s
 
-    def _order_again(self, target: int, tick: DeploymentTick) -> None:
+    def _correct_drift(self, target: int, tick: DeploymentTick) -> None:
         self.differs_since = min(self.differs_since, tick.now)
-        if tick.now >= self._next_order_at(tick.now):
+        if tick.now >= self._repeat_at(tick.now):
             if tick.in_grace_period:
                 return
             lasted = format_duration(tick.now - self.differs_since)
-            detail = f"The platform has run {self.seen.replicas} instead of {target} for {lasted}."
+            detail = f"The platform has run {self.observed.replicas} instead of {target} for {lasted}."
             header = tick.next_header("drift")
             tick.send_command(Scale(**header, replicas=target, previous=target, control="count", detail=detail))
-            self.ordered_at = tick.now
-        tick.requeue_at(self._next_order_at(tick.now))
+            self.sent_at = tick.now
+        tick.requeue_at(self._repeat_at(tick.now))
 
     def _demand(self, spec: DeploymentSpec, target: int | None, tick: DeploymentTick) -> None:
         if self.demand is not None and self.demand.pool != spec.pool:

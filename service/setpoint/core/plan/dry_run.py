@@ -9,7 +9,7 @@ from msgspec import Struct
 from setpoint.core.apps.app import App
 from setpoint.core.apps.deployment import Deployment
 from setpoint.core.controllers.config.tree import same
-from setpoint.core.controllers.replicas.classification import STAYING, RolloutView
+from setpoint.core.controllers.replicas.classification import BUDGETED, RolloutView
 from setpoint.core.engine.engine import Engine
 from setpoint.core.engine.owner import Owner, dump, load
 from setpoint.core.plan.spec_diff import Change, spec_diff
@@ -22,7 +22,7 @@ from setpoint_schemas.values import Opaque
 
 
 class PlannedChange(Struct, frozen=True):
-    """`count` is of replicas, instances or config paths, and null if unknown. For `scale` it is the new target."""
+    """One effect of an apply. `count` is the new target for `scale`, else how many things change (null: unknown)."""
 
     type: Literal["scale", "replace", "drop", "config", "launch", "drain", "terminate"]
     deployment: str | None
@@ -31,7 +31,10 @@ class PlannedChange(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    """Without `live`, what runs is unknown. The changes are still exact, but the effects are from the specs alone."""
+    """What an apply would change in the spec, and its effects on what runs.
+
+    Without `live`, what runs is unknown. The changes are still exact, but the effects follow from the specs alone.
+    """
 
     kind: Literal["app", "pool"]
     name: str
@@ -56,17 +59,17 @@ def plan(written: Opaque, announced: AcceptedSpec | None, stored: Owner | None, 
     live, changes = before is None or _knows_what_runs(before, now), spec_diff(old, new)
     if old is not None and not changes:
         return Plan(kind, new.name, "none", live, [], [])
-    effects = _new_orders(_engine(before), engine, now) if live else []
+    effects = _caused_commands(_engine(before), engine, now) if live else []
     if before is not None and isinstance(before.subject, App) and isinstance(after.subject, App):
         targets = {effect.deployment: effect.count for effect in effects}
         for name, was in before.subject.deployments.items():
-            effects += _effects(was, after.subject.deployments[name], targets.get(name, was.target))
+            effects += _deployment_effects(was, after.subject.deployments[name], targets.get(name, was.target))
     effects.sort(key=lambda effect: effect.deployment or "")
     return Plan(kind, new.name, "create" if old is None else "update", live, changes, effects)
 
 
 def _newest(announced: AcceptedSpec | None, stored: Owner | None, now: float) -> Owner | None:
-    """A store that was lost, or went back in time, is passed over for the spec, as a worker would."""
+    """The owner as a worker would find it: from the store, or from the spec if the store was lost or is older."""
     if announced is None or (stored is not None and stored.accepted_at >= announced.ts):
         return stored
     engine = Engine()
@@ -90,15 +93,15 @@ def _knows_what_runs(owner: Owner, now: float) -> bool:
     )
 
 
-def _new_orders(untouched: Engine, applied: Engine, now: float) -> list[PlannedChange]:
-    """What the next tick would order in any case is no effect of the apply."""
-    anyway = {(each.type, each.deployment, each.count) for each in _orders(untouched.tick(now).commands)}
-    orders = _orders(applied.tick(now).commands)
-    return [each for each in orders if (each.type, each.deployment, each.count) not in anyway]
+def _caused_commands(untouched: Engine, applied: Engine, now: float) -> list[PlannedChange]:
+    """The commands of the next tick that it would not send without the apply."""
+    anyway = {(each.type, each.deployment, each.count) for each in _describe_commands(untouched.tick(now).commands)}
+    changes = _describe_commands(applied.tick(now).commands)
+    return [each for each in changes if (each.type, each.deployment, each.count) not in anyway]
 
 
-def _orders(commands: list[Command]) -> Iterator[PlannedChange]:
-    kinds = Counter(map(type, commands))
+def _describe_commands(commands: list[Command]) -> Iterator[PlannedChange]:
+    by_type = Counter(map(type, commands))
     for command in commands:
         if isinstance(command, Scale):
             origin = "" if command.previous is None else f" from {command.previous}"
@@ -107,54 +110,52 @@ def _orders(commands: list[Command]) -> Iterator[PlannedChange]:
         elif isinstance(command, InstanceLaunch):
             shape = ", ".join(f"{count} {node_type}" for node_type, count in command.shape.items())
             yield PlannedChange("launch", None, sum(command.shape.values()), f"It launches {shape}.")
-    if drains := kinds[InstanceDrain]:
+    if drains := by_type[InstanceDrain]:
         yield PlannedChange("drain", None, drains, f"It drains {counted(drains, 'instance')}.")
-    if terminations := kinds[InstanceTerminate]:
+    if terminations := by_type[InstanceTerminate]:
         yield PlannedChange("terminate", None, terminations, f"It terminates {counted(terminations, 'instance')}.")
 
 
-def _effects(before: Deployment, after: Deployment, target: int | None) -> Iterator[PlannedChange]:
+def _deployment_effects(before: Deployment, after: Deployment, target: int | None) -> Iterator[PlannedChange]:
     if after.retiring:
         if not before.retiring:
             yield _dropped(before)
     elif after.spec.mode == "active":
         yield from _config_update(before, after)
-        was, census = before.control.rollout_view(before.spec), after.control.rollout_view(after.spec, target)
-        if was is not None and census is not None:
-            yield from (_unseen_replacements if after.control.awaiting_inventory else _replacements)(
-                after.name, was, census
-            )
+        was, view = before.control.rollout_view(before.spec), after.control.rollout_view(after.spec, target)
+        if was is not None and view is not None:
+            describe = _uncounted_replacements if after.control.awaiting_inventory else _replacements
+            yield from describe(after.name, was, view)
 
 
 def _dropped(deployment: Deployment) -> PlannedChange:
-    fleet = deployment.control
     if deployment.spec.control == "count" or deployment.spec.mode == "shadow":
         return PlannedChange("drop", deployment.name, 0, "It is dropped. What runs is left as it stands.")
-    count = None if fleet.awaiting_inventory else fleet.count_own()
+    count = None if deployment.control.awaiting_inventory else deployment.control.count_own()
     stopped = "the replicas that Setpoint started" if count is None else counted(count, "replica")
     return PlannedChange("drop", deployment.name, count, f"It is dropped, which stops {stopped}.")
 
 
-def _replacements(name: str, was: RolloutView, census: RolloutView) -> Iterator[PlannedChange]:
-    version, outdated, held = census.versions.in_force, census.count("outdated"), census.count("held")
+def _replacements(name: str, was: RolloutView, view: RolloutView) -> Iterator[PlannedChange]:
+    version, outdated, held = view.versions.in_force, view.count("outdated"), view.count("held")
     under_way = was.spec.mode == "active" and version == was.versions.in_force and outdated <= was.count("outdated")
     if outdated and not under_way:
-        pace = f"with at most {census.surge} extra and {census.unavailable} unavailable"
+        budgets = f"with at most {view.surge} extra and {view.unavailable} unavailable"
         sentence = f"It replaces {counted(outdated, 'replica')} with version {version}, "
-        sentence += "once the whole new set is ready." if census.blue_green else f"{pace}."
+        sentence += "once the whole new set is ready." if view.blue_green else f"{budgets}."
         yield PlannedChange(
             "replace", name, outdated, sentence + (f" The partition holds {held} back." if held else "")
         )
-    elif was.spec.spot != census.spec.spot:
-        on_spot, wanted = census.count(*STAYING, market="spot"), census.wanted("spot")
-        if moved := min(abs(on_spot - wanted), abs(census.count(*STAYING, market="on_demand") - census.base)):
+    elif was.spec.spot != view.spec.spot:
+        on_spot, wanted = view.count(*BUDGETED, market="spot"), view.wanted("spot")
+        if moved := min(abs(on_spot - wanted), abs(view.count(*BUDGETED, market="on_demand") - view.base_on_demand)):
             sentence = f"It moves {counted(moved, 'replica')} {'off' if on_spot > wanted else 'to'} spot."
             yield PlannedChange("replace", name, moved, sentence)
 
 
-def _unseen_replacements(name: str, was: RolloutView, census: RolloutView) -> Iterator[PlannedChange]:
-    version = census.versions.in_force
-    if (version, census.spec.pool) != (was.versions.in_force, was.spec.pool):
+def _uncounted_replacements(name: str, was: RolloutView, view: RolloutView) -> Iterator[PlannedChange]:
+    version = view.versions.in_force
+    if (version, view.spec.pool) != (was.versions.in_force, was.spec.pool):
         yield PlannedChange("replace", name, None, f"It replaces the replicas with version {version}.")
 
 

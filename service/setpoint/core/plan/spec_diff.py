@@ -14,6 +14,8 @@ HIDDEN = "(hidden)"
 
 
 class Change(Struct, frozen=True):
+    """One path at which two specs differ."""
+
     action: Literal["add", "change", "remove"]
     path: str
     before: Any
@@ -21,7 +23,7 @@ class Change(Struct, frozen=True):
 
 
 def spec_diff(old: Spec | None, new: Spec) -> list[Change]:
-    """Values of `input_only` paths are hidden: they are often secrets, and plans end up in logs."""
+    """The changes from `old` to `new`. `input_only` values are hidden, since they are often secrets."""
     secrets = [
         f"{join_path(('deployments', name, 'config'))}.{path}"
         for spec in (old, new)
@@ -30,11 +32,11 @@ def spec_diff(old: Spec | None, new: Spec) -> list[Change]:
         for path in deployment.config_rules.input_only
     ]
     changes = _changes(old or ABSENT, new, ())
-    return [_discreet(change, secrets) for change in changes if change.path not in ("app", "pool")]
+    return [_redact(change, secrets) for change in changes if change.path not in ("app", "pool")]
 
 
 def _changes(old: Any, new: Any, keys: tuple[str, ...]) -> Iterator[Change]:
-    """Defaults are spelled out where they are replaced, and left out of what is added or removed whole."""
+    """The changes below `keys`. A default is shown where it is replaced, but not in a part added or removed whole."""
     if isinstance(old, Struct) and type(old) is type(new):
         for field in msgspec.structs.fields(old):
             yield from _changes(getattr(old, field.name), getattr(new, field.name), (*keys, field.encode_name))
@@ -54,7 +56,7 @@ def _changes(old: Any, new: Any, keys: tuple[str, ...]) -> Iterator[Change]:
         yield Change("change", join_path(keys), old, new)
 
 
-def _discreet(change: Change, secrets: list[str]) -> Change:
+def _redact(change: Change, secrets: list[str]) -> Change:
     if not under(change.path, secrets) and not any(under(secret, [change.path]) for secret in secrets):
         return change
     before, after = (None if side is None else HIDDEN for side in (change.before, change.after))

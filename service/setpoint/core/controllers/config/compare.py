@@ -12,10 +12,12 @@ from setpoint_schemas.values import Opaque
 
 
 class Difference(Struct):
+    """The paths that are out of step: `edited` in the spec, `drifted` on the backend, or to be `unset`."""
+
     edited: Opaque = {}
     drifted: Opaque = {}
     unset: list[str] = []
-    stuck: list[str] = []  # Drifted, but immutable: sending one would only get the rest of the update refused.
+    immutable: list[str] = []  # These have drifted too, but sending one would only get the rest of the update refused.
 
     @property
     def values(self) -> Opaque:
@@ -23,7 +25,7 @@ class Difference(Struct):
 
     @property
     def paths(self) -> list[str]:
-        """Those that an update would touch."""
+        """The paths that an update would touch."""
         return sorted([*self.edited, *self.drifted, *self.unset])
 
 
@@ -33,13 +35,13 @@ def compare(
     """`applied` holds values by path. The `unconfirmed` paths among them were sent, but may not have arrived."""
     difference = Difference()
     for path, value in leaves(wanted):
-        seen, hidden = lookup(observed, path), under(path, rules.input_only)
+        seen, input_only = lookup(observed, path), under(path, rules.input_only)
         if path in unconfirmed or not same(value, applied.get(path, ABSENT)):
-            if hidden or not (isinstance(seen, dict) if value == {} else same(value, seen)):
+            if input_only or not (isinstance(seen, dict) if value == {} else same(value, seen)):
                 difference.edited[path] = value
-        elif not hidden and _drifted(value, seen):
+        elif not input_only and _drifted(value, seen):
             if under(path, rules.immutable):
-                difference.stuck.append(path)
+                difference.immutable.append(path)
             else:
                 difference.drifted[path] = value
     removed = {

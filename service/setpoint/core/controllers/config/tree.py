@@ -19,7 +19,7 @@ def leaves(tree: Opaque, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Any
 
 
 def lookup(tree: Opaque, path: str) -> Any:
-    """The value there, or `ABSENT`."""
+    """The value at `path`, or `ABSENT`."""
     node: Any = tree
     for key in split_path(path):
         node = node.get(key, ABSENT) if isinstance(node, dict) else ABSENT
@@ -27,13 +27,14 @@ def lookup(tree: Opaque, path: str) -> Any:
 
 
 def under(path: str, roots: Iterable[str]) -> bool:
+    """Whether `path` is one of `roots`, or lies below one."""
     return any(path == root or path.startswith(f"{root}.") for root in roots)
 
 
-def same(ours: object, theirs: object) -> bool:
+def same(left: object, right: object) -> bool:
     """Equality as JSON has it: 1 is 1.0, but not true."""
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        return len(ours) == len(theirs) and all(same(value, theirs.get(key, ABSENT)) for key, value in ours.items())
-    if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
-        return len(ours) == len(theirs) and all(map(same, ours, theirs))
-    return ours == theirs and isinstance(ours, bool) == isinstance(theirs, bool)
+    if isinstance(left, dict) and isinstance(right, dict):
+        return len(left) == len(right) and all(same(value, right.get(key, ABSENT)) for key, value in left.items())
+    if isinstance(left, list | tuple) and isinstance(right, list | tuple):
+        return len(left) == len(right) and all(map(same, left, right))
+    return left == right and isinstance(left, bool) == isinstance(right, bool)

@@ -1,4 +1,4 @@
-"""One turn's starts and stops: the commands, and their entries in the books."""
+"""The starts and stops of one tick: each sends its command, and records it in the replica set."""
 
 from math import inf
 
@@ -6,8 +6,7 @@ import msgspec
 
 from setpoint.core.base.tick_context import COMMAND_LIFETIME_S, MAX_COMMANDS_PER_TICK, DeploymentTick
 from setpoint.core.controllers.replicas.classification import Loads, RolloutView
-from setpoint.core.controllers.replicas.lifecycle import UNNUMBERED, Replica
-from setpoint.core.controllers.replicas.names import replica_id
+from setpoint.core.controllers.replicas.lifecycle import UNNUMBERED, Replica, replica_id
 from setpoint.core.controllers.replicas.rollout_rules import Start, StopRules, next_starts
 from setpoint.core.controllers.replicas.state import ReplicaSetState
 from setpoint_schemas.commands import ReplicaStart, ReplicaStop
@@ -16,9 +15,9 @@ from setpoint_schemas.specs import DeploymentSpec
 
 UNREADY_TIMEOUT_S = 300.0
 REPEAT_STOP_S = 120.0
-STALL_FACTOR = 2  # Times the slowest start of the good version.
+STALL_FACTOR = 2  # A trial has stalled after this many times the slowest start of the good version.
 MIN_STALL_S = 120.0
-MAX_BYTES_PER_TURN = 4 << 20  # Every start carries its template.
+MAX_BYTES_PER_TICK = 4 << 20  # Every start carries its template.
 
 
 def time_limits(spec: DeploymentSpec) -> dict[ReplicaState, float]:
@@ -29,121 +28,126 @@ def time_limits(spec: DeploymentSpec) -> dict[ReplicaState, float]:
 
 
 class ReplicaActions:
-    def __init__(self, books: ReplicaSetState, spec: DeploymentSpec, tick: DeploymentTick) -> None:
-        self.books, self.spec, self.tick = books, spec, tick
-        self.unfinished = False  # Something is left that no report will call a turn for.
-        self._allowance = MAX_COMMANDS_PER_TICK
-        self._bytes = 0
+    """Acts on one deployment's replicas for one tick, and defers what does not fit in the tick."""
 
-    def census(self, target: int) -> RolloutView:
-        return RolloutView(self.books.roster, self.books.versions, self.spec, target)
+    def __init__(self, replica_set: ReplicaSetState, spec: DeploymentSpec, tick: DeploymentTick) -> None:
+        self.replica_set, self.spec, self.tick = replica_set, spec, tick
+        self.deferred = False  # Work is left for a later tick, which no report will call for.
+        self._claims_made = 0
+        self._bytes_sent = 0
 
-    def has_room(self) -> bool:
-        if self.tick.full or self._allowance <= 0 or self._bytes >= MAX_BYTES_PER_TURN:
-            self._resume_at(self.tick.now)
-            return False
-        return True
+    def view(self, target: int) -> RolloutView:
+        return RolloutView(self.replica_set.index, self.replica_set.versions, self.spec, target)
 
-    def time_out(self, blame_unseen: bool) -> None:
+    def defer_if_full(self) -> bool:
+        """Leaves the rest to the next tick if this one has sent enough. Returns whether it did."""
+        full = self.tick.full or self._claims_made >= MAX_COMMANDS_PER_TICK or self._bytes_sent >= MAX_BYTES_PER_TICK
+        if full:
+            self._defer_until(self.tick.now)
+        return full
+
+    def stop_overdue(self, unseen_is_failure: bool) -> None:
+        """Stops the replicas that have passed a time limit, and repeats the stops that got no answer."""
         for state, limit in time_limits(self.spec).items():
-            while (replica := self.books.roster.longest_waiting(state)) is not None:
+            while (replica := self.replica_set.index.longest_waiting(state)) is not None:
                 self.tick.watch(deadline := replica.waiting_since + limit)
-                if not self.tick.timed_out(deadline) or not self.has_room():
+                if not self.tick.timed_out(deadline) or self.defer_if_full():
                     break
                 cause = "unready" if state == "unready" else "start_timeout"
-                if replica.seen or blame_unseen:
-                    self.books.blame(replica, cause, self.tick.now)
+                if replica.seen or unseen_is_failure:
+                    self.replica_set.record_failure(replica, cause, self.tick.now)
                 self.stop(replica, (state == "stopping" and replica.reason) or cause)
 
-    def watch_trial(self) -> None:
-        """Notice a new version that is getting nowhere, well before it can be said to have failed."""
-        books, versions = self.books, self.books.versions
+    def detect_stalled_trial(self) -> None:
+        """Marks a new version as stalled when its first replica is long overdue, well before that can time out."""
+        replica_set, versions = self.replica_set, self.replica_set.versions
         if versions.fallback is None or not versions.trial_unproven:
             return
-        slowest_s = versions.records[versions.fallback].slowest_start_s
+        slowest_s = versions.health[versions.fallback].slowest_start_s
         limit = self.spec.rollout.start_timeout
         if slowest_s is not None:
             limit = min(limit, max(STALL_FACTOR * slowest_s, MIN_STALL_S))
         states: list[ReplicaState] = ["requested", "starting"]
-        if books.want(self.spec, versions.wanted, None) != books.want(self.spec, versions.fallback, None):
-            states.append("placing")  # There may be room for the good one.
-        since = min(books.roster.waiting_since(state, versions.wanted) for state in states)
+        new, good = (replica_set.requirements(self.spec, each, None) for each in (versions.wanted, versions.fallback))
+        if new != good:  # The pool may have room for the good version, though it has none for the new one.
+            states.append("placing")
+        since = min(replica_set.index.waiting_since(state, versions.wanted) for state in states)
         if since == inf:
             return
         self.tick.watch(since + limit)
         if self.tick.timed_out(since + limit):
-            versions.records[versions.wanted].stalled = True
-            books.roster.touch()
+            versions.health[versions.wanted].stalled = True
+            replica_set.index.mark_changed()
 
     def stop_unwanted(self, target: int, loads: Loads, shrinking: bool) -> None:
-        while stops := StopRules(self.census(target), loads, shrinking).next_stops():
+        while stops := StopRules(self.view(target), loads, shrinking).next_stops():
             for replica, reason in stops:
-                if not self.has_room():
+                if self.defer_if_full():
                     return
                 self.stop(replica, reason)
 
-    def start_lacking(self, target: int, growing: bool) -> None:
-        census = self.census(target)
-        partition = census.partition if self.books.versions.fallback is not None else 0
-        for start in list(next_starts(census, growing)):
+    def start_missing(self, target: int, growing: bool) -> None:
+        """Adds the replicas that the target lacks, and starts those that have been given a place."""
+        replica_set, view = self.replica_set, self.view(target)
+        partition = view.partition if replica_set.versions.fallback is not None else 0
+        for start in list(next_starts(view, growing)):
             for _ in range(start.replicas):
-                if not self.has_room() or not self._enlist(start, partition):
+                if self.defer_if_full() or not self._add(start, partition):
                     break
-        while self.books.placed and self.has_room():
-            self._start(self.books.roster.replicas[next(iter(self.books.placed))], partition)
+        while replica_set.placed and not self.defer_if_full():
+            self._start(replica_set.index.replicas[next(iter(replica_set.placed))], partition)
 
     def stop(self, replica: Replica, reason: str) -> None:
-        now = self.tick.now
-        if replica.state == "placing":
-            self.books.move(replica, "stop", now)
-            return
-        self.tick.send_command(
-            ReplicaStop(**self.tick.next_header(reason), replica=replica.id, ordinal=replica.ordinal)
-        )
-        self.books.move(replica, "stop", now)
-        self.books.roster.change(replica, asked_at=now, reason=reason, command=None)
+        """Stops a replica. One that was never started needs no command."""
+        started = replica.state != "placing"
+        self.replica_set.transition(replica, "stop", self.tick.now)
+        if started:
+            header = self.tick.next_header(reason)
+            self.tick.send_command(ReplicaStop(**header, replica=replica.id, ordinal=replica.ordinal))
+            with self.replica_set.index.updating(replica):
+                replica.commanded_at, replica.reason, replica.command = self.tick.now, reason, None
 
-    def _enlist(self, start: Start, partition: int) -> bool:
-        """Add one replica, unless its version is backing off."""
-        books, now = self.books, self.tick.now
-        version, ordinal = start.version or books.versions.in_force, UNNUMBERED
-        if partition and (free := books.roster.next_ordinal(self.spec.rollout.ordinals)) < partition:
-            version, ordinal = books.versions.fallback or version, free
-        if now < (retry_at := books.versions.records[version].retry_at):
-            self._resume_at(retry_at)
+    def _add(self, start: Start, partition: int) -> bool:
+        """Adds one replica, and starts it or claims a place for it. Returns False if its version is in backoff."""
+        replica_set, now = self.replica_set, self.tick.now
+        index, versions, claims = replica_set.index, replica_set.versions, replica_set.claims
+        version, ordinal = start.version or versions.in_force, UNNUMBERED
+        if partition and (free := index.next_ordinal(self.spec.rollout.ordinals)) < partition:
+            version, ordinal = versions.fallback or version, free
+        if now < (retry_at := versions.health[version].retry_at):
+            self._defer_until(retry_at)
             return False
-        name = replica_id(books.claims.app, books.claims.deployment, self.tick.next_seq())
+        name = replica_id(claims.app, claims.deployment, self.tick.next_seq())
         replica = Replica(name, ordinal, version, start.market, "placing", now, now, start.reason)
-        books.roster.add(replica)
-        if want := books.want(self.spec, version, start.market):
-            books.claims.claim(name, want, now)
-            self._allowance -= 1
+        index.add(replica)
+        if requirements := replica_set.requirements(self.spec, version, start.market):
+            claims.claim(name, requirements, now)
+            self._claims_made += 1
         else:
             self._start(replica, partition)
         return True
 
     def _start(self, replica: Replica, partition: int) -> None:
-        books, rollout, now = self.books, self.spec.rollout, self.tick.now
-        revision = books.versions.records[replica.version].revision
+        replica_set, rollout = self.replica_set, self.spec.rollout
+        revision = replica_set.versions.health[replica.version].revision
         ordinal = replica.ordinal
         if ordinal == UNNUMBERED:
-            ordinal = books.roster.next_ordinal(rollout.ordinals, lowest=partition)
+            ordinal = replica_set.index.next_ordinal(rollout.ordinals, lowest=partition)
         command = ReplicaStart(
             **self.tick.next_header(replica.reason or "scale_up", min(rollout.start_timeout, COMMAND_LIFETIME_S)),
             replica=replica.id,
             ordinal=ordinal,
             market=replica.market,
-            placement=(replica.id in books.claims and books.claims.placement(replica.id)) or [],
+            placement=replica_set.claims.placement(replica.id),
             version=revision.version,
             template=revision.template,
             resources=revision.resources,
             roles=revision.roles,
         )
         self.tick.send_command(command)
-        self._bytes += len(msgspec.json.encode(command))
-        books.placed.pop(replica.id, None)
-        books.move(replica, "start", now, ordinal=ordinal, asked_at=now, command=command.id)
+        self._bytes_sent += len(msgspec.json.encode(command))
+        replica_set.record_start(replica, command)
 
-    def _resume_at(self, time: float) -> None:
-        self.unfinished = True
+    def _defer_until(self, time: float) -> None:
+        self.deferred = True
         self.tick.requeue_at(time)

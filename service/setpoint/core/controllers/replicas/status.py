@@ -1,4 +1,4 @@
-"""A fleet as its operator sees it."""
+"""The replicas as the status document shows them: rows, the rollout's phase, conditions and waits."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from setpoint_schemas.replica_status import FleetStatus, ReplicaRow, ReplicaStat
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.times import format_duration
 
-ROWS = 200
-VERSIONS_SHOWN = 20
+MAX_ROWS = 200
+MAX_VERSIONS = 20
 AWAITED: dict[ReplicaState, str] = {
     "requested": "to be started",
     "starting": "to turn ready",
@@ -24,91 +24,94 @@ AWAITED: dict[ReplicaState, str] = {
 }
 
 
-def status(books: ReplicaSetState, census: RolloutView) -> FleetStatus:
-    roster = books.roster
+def status(replica_set: ReplicaSetState, view: RolloutView) -> FleetStatus:
+    index = replica_set.index
     versions: Counter[str] = Counter()
-    for kind, entries in sorted(roster.index.kinds.items(), key=lambda item: item[0].version):
-        versions[kind.version] += len(entries)
-    unusual = [batch for batch in census.active + census.stopping if batch.kind.state != "ready" or batch.kind.leaving]
-    usual = [batch for batch in census.active if batch.kind.state == "ready" and not batch.kind.leaving]
-    listed = census.highest(unusual, ROWS)
-    listed += census.highest(usual, ROWS - len(listed))
+    for key, entries in sorted(index.by_class.items(), key=lambda item: item[0].version):
+        versions[key.version] += len(entries)
+    unusual = [each for each in view.active + view.stopping if each.state != "ready" or each.leaving]
+    usual = [each for each in view.active if each.state == "ready" and not each.leaving]
+    listed = view.highest(unusual, MAX_ROWS)
+    listed += view.highest(usual, MAX_ROWS - len(listed))
     return FleetStatus(
-        version=books.versions.in_force,
-        last_good=books.versions.good,
-        states={state: count for state, count in sorted(roster.index.states.items()) if count},
-        versions=dict(versions.most_common(VERSIONS_SHOWN)),
-        rollout=_rollout(books, census),
+        version=replica_set.versions.in_force,
+        last_good=replica_set.versions.good,
+        states=index.count_by_state(),
+        versions=dict(versions.most_common(MAX_VERSIONS)),
+        rollout=_rollout(replica_set, view),
         replicas=[_row(replica) for replica in sorted(listed, key=lambda replica: (replica.ordinal, replica.id))],
-        unlisted=len(roster.replicas) - len(listed),
-        failures=books.failures,
+        unlisted=len(index.replicas) - len(listed),
+        failures=replica_set.failures,
     )
 
 
-def conditions(books: ReplicaSetState, actuator: ActuatorHealth, now: float) -> Iterator[Condition]:
-    versions = books.versions
+def conditions(replica_set: ReplicaSetState, actuator: ActuatorHealth, now: float) -> Iterator[Condition]:
+    versions = replica_set.versions
     if actuator.silent(now):
         if actuator.reported_at is None:
             yield actuator.condition("The actuator has never reported; check that `setpoint actuate` runs.")
         else:
             lasted = format_duration(now - actuator.reported_at)
             yield actuator.condition(f"No inventory for {lasted}; time-outs and rollbacks are paused.")
-    if (first := books.roster.longest_waiting("placing")) is not None and first.id not in books.placed:
-        waiting, shortage = counted(books.roster.count("placing"), "replica"), books.claims.shortage(first.id)
+    if (first := replica_set.index.longest_waiting("placing")) is not None and first.id not in replica_set.placed:
+        waiting, shortage = (
+            counted(replica_set.index.count("placing"), "replica"),
+            replica_set.claims.shortage(first.id),
+        )
         sentence = f"No place yet for {waiting}: {shortage.rstrip('.')}."
-        yield Condition("WaitingForCapacity", first.since, sentence, routine=not books.claims.blocked)
+        yield Condition("WaitingForCapacity", first.since, sentence, routine=not replica_set.claims.blocked)
     if versions.rolled_back:
         sentence = (
             f"Version {versions.wanted} kept failing, so {versions.good} is back. "
             "Apply another version, or run `setpoint rollout retry`."
         )
         yield Condition("RolledBack", versions.since, sentence)
-    record = versions.records[versions.in_force]
-    if versions.trial_stalled and record.rounds <= 1:
+    health = versions.health[versions.in_force]
+    if versions.trial_stalled and health.rounds <= 1:
         sentence = f"No replica of version {versions.wanted} has turned ready yet, so {versions.good} meets the target."
         yield Condition("ReplicasFailing", versions.since, sentence)
-    elif record.failing_since is not None and record.rounds > 1:
-        causes = [f.message or f.cause for f in books.failures if f.version == versions.in_force]
+    elif health.failing_since is not None and health.rounds > 1:
+        causes = [each.message or each.cause for each in replica_set.failures if each.version == versions.in_force]
         latest = f" (last: {causes[-1]})" if causes else ""
         sentence = f"Replicas of version {versions.in_force} keep failing{latest}, and are replaced with backoff."
-        yield Condition("ReplicasFailing", record.failing_since, sentence)
+        yield Condition("ReplicasFailing", health.failing_since, sentence)
 
 
-def waits(books: ReplicaSetState, spec: DeploymentSpec, paused: bool, now: float) -> Iterator[Wait]:
-    roster = books.roster
-    if placing := roster.count("placing"):
+def waits(replica_set: ReplicaSetState, spec: DeploymentSpec, paused: bool, now: float) -> Iterator[Wait]:
+    index = replica_set.index
+    if placing := index.count("placing"):
         yield Wait(f"a place for {counted(placing, 'replica')}")
     for state, limit in time_limits(spec).items():
-        if (first := roster.longest_waiting(state)) is not None:
+        if (first := index.longest_waiting(state)) is not None:
             until = None if paused or state == "stopping" else first.waiting_since + limit
-            yield Wait(f"{counted(roster.count(state), 'replica')} {AWAITED[state]}", until)
-    if now < (retry_at := books.versions.records[books.versions.in_force].retry_at):
-        yield Wait(f"the backoff of version {books.versions.in_force}", retry_at)
+            yield Wait(f"{counted(index.count(state), 'replica')} {AWAITED[state]}", until)
+    if now < (retry_at := replica_set.versions.health[replica_set.versions.in_force].retry_at):
+        yield Wait(f"the backoff of version {replica_set.versions.in_force}", retry_at)
 
 
-def _rollout(books: ReplicaSetState, census: RolloutView) -> RolloutStatus | None:
-    if (phase := _phase(census)) is None:
+def _rollout(replica_set: ReplicaSetState, view: RolloutView) -> RolloutStatus | None:
+    if (phase := _phase(view)) is None:
         return None
     return RolloutStatus(
         phase=phase,
-        since=books.versions.since,
-        updated=census.count("current"),
-        ready=census.count("current", ready=True),
-        outdated=census.count("outdated"),
-        held=census.count("held"),
-        failures=books.versions.failures,
+        since=replica_set.versions.since,
+        updated=view.count("current"),
+        ready=view.count("current", ready=True),
+        outdated=view.count("outdated"),
+        held=view.count("held"),
+        failures=replica_set.versions.failures,
     )
 
 
-def _phase(census: RolloutView) -> RolloutPhase | None:
-    outdated = [batch for batch in census.active + census.stopping if batch.standing == "outdated"]
-    if census.versions.rolled_back:
+def _phase(view: RolloutView) -> RolloutPhase | None:
+    outdated = [each for each in view.active + view.stopping if each.rollout_role == "outdated"]
+    if view.versions.rolled_back:
         return "rolling_back" if outdated else "rolled_back"
     if outdated:
-        return "renumbering" if all(batch.kind.leaving == "renumber" for batch in outdated) else "rolling"
-    if census.count("held") or (census.partition and census.versions.fallback is not None):
+        return "renumbering" if all(each.leaving == "renumber" for each in outdated) else "rolling"
+    if view.count("held") or (view.partition and view.versions.fallback is not None):
         return "partitioned"
-    return "rolling" if census.updating and size(census.active) else None
+    return "rolling" if view.updating and size(view.active) else None
 
 
 def _row(replica: Replica) -> ReplicaRow:

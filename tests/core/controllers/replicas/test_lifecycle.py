@@ -3,14 +3,14 @@ from pathlib import Path
 
 import pytest
 
-from setpoint.core.controllers.replicas.lifecycle import ENDS, LIVE, MOVES
-from support.fleet import BOOT_S, FleetWorld
+from setpoint.core.controllers.replicas.lifecycle import ENDS, LIVE, TRANSITIONS
+from support.replicas import BOOT_S, ReplicaWorld
 
 
 @pytest.fixture
 def world():
     """Three ready replicas."""
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(3)
     world.run(20)
     return world
@@ -21,7 +21,7 @@ def states(world):
 
 
 def test_a_replica_is_requested_then_starting_then_ready():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(1, template={"image": "vllm"}, resources={"gpu": 1})
     seen = []
     for seconds in (1, 1, BOOT_S):
@@ -33,12 +33,12 @@ def test_a_replica_is_requested_then_starting_then_ready():
 
 
 def test_every_live_state_can_end():
-    assert {MOVES[state, cause] for state in LIVE for cause in ENDS} == {"gone"}
+    assert {TRANSITIONS[state, cause] for state in LIVE for cause in ENDS} == {"gone"}
 
 
 def test_the_diagram_in_the_docs_is_the_table():
     causes = {}
-    for (state, cause), after in MOVES.items():
+    for (state, cause), after in TRANSITIONS.items():
         if cause not in ENDS or state == "stopping":
             causes.setdefault((state, "[*]" if after == "gone" else after), []).append(cause)
     page = (Path(__file__).parents[3] / "docs/replicas.md").read_text()
@@ -71,11 +71,11 @@ def test_one_that_stays_unready_is_replaced(world, rollout, limit):
     world.report(world.at(1), "unready")
     world.run(limit + 20)
     assert world.stops("ts", reason="unready", ordinal=1) == [world.epoch + since + limit]
-    assert world.fleet("status") == ["ready"] * 3
+    assert world.replicas("status") == ["ready"] * 3
 
 
 def test_one_that_never_turns_ready_times_out():
-    world = FleetWorld(hanging=["v1"])
+    world = ReplicaWorld(hanging=["v1"])
     world.manage(1, rollout={"start_timeout": 60})
     world.run(61)
     assert world.stops("ts", reason="start_timeout") == [world.epoch + 60]
@@ -84,7 +84,7 @@ def test_one_that_never_turns_ready_times_out():
 
 
 def test_a_refused_start_is_replaced_and_its_cause_shown():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(1)
     world.run(1)
     for _ in range(2):
@@ -97,14 +97,14 @@ def test_a_refused_start_is_replaced_and_its_cause_shown():
 
 
 def test_replacements_back_off_by_round_and_not_by_replica():
-    world = FleetWorld(broken=["v1"])
+    world = ReplicaWorld(broken=["v1"])
     world.manage(4)
     world.run(1100)
     rounds = sorted(set(world.starts("ts")))
     assert [later - earlier - BOOT_S for earlier, later in pairwise(rounds)] == [0, 5, 10, 20, 40, 80, 160, 300, 300]
     world.broken.clear()
     world.run(320)
-    assert world.fleet("status") == ["ready"] * 4
+    assert world.replicas("status") == ["ready"] * 4
     assert "ReplicasFailing" not in world.conditions()
 
 
@@ -124,7 +124,7 @@ def test_a_slow_drain_keeps_its_ordinal_and_holds_up_no_scale_up(world):
     world.run(1)
     world.manage(3, rollout={"max_surge": 0, "max_unavailable": 1})
     world.run(1)
-    assert world.fleet("status") == ["ready", "ready", "stopping", "starting"]
+    assert world.replicas("status") == ["ready", "ready", "stopping", "starting"]
 
 
 def test_a_report_older_than_the_end_brings_nothing_back(world):
@@ -137,7 +137,7 @@ def test_a_report_older_than_the_end_brings_nothing_back(world):
 
 
 def test_what_already_runs_is_adopted_and_outlives_a_delete():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage()
     for name in ("theirs-a", "theirs-b"):
         world.report(name, "ready")
@@ -153,18 +153,18 @@ def test_what_already_runs_is_adopted_and_outlives_a_delete():
 
 
 def test_an_adopted_replica_of_another_version_is_rolled():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(1)
     world.report("theirs", "ready", version="v0", ordinal=0)
     world.run(60)
-    assert (world.fleet("version"), world.fleet("ordinal")) == (["v1"], [0])
+    assert (world.replicas("version"), world.replicas("ordinal")) == (["v1"], [0])
 
 
 def test_of_two_with_one_ordinal_the_newcomer_goes(world):
     world.report("twin", "ready", version="v1", ordinal=1)
     world.run(10)
     assert world.stops("replica", reason="duplicate") == ["twin"]
-    assert world.fleet("ordinal") == [0, 1, 2]
+    assert world.replicas("ordinal") == [0, 1, 2]
 
 
 @pytest.mark.parametrize(("listed", "replaced"), [([False], 0), ([False, True, False], 0), ([False, False], 1)])
@@ -212,7 +212,7 @@ def test_nothing_times_out_while_the_actuator_is_silent(world):
 
 
 def test_an_actuator_that_has_never_reported_is_named():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(1)
     world.replay.advance(world.epoch + 119)
     assert world.conditions() == {}
@@ -224,7 +224,7 @@ def test_an_actuator_that_has_never_reported_is_named():
 
 
 def test_shadow_mode_starts_and_stops_nothing():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(3, mode="shadow", rollout={"start_timeout": 30})
     world.report("theirs", "starting", version="v0")
     world.run(100)
@@ -234,8 +234,8 @@ def test_shadow_mode_starts_and_stops_nothing():
 
 
 def shrunk(replicas):
-    """The ordinals in the order in which they stop, as a fleet with these traits is pinned ever lower."""
-    world = FleetWorld()
+    """The ordinals in the order in which they stop, as a deployment with these traits is pinned ever lower."""
+    world = ReplicaWorld()
     world.manage(len(replicas), rollout={"partition": 9}, stale_after="1h")
     for ordinal, traits in enumerate(replicas):
         name, fields = f"r{ordinal}", {"status": "ready", "version": "v1", "ordinal": ordinal, **traits}
@@ -275,7 +275,7 @@ def test_a_scale_down_counts_a_silent_replica_as_loaded_like_the_others(world, l
 
 
 def test_an_app_applied_while_it_is_being_deleted_starts_afresh():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(config={"region": "eu"}, config_rules={"immutable": ["region"]})
     world.tell("pin", replicas=8)
     world.run(20)

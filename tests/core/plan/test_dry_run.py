@@ -2,7 +2,7 @@ import pytest
 
 from setpoint.core.engine.owner import dump, load
 from setpoint.core.plan.dry_run import plan
-from support.fleet import FleetWorld, following
+from support.replicas import ReplicaWorld, following
 
 CONFIG = {"model": "small", "trace": {"rate": 1}, "key": "hunter2"}
 API = {
@@ -41,7 +41,7 @@ def effects(result):
 
 @pytest.fixture
 def world():
-    world = FleetWorld(broken=["bad"])
+    world = ReplicaWorld(broken=["bad"])
     world.send("apply", spec=shop())
     world.tell("config.observed", config={})
     world.run(1)
@@ -106,7 +106,7 @@ def test_a_dropped_deployment_counts_only_what_would_stop(world):
 
 
 def test_what_would_happen_anyway_is_no_effect():
-    world, api = FleetWorld(), {"max_replicas": 9, "policy": following(), "fallback_replicas": 7}
+    world, api = ReplicaWorld(), {"max_replicas": 9, "policy": following(), "fallback_replicas": 7}
     world.deploy(**api)
     world.steady(5, 2)
     owner, spec = stored(world), {"app": "shop", "deployments": {"api": api | {"max_replicas": 8}}}

@@ -1,13 +1,13 @@
 import pytest
 
-from support.fleet import FleetWorld, following
+from support.replicas import ReplicaWorld, following
 
 ONE_BY_ONE = {"max_surge": 0, "max_unavailable": 1}
 
 
 def rolling(replicas, rollout, broken=(), hanging=(), **spec):
-    """A ready fleet of v1, to which v2 has just been applied."""
-    world = FleetWorld(broken, hanging)
+    """Ready replicas of v1, to which v2 has just been applied."""
+    world = ReplicaWorld(broken, hanging)
     world.manage(replicas, "v1", rollout=rollout, **spec)
     world.run(20)
     world.mark()
@@ -27,7 +27,7 @@ def test_a_rolling_update_uses_its_budgets_and_ends_dense(surge, unavailable, mo
     world = rolling(10, {"max_surge": surge, "max_unavailable": unavailable})
     world.run(200)
     assert (world.most_live, world.least_ready) == (most_live, least_ready)
-    assert (world.fleet("version"), world.fleet("ordinal")) == (["v2"] * 10, list(range(10)))
+    assert (world.replicas("version"), world.replicas("ordinal")) == (["v2"] * 10, list(range(10)))
     assert (world.status()["fleet"]["last_good"], phase(world)) == ("v2", None)
 
 
@@ -40,14 +40,14 @@ def test_outdated_replicas_that_are_not_ready_go_first_then_the_highest():
 
 
 def test_a_rolling_update_closes_the_gaps_that_a_scale_down_left():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(2)
     for ordinal in (3, 7):
         world.report(f"r{ordinal}", "ready", version="v1", ordinal=ordinal)
     world.run(5)
     world.manage(2, "v2")
     world.run(60)
-    assert world.fleet("ordinal") == [0, 1]
+    assert world.replicas("ordinal") == [0, 1]
 
 
 def test_a_partition_is_lowered_step_by_step():
@@ -55,8 +55,8 @@ def test_a_partition_is_lowered_step_by_step():
     for partition in (3, 1, 0):
         world.manage(4, "v2", rollout={"partition": partition})
         world.run(100)
-        assert world.fleet("version") == ["v1"] * partition + ["v2"] * (4 - partition)
-        assert (world.fleet("ordinal"), phase(world)) == ([0, 1, 2, 3], "partitioned" if partition else None)
+        assert world.replicas("version") == ["v1"] * partition + ["v2"] * (4 - partition)
+        assert (world.replicas("ordinal"), phase(world)) == ([0, 1, 2, 3], "partitioned" if partition else None)
 
 
 @pytest.mark.parametrize("end", ["failed", "unready"])
@@ -65,15 +65,15 @@ def test_a_place_below_the_partition_is_refilled_with_the_good_version(end):
     world.run(100)
     world.report(world.at(0), end)
     world.run(400)
-    assert (world.fleet("version"), world.fleet("ordinal")) == (["v1", "v1", "v2", "v2"], [0, 1, 2, 3])
+    assert (world.replicas("version"), world.replicas("ordinal")) == (["v1", "v1", "v2", "v2"], [0, 1, 2, 3])
 
 
 @pytest.mark.parametrize("night", [0, 1])
-def test_a_canary_does_not_take_over_because_the_fleet_shrank(night):
+def test_a_canary_does_not_take_over_because_the_deployment_shrank(night):
     world = rolling(None, {"partition": 3}, initial_replicas=4, min_replicas=0)
     for load in (4, night, 4):
         world.steady(60, load, step=2)
-    assert (world.fleet("version"), phase(world)) == (["v1", "v1", "v1", "v2"], "partitioned")
+    assert (world.replicas("version"), phase(world)) == (["v1", "v1", "v1", "v2"], "partitioned")
 
 
 @pytest.mark.parametrize("rollout", [{}, ONE_BY_ONE, {"max_surge": "50%"}, {"strategy": "blue_green"}], ids=str)
@@ -112,7 +112,7 @@ def test_a_newer_version_supersedes_a_rollout(strategy, after):
     world.manage(4, "v3", rollout={"strategy": strategy})
     world.run(200)
     assert set(world.starts("version", since)) == {"v3"}
-    assert world.fleet("version") == ["v3"] * 4
+    assert world.replicas("version") == ["v3"] * 4
     assert (world.most_live, world.least_ready) == (5 if strategy == "rolling" else 8, 4)
 
 
@@ -121,7 +121,7 @@ def test_going_back_keeps_the_replicas_that_were_never_replaced():
     world.run(5)
     world.manage(4, "v1", rollout=ONE_BY_ONE)
     world.run(60)
-    assert (world.stops("ordinal"), world.fleet("version")) == ([3, 3], ["v1"] * 4)
+    assert (world.stops("ordinal"), world.replicas("version")) == ([3, 3], ["v1"] * 4)
 
 
 @pytest.mark.parametrize(
@@ -135,12 +135,12 @@ def test_going_back_keeps_the_replicas_that_were_never_replaced():
     ids=lambda policy: policy["type"],
 )
 def test_surge_is_never_read_as_demand(policy):
-    world = FleetWorld()
+    world = ReplicaWorld()
     for version in ("v1", "v2"):
         world.manage(version=version, initial_replicas=8, policy=policy, rollout={"max_surge": "50%"})
         since = world.t
         world.steady(120, 8, step=2)
-    assert world.fleet("version") == ["v2"] * world.target()
+    assert world.replicas("version") == ["v2"] * world.target()
     assert world.targets(since=since) == []
 
 
@@ -151,7 +151,7 @@ def test_the_target_moves_during_a_rollout(strategy, load):
     world.steady(5, 6)
     since = world.t
     world.steady(200, load)
-    assert world.fleet("version") == ["v2"] * load
+    assert world.replicas("version") == ["v2"] * load
     assert world.starts("version", since, version="v1") == []
     assert world.least_ready >= min(load, 6)
 
@@ -161,7 +161,7 @@ def test_the_target_moves_during_a_rollout(strategy, load):
 def test_a_version_that_keeps_failing_is_rolled_back(rollout, fault):
     world = rolling(3, rollout | {"start_timeout": 30}, **{fault: ["v2"]})
     world.run(300)
-    assert (world.fleet("version"), world.fleet("status")) == (["v1"] * 3, ["ready"] * 3)
+    assert (world.replicas("version"), world.replicas("status")) == (["v1"] * 3, ["ready"] * 3)
     assert len(world.starts("ts", version="v2")) == 3
     assert world.least_ready == 3 - rollout.get("max_unavailable", 0)
     assert "v2 kept failing, so v1 is back" in world.conditions()["RolledBack"]
@@ -173,10 +173,10 @@ def test_a_rollback_lasts_until_a_retry():
     world.broken.clear()
     world.manage(4, "v2")
     world.run(100)
-    assert (world.fleet("version"), phase(world)) == (["v1"] * 4, "rolled_back")
+    assert (world.replicas("version"), phase(world)) == (["v1"] * 4, "rolled_back")
     world.tell("rollout.retry")
     world.run(100)
-    assert (world.fleet("version"), world.conditions()) == (["v2"] * 4, {})
+    assert (world.replicas("version"), world.conditions()) == (["v2"] * 4, {})
 
 
 def test_another_version_ends_a_rollback():
@@ -184,19 +184,19 @@ def test_another_version_ends_a_rollback():
     world.run(100)
     world.manage(3, "v3")
     world.run(100)
-    assert (world.fleet("version"), world.conditions()) == (["v3"] * 3, {})
+    assert (world.replicas("version"), world.conditions()) == (["v3"] * 3, {})
 
 
 def test_a_rollback_returns_to_the_good_version_and_its_template_past_a_superseded_one():
-    world = FleetWorld(broken=["v3"])
+    world = ReplicaWorld(broken=["v3"])
     for version, seconds in (("v1", 20), ("v2", 15), ("v3", 200)):
         world.manage(4, version, template={"image": version})
         world.run(seconds)
-    assert world.fleet("template") == [{"image": "v1"}] * 4
+    assert world.replicas("template") == [{"image": "v1"}] * 4
 
 
 def test_a_retry_is_refused_where_there_are_no_rollouts():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.deploy(min_replicas=1, max_replicas=1)
     with pytest.raises(ValueError, match="control: replicas"):
         world.tell("rollout.retry")
@@ -211,7 +211,7 @@ def test_a_failing_version_does_not_freeze_the_good_one(strategy):
         assert [each["version"] for each in world.live.values() if each["status"] == "ready"] == ["v1"] * load
     world.report(world.at(0), "failed")
     world.steady(15, 2)
-    assert world.fleet("status").count("ready") == 2
+    assert world.replicas("status").count("ready") == 2
 
 
 @pytest.mark.parametrize("rollout", [{}, ONE_BY_ONE, {"max_surge": "50%"}, {"strategy": "blue_green"}], ids=str)
@@ -220,7 +220,7 @@ def test_a_version_that_hangs_does_not_freeze_the_good_one_until_its_time_out(ro
     world = rolling(None, rollout, hanging=["v2"], initial_replicas=4)
     world.steady(grows_after, 4, step=2)
     world.steady(max(120 - grows_after, 0) + 20, 10, step=2)
-    assert world.fleet("status").count("ready") == 10 - rollout.get("max_unavailable", 0)
+    assert world.replicas("status").count("ready") == 10 - rollout.get("max_unavailable", 0)
     assert "v1 meets the target" in world.conditions()["ReplicasFailing"]
     assert world.status()["fleet"]["rollout"]["failures"] == 0
     assert world.most_live == len(world.live)
@@ -233,7 +233,7 @@ def test_a_version_that_hangs_does_not_freeze_the_good_one_until_its_time_out(ro
     for name in [name for name, each in world.live.items() if each["version"] == "v2"]:
         world.report(name, "ready")
     world.steady(300, 10, step=2)
-    assert (world.fleet("version"), world.conditions()) == (["v2"] * 10, {})
+    assert (world.replicas("version"), world.conditions()) == (["v2"] * 10, {})
 
 
 def test_a_version_that_exits_as_it_boots_backs_off_and_does_not_freeze_the_good_one():
@@ -244,13 +244,13 @@ def test_a_version_that_exits_as_it_boots_backs_off_and_does_not_freeze_the_good
 
     world = rolling(None, {}, initial_replicas=2)
     world.run(300, exit_and_load)
-    assert (world.fleet("version"), world.fleet("status")) == (["v1"] * 5, ["ready"] * 5)
+    assert (world.replicas("version"), world.replicas("status")) == (["v1"] * 5, ["ready"] * 5)
     assert len(set(world.starts("ts", version="v2"))) < 10
     assert list(world.conditions()) == ["ReplicasFailing"]
 
 
 def test_a_version_is_given_twice_the_slowest_start_of_the_good_one():
-    world = FleetWorld(hanging=["v1", "v2"])
+    world = ReplicaWorld(hanging=["v1", "v2"])
     world.manage(1)
     world.run(300, step=10)
     world.report(world.at(0), "ready")
@@ -260,7 +260,7 @@ def test_a_version_is_given_twice_the_slowest_start_of_the_good_one():
 
 
 def test_a_failing_version_does_not_keep_a_deployment_at_zero():
-    world = FleetWorld(broken=["v2"])
+    world = ReplicaWorld(broken=["v2"])
     world.manage(min_replicas=0)
     world.steady(20, 1)
     world.steady(20, 0)
@@ -275,18 +275,18 @@ def test_vanished_replicas_are_no_failures_of_their_version():
     world.run(3)
     del world.live[world.at(2)]
     world.run(100, world.inventory, step=5)
-    assert world.fleet("version") == ["v2"] * 2
+    assert world.replicas("version") == ["v2"] * 2
 
 
 def test_without_a_version_the_template_names_it_and_scaling_restarts_nothing():
-    world = FleetWorld()
+    world = ReplicaWorld()
     for replicas, template in ((2, {"a": 1, "b": 2}), (3, {"b": 2, "a": 1})):
         world.manage(replicas, None, template=template)
         world.run(30)
     assert world.sent("replica.stop") == []
     world.manage(3, None, template={"a": 2})
     world.run(100)
-    assert world.fleet("template") == [{"a": 2}] * 3
+    assert world.replicas("template") == [{"a": 2}] * 3
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
@@ -304,42 +304,42 @@ def test_a_workload_cannot_change_under_running_replicas():
 
 
 def test_leaving_spot_is_a_rolling_update():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(6, spot={"fallback": False})
     world.run(20)
     world.mark()
     world.manage(6)
     world.run(200)
-    assert (world.fleet("market"), world.fleet("ordinal")) == (["on_demand"] * 6, list(range(6)))
+    assert (world.replicas("market"), world.replicas("ordinal")) == (["on_demand"] * 6, list(range(6)))
     assert (world.most_live, world.least_ready) == (7, 6)
 
 
 @pytest.mark.parametrize("rollout", [{}, ONE_BY_ONE], ids=str)
-def test_a_move_to_spot_does_not_double_the_fleet(rollout):
-    world = FleetWorld()
+def test_a_move_to_spot_does_not_double_the_replicas(rollout):
+    world = ReplicaWorld()
     world.manage(6)
     world.run(20)
     world.mark()
     world.manage(6, spot={"base_on_demand": 2, "fallback": False}, rollout=rollout)
     world.run(200)
-    assert sorted(world.fleet("market")) == ["on_demand"] * 2 + ["spot"] * 4
+    assert sorted(world.replicas("market")) == ["on_demand"] * 2 + ["spot"] * 4
     assert world.least_ready == 6
     assert world.most_live <= 8  # One starts while the last one drains.
 
 
 def test_a_rollout_without_surge_ends_though_the_markets_are_out_of_balance():
-    world = FleetWorld()
+    world = ReplicaWorld()
     world.manage(3)
     world.run(20)
     world.manage(3, spot={"fallback": False})
     world.run(25)
     world.manage(3, "v2", spot={"fallback": False}, rollout=ONE_BY_ONE | {"partition": 1})
     world.run(100)
-    assert world.fleet("version") == ["v1", "v2", "v2"]
+    assert world.replicas("version") == ["v1", "v2", "v2"]
 
 
-def test_a_large_fleet_is_started_over_several_ticks_and_listed_in_part():
-    world = FleetWorld()
+def test_a_large_deployment_is_started_over_several_ticks_and_listed_in_part():
+    world = ReplicaWorld()
     world.manage(2500)
     first = world.replay.send({"type": "tick", "ts": world.epoch})
     rest = world.replay.advance(world.epoch)

@@ -1,4 +1,4 @@
-"""Whatever happens, budgets and ordinals hold; and once the faults stop, the fleet settles and falls silent."""
+"""Whatever happens, budgets and ordinals hold; and once the faults stop, the deployment settles and falls silent."""
 
 import math
 import random
@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from setpoint import Replay
-from support.fleet import FleetWorld
+from support.replicas import ReplicaWorld
 
 SEEDS = [*range(40), 46, 108, 382]  # Each of the last three once found a fault.
 STEPS = 30
@@ -18,7 +18,7 @@ def share(written, whole, rounded):
     return written if isinstance(written, int) else rounded(int(written[:-1]) * whole / 100)
 
 
-class UnreliableWorld(FleetWorld):
+class UnreliableWorld(ReplicaWorld):
     """Loses, delays and repeats reports, loses commands, and checks each command as it comes.
 
     A twin gets the same events and is never restarted. It must give the same commands.
@@ -106,7 +106,7 @@ class UnreliableWorld(FleetWorld):
     def _check_start(self, start):
         assert start["replica"] not in self.started
         self.started.add(start["replica"])
-        assert start["ordinal"] not in self.fleet("ordinal")
+        assert start["ordinal"] not in self.replicas("ordinal")
         partition = share(self.spec["rollout"]["partition"], self.goal, math.ceil)
         rolling = self.versions_from(partition) - {start["version"]}
         counted = [name for name in self.live if rolling or name not in self.stopped]
@@ -190,7 +190,7 @@ WEIGHTS = {
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_fleet_keeps_its_budgets_and_converges(seed):
+def test_a_deployment_keeps_its_budgets_and_converges(seed):
     world = UnreliableWorld(seed)
     dice = world.dice
     world.manage(initial_replicas=dice.randint(1, 8), min_replicas=0, rollout=any_rollout(dice), spot=None)
@@ -202,7 +202,7 @@ def test_a_fleet_keeps_its_budgets_and_converges(seed):
     world.fault_rate = 0.0
     world.settle()
     if (good := world.status()["fleet"]["last_good"]) and good not in (*world.broken, *world.hanging):
-        assert world.fleet("status").count("ready") >= world.goal - world.budgets()[1]
+        assert world.replicas("status").count("ready") >= world.goal - world.budgets()[1]
 
     world.broken, world.hanging = [], []
     assert_it_falls_silent(world)
@@ -210,9 +210,9 @@ def test_a_fleet_keeps_its_budgets_and_converges(seed):
     rollout = any_rollout(dice) | {"partition": 0}
     world.deploy(**world.spec | {"version": "last", "rollout": rollout})
     assert_it_falls_silent(world)
-    assert world.fleet("version") == ["last"] * world.goal
+    assert world.replicas("version") == ["last"] * world.goal
     if (rollout["strategy"], rollout["ordinals"]) == ("rolling", "dense"):
-        assert world.fleet("ordinal") == list(range(world.goal))
+        assert world.replicas("ordinal") == list(range(world.goal))
 
 
 def assert_it_falls_silent(world):
@@ -221,7 +221,7 @@ def assert_it_falls_silent(world):
     world.run(400, step=20)
     assert world.commands[settled:] == []
     status, rolled_back = world.status(), "RolledBack" in world.conditions()
-    assert world.fleet("status") == ["ready"] * world.goal
+    assert world.replicas("status") == ["ready"] * world.goal
     assert status["fact"]["replicas"] == status["fact"]["ready"] == world.goal
     assert rolled_back or status["fleet"]["version"] == world.spec["version"]
     partition = 0 if rolled_back else share(world.spec["rollout"]["partition"], world.goal, math.ceil)

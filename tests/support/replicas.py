@@ -18,7 +18,7 @@ def following(**fields):
     return {"type": "ray", "target_ongoing_requests": 1, **delays, **fields}
 
 
-class FleetWorld(World):
+class ReplicaWorld(World):
     """Replicas of a version in `broken` fail as they boot, and those of one in `hanging` never finish booting."""
 
     def __init__(self, broken=(), hanging=(), **options):
@@ -75,11 +75,11 @@ class FleetWorld(World):
 
     def mark(self):
         """Starts `most_live` and `least_ready` afresh, and returns the time."""
-        self.most_live, self.least_ready = len(self.live), self.fleet("status").count("ready")
+        self.most_live, self.least_ready = len(self.live), self.replicas("status").count("ready")
         return self.t
 
-    def fleet(self, field):
-        """In order of ordinal."""
+    def replicas(self, field):
+        """That field of each live replica, in order of ordinal."""
         return [replica[field] for replica in sorted(self.live.values(), key=lambda each: each["ordinal"] or 0)]
 
     def at(self, ordinal):
@@ -101,7 +101,7 @@ class FleetWorld(World):
     def _obey(self, command):
         name = command.get("replica")
         if command["type"] == "replica.start":
-            assert command["ordinal"] not in self.fleet("ordinal"), "two live replicas share an ordinal"
+            assert command["ordinal"] not in self.replicas("ordinal"), "two live replicas share an ordinal"
             self.live[name] = command | {"status": "starting"}
             self._later(1, name, "starting")
             if command["version"] not in self.hanging:
@@ -116,7 +116,7 @@ class FleetWorld(World):
 
     def _measure(self):
         self.most_live = max(self.most_live, len(self.live))
-        self.least_ready = min(self.least_ready, self.fleet("status").count("ready"))
+        self.least_ready = min(self.least_ready, self.replicas("status").count("ready"))
 
 
 def _described(replica):

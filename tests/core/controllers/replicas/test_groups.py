@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.fleet import FleetWorld
+from support.replicas import ReplicaWorld
 
 ROLES = {"prefill": {"count": 2, "resources": {"gpu": 1}}, "decode": {"resources": {"gpu": 1}}}
 
@@ -10,7 +10,7 @@ ROLES = {"prefill": {"count": 2, "resources": {"gpu": 1}}, "decode": {"resources
 @pytest.fixture
 def world():
     """One group of three members is wanted, and no instance runs yet."""
-    world = FleetWorld()
+    world = ReplicaWorld()
     node_types = {"a10": {"resources": {"gpu": 1}, "price": 1}}
     world.send("apply", spec={"pool": "gpu", "max_instances": 9, "request_timeout": "9h", "node_types": node_types})
     world.manage(1, pool="gpu", roles=ROLES)
@@ -62,10 +62,10 @@ def test_waiting_for_capacity_is_no_failure(world):
     instances(world, "running", "i-1", "i-2", "i-3")
     world.manage(1, "v2", pool="gpu", roles=ROLES, rollout={"start_timeout": 60, "rollback_after": 1})
     world.run(600, step=10)
-    assert (list(world.conditions()), world.fleet("version")) == (["WaitingForCapacity"], ["v1"])
+    assert (list(world.conditions()), world.replicas("version")) == (["WaitingForCapacity"], ["v1"])
     instances(world, "running", "i-4", "i-5", "i-6")
     world.run(60)
-    assert world.fleet("version") == ["v2"]
+    assert world.replicas("version") == ["v2"]
 
 
 def test_an_interruption_is_no_failure(world):
@@ -91,5 +91,5 @@ def test_a_version_that_fits_nowhere_does_not_freeze_the_good_one(world):
     world.manage(2, "v2", pool="gpu", roles={"decode": {"resources": {"gpu": 8}}})
     world.run(130)
     instances(world, "running", "i-4", "i-5", "i-6")
-    assert (world.fleet("version"), world.fleet("status")) == (["v1"] * 2, ["ready"] * 2)
+    assert (world.replicas("version"), world.replicas("status")) == (["v1"] * 2, ["ready"] * 2)
     assert "RolledBack" not in world.conditions()

@@ -4,12 +4,12 @@ from itertools import pairwise
 import pytest
 
 from setpoint_schemas.config_paths import updated
-from support.fleet import FleetWorld
+from support.replicas import ReplicaWorld
 
 RULES = {"input_only": ["auth.key"], "immutable": ["region"], "requires": {"trace": ["model"]}}
 
 
-class Backend(FleetWorld):
+class Backend(ReplicaWorld):
     """Reports its config every ten seconds. `keep` makes of each updated config what the backend really stores."""
 
     def __init__(self, config=None, keep=lambda config: config):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.fleet import FleetWorld
+from support.replicas import ReplicaWorld
 
 
 def reporting(world, seconds):
@@ -12,7 +12,7 @@ def reporting(world, seconds):
 @pytest.fixture
 def world():
     """Four replicas, at their third version."""
-    world = FleetWorld(broken=["bad"])
+    world = ReplicaWorld(broken=["bad"])
     for version in (1, 2, 3):
         world.manage(4, version, template={"image": version})
         reporting(world, 100)
@@ -23,7 +23,9 @@ def orders(world, since):
     return world.sent("replica.start", since) + world.sent("replica.stop", since)
 
 
-@pytest.mark.parametrize("lose", [lambda world: world.replay.restart(), FleetWorld.lose_state], ids=["restart", "loss"])
+@pytest.mark.parametrize(
+    "lose", [lambda world: world.replay.restart(), ReplicaWorld.lose_state], ids=["restart", "loss"]
+)
 def test_version_3_causes_no_churn(world, lose):
     since = world.t
     lose(world)
@@ -58,7 +60,7 @@ def test_a_rollout_carries_on_and_can_still_be_rolled_back(world):
     reporting(world, 10)
     world.lose_state()
     reporting(world, 200)
-    assert world.fleet("template") == [{"image": 3}] * 4
+    assert world.replicas("template") == [{"image": 3}] * 4
     assert "RolledBack" in world.conditions()
 
 
@@ -78,7 +80,7 @@ def test_a_version_applied_before_any_report_can_be_rolled_back(world):
         world.manage(4, version)
         world.run(5)
     reporting(world, 200)
-    assert world.fleet("version") == ["3"] * 4
+    assert world.replicas("version") == ["3"] * 4
     assert "RolledBack" in world.conditions()
 
 
@@ -89,7 +91,7 @@ def test_a_dense_rollout_ends_dense_whenever_the_state_is_lost(world, seconds):
     reporting(world, seconds)
     world.lose_state()
     reporting(world, 400)
-    assert (world.fleet("version"), world.fleet("ordinal")) == (["4"] * 4, [0, 1, 2, 3])
+    assert (world.replicas("version"), world.replicas("ordinal")) == (["4"] * 4, [0, 1, 2, 3])
     assert (world.most_live, world.least_ready) == (5, 4)
 
 

@@ -1,5 +1,5 @@
 from setpoint.core.engine.owner import dump
-from support.fleet import FleetWorld
+from support.replicas import ReplicaWorld
 
 DAY_S = 86_400
 HOUR_S = 3600
@@ -7,7 +7,7 @@ HOUR_S = 3600
 
 def test_state_does_not_grow_in_a_month_of_churn():
     """Every six hours brings a new version and new config keys; one version in three fails, and replicas crash."""
-    world, sizes = FleetWorld(), []
+    world, sizes = ReplicaWorld(), []
     for release in range(30 * 4):
         version = f"v{release:03}"
         world.broken = {version} if release % 3 == 2 else set()
