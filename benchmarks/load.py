@@ -248,7 +248,7 @@ class Fleet(ExitStack):
             require(len(deployment.trend.points()) == 120, f"{name}'s history is not full")
 
     async def _store(self, rehearsal: Rehearsal, deployments: int) -> Traffic:
-        async with open_bus(self.settings, patient=True) as bus, open_store(self.settings) as store:
+        async with open_bus(self.settings, wait=True) as bus, open_store(self.settings) as store:
             rehearsal.catch_up()
             snapshots, specs = [{} for _ in range(PARTITIONS)], []
             for name, state, accepted in rehearsal.copies(deployments):

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.timeout(900)
 def outcome(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(logging.getLogger("aiokafka"), "propagate", False)  # Its retries would bury a failure.
-        return run(tmp_path_factory.mktemp("chaos"), seed=14, storms=1, cells=1)
+        return run(tmp_path_factory.mktemp("chaos"), seed=14, rounds=1, cells=1)
 
 
 @pytest.fixture

@@ -24,7 +24,10 @@ logger = structlog.get_logger()
 
 
 class Bus(msgspec.Struct, frozen=True):
-    """`partitions` is the count that owners are spread over, whatever has been added to the topic since."""
+    """The topics of one installation, with the key that signs its events.
+
+    `partitions` is the count that owners are spread over, whatever has been added to the topic since.
+    """
 
     log: Log
     topics: Topics
@@ -63,6 +66,7 @@ class Bus(msgspec.Struct, frozen=True):
         await self.log.send([self.keyring.sign(each, now) if each.topic == events else each for each in records])
 
     def address(self, event: Event, headers: Headers = ()) -> Outgoing:
+        """The unsigned record for an event, on its owner's partition."""
         if (owner := event.owner) is None:
             raise Refused(f"only workers write a {event.type}")
         if len(value := encode(event)) > MAX_EVENT_BYTES:
@@ -77,17 +81,20 @@ class Bus(msgspec.Struct, frozen=True):
         return newest
 
     async def repair_specs(self) -> dict[str, AcceptedSpec]:
-        """The same, after writing again any that an outdated record has followed: compaction keeps only the last."""
+        """Like `specs`, after rewriting each spec that an outdated record follows.
+
+        Compaction keeps only the last record of a key, so it would otherwise keep the outdated one.
+        """
         while True:
             newest: dict[str, AcceptedSpec] = {}
             last_ts: dict[bytes | None, float] = {}
             async for record in read_to_end(self.log, self.topics.specs):
                 keep_newest(newest, record)
                 last_ts[record.key] = _accepted_at(record)
-            buried = [each for owner, each in newest.items() if last_ts.get(owner.encode(), inf) < each.ts]
-            if not buried:
+            superseded = [each for owner, each in newest.items() if last_ts.get(owner.encode(), inf) < each.ts]
+            if not superseded:
                 return newest
-            await self.log.send([self.announcement(accepted) for accepted in buried])
+            await self.log.send([self.spec_record(accepted) for accepted in superseded])
 
     async def follow_specs(self) -> AsyncGenerator[AcceptedSpec, None]:
         """Yields the newest record of each owner, then each change, for ever. After an outage it starts over."""
@@ -109,12 +116,16 @@ class Bus(msgspec.Struct, frozen=True):
                 last_error = str(error)
                 await self.clock.sleep(FOLLOW_RETRY_S)
 
-    def announcement(self, accepted: AcceptedSpec) -> Outgoing:
+    def spec_record(self, accepted: AcceptedSpec) -> Outgoing:
+        """The record that puts an accepted spec on the specs topic."""
         return Outgoing(self.topics.specs, accepted.owner.encode(), encode(accepted))
 
 
 def keep_newest(specs: dict[str, AcceptedSpec], record: Record) -> AcceptedSpec | None:
-    """Take in a record of the specs topic. None if it is outdated: a zombie may write an old one late."""
+    """Add a record of the specs topic to `specs`, and return its spec.
+
+    Returns None for an outdated record, which a worker that has lost its partition may write late.
+    """
     try:
         accepted = msgspec.json.decode(record.value or b"", type=AcceptedSpec)
     except (ValueError, RecursionError) as error:
@@ -131,7 +142,7 @@ class _Dated(msgspec.Struct):
 
 
 def _accepted_at(record: Record) -> float:
-    """Also of a spec that only a later release can read, which an older one must not bury."""
+    """When a record's spec was accepted. This also reads a later release's spec, which must not be overwritten."""
     try:
         return msgspec.json.decode(record.value or b"", type=_Dated).ts
     except (ValueError, RecursionError):
@@ -152,6 +163,7 @@ async def read_to_end(log: Log, topic: str) -> AsyncGenerator[Record]:
 
 
 async def pinned_partitions(log: Log, topics: Topics) -> int | None:
+    """The partition count that the installation recorded at its first start, if any."""
     values = [record.value async for record in read_to_end(log, topics.meta) if record.key == PARTITIONS_KEY]
     if not values:
         return None

@@ -1,4 +1,4 @@
-"""Real time, and time sped up."""
+"""The `Clock` port: real time, and time sped up."""
 
 import asyncio
 import time

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 
 from setpoint_adapters.bus import pinned_partitions
-from setpoint_adapters.kafka.admin import TopicState, faults
+from setpoint_adapters.kafka.admin import TopicState, misconfigurations
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.wiring import open_log, open_store
 from setpoint_schemas import Refused
@@ -16,6 +16,7 @@ _SERVE = "start `setpoint serve` with the same --kafka and --prefix"
 
 
 async def check_installation(settings: Settings) -> list[Finding]:
+    """Check Kafka, Redis and signing, for `setpoint doctor`."""
     kafka, redis = await asyncio.gather(
         _collected(f"Kafka at {','.join(settings.brokers)}", _check_kafka(settings)),
         _collected(f"Redis at {settings.redis_address}", _check_redis(settings)),
@@ -24,13 +25,15 @@ async def check_installation(settings: Settings) -> list[Finding]:
 
 
 async def _collected(server: str, checks: AsyncIterator[Finding]) -> list[Finding]:
+    """The findings of one server. An error ends the checks, and becomes the last finding."""
     findings = []
     try:
         async for finding in checks:
             findings.append(finding)
-    except (Refused, Unreachable) as error:
-        remedy = "check the address, and that the server runs" if isinstance(error, Unreachable) else None
-        findings.append(Finding(server, "error", str(error).removeprefix(f"{server}: "), remedy))
+    except Unreachable as error:
+        findings.append(Finding(server, "error", error.cause, "check the address, and that the server runs"))
+    except Refused as error:
+        findings.append(Finding(server, "error", str(error).removeprefix(f"{server}: ")))
     return findings
 
 
@@ -61,7 +64,7 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
 def _check_topic(topic: Topic, state: TopicState | None) -> Iterator[Finding]:
     if state is None:
         yield Finding(topic.name, "error", "there is no such topic", f"{_SERVE}: it creates the topics")
-    elif wrong := faults(topic, state):
+    elif wrong := misconfigurations(topic, state):
         yield from wrong
     else:
         facts = [counted(state.partitions, "partition")]

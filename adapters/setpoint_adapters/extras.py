@@ -1,4 +1,4 @@
-"""Cloud libraries are optional."""
+"""The error for an optional library that is not installed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from setpoint_schemas import Refused
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Put it around the import of an adapter."""
+    """Wrap the import of an adapter, so that a missing library is refused with the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -23,7 +23,7 @@ _retries = metrics.get_meter("setpoint").create_counter("setpoint.retries", "{ca
 
 @dataclass
 class _Outage:
-    """Shared by the calls that wait for one server, so that it is logged once and not for each of them."""
+    """One server's outage. The calls that wait for the server share it, so that it is logged once."""
 
     calls: int = 0
     logged_at: float = -inf
@@ -35,29 +35,32 @@ _outages: dict[str, _Outage] = {}
 async def retry_forever(
     call: Callable[[], Awaitable[T]],
     clock: Clock,
-    report: Callable[[str | None], None] = lambda trouble: None,
+    report: Callable[[str | None], None] = lambda failure: None,
     errors: tuple[type[Exception], ...] = (Unreachable,),
 ) -> T:
-    """`report` hears of each failure, and None once a call that had failed is over."""
+    """Repeat `call`, with a growing delay, until it raises none of `errors`.
+
+    `report` is given each failure's message, and None when a call that had failed is over.
+    """
     try:
         return await call()
     except errors as error:
-        trouble = str(error)
+        failure = str(error)
         server = error.server if isinstance(error, Unreachable) else None
     delay_s = FIRST_DELAY_S
-    with _waiting_for(server or trouble) as outage:
+    with _waiting_for(server or failure) as outage:
         try:
             while True:
                 _retries.add(1)
-                report(trouble)
+                report(failure)
                 if clock.monotonic() >= outage.logged_at + REMIND_S:
                     outage.logged_at = clock.monotonic()
-                    logger.warning("retrying", error=trouble)
+                    logger.warning("retrying", error=failure)
                 await clock.sleep(delay_s)
                 try:
                     return await call()
                 except errors as error:
-                    trouble, delay_s = str(error), min(2 * delay_s, MAX_DELAY_S)
+                    failure, delay_s = str(error), min(2 * delay_s, MAX_DELAY_S)
         finally:
             report(None)
 

@@ -1,3 +1,6 @@
+"""Passwords, tokens and keys, kept out of logs."""
+
+
 class Secret:
     """Text that no repr, log or error shows. As a setting, it may also be read from the file named by `NAME_file`."""
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from setpoint_adapters.metric_formats.mapping import Mapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping
 from setpoint_adapters.metric_formats.settings import Route, ScrapeSettings, check_sections
 from setpoint_adapters.secret import Secret
 from setpoint_schemas.signing import MIN_KEY_BYTES
@@ -49,7 +49,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     accepted_key: Annotated[Secret | None, doc("A second key that is accepted, while keys are rotated.")] = None
     http_token: Annotated[Secret | None, doc("The dashboard and its API then need it. Probes stay open.")] = None
 
-    mappings: Annotated[dict[Name, Mapping], doc("Which of a server's metrics to read, by a name of your own.")] = {}
+    mappings: Annotated[
+        dict[Name, MetricMapping], doc("Which of a server's metrics to read, by a name of your own.")
+    ] = {}
     scrape: Annotated[ScrapeSettings, doc("For `setpoint scrape`.")] = ScrapeSettings()
     ingest: Annotated[tuple[Route, ...], doc("Foreign topics that workers translate into events.")] = ()
 
@@ -71,7 +73,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def redis_url(self) -> str:
-        """It may hold a password: show `redis_address` instead."""
+        """The URL to connect to. It may hold a password, so messages show `redis_address` instead."""
         written = self.redis.reveal().strip()
         return written if "://" in written else f"redis://{written}"
 
@@ -81,7 +83,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def signing_keys(self) -> list[bytes]:
-        """The first signs, and any of them verifies. Empty when nothing is signed."""
+        """The keys for events. The first signs, and any of them verifies. Empty when nothing is signed."""
         return [key.reveal().encode() for key in (self.signing_key, self.accepted_key) if key]
 
     def _check_kafka(self) -> None:

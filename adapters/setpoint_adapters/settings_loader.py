@@ -21,7 +21,7 @@ _SHAPE = inspect.type_info(Settings)
 
 
 def load_settings(config: Path | None = None, environ: Mapping[str, str] = os.environ, **flags: object) -> Settings:
-    """Raises `Refused`, naming the setting."""
+    """Merge the file, the variables and the flags. Raises `Refused`, naming the setting."""
     layers: list[Any] = [
         _from_file(config) if config else {},
         _prepared(_from_variables(environ), _SHAPE, "", Path()),
@@ -37,7 +37,10 @@ def load_settings(config: Path | None = None, environ: Mapping[str, str] = os.en
 
 
 def misspelt_variables(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """Each with the name that was probably meant. They are no error, as Kubernetes sets `SETPOINT_PORT` and more."""
+    """Unknown `SETPOINT_*` variables that are close to a known one, each with that name.
+
+    They are no error, because Kubernetes sets `SETPOINT_PORT` and others.
+    """
     known = [_variable(path) for path, _ in _leaves(_SHAPE)]
     unknown = (name for name in environ if name.startswith("SETPOINT_") and name not in known)
     return {name: near[0] for name in unknown if (near := difflib.get_close_matches(name, known, 1, cutoff=0.92))}
@@ -83,7 +86,7 @@ def _variable(path: tuple[str, ...]) -> str:
 
 
 def _prepared(written: Any, kind: inspect.Type, path: str, folder: Path) -> Any:
-    """Secrets are wrapped before any error can quote them, and files are found from `folder`."""
+    """Written settings, with paths resolved from `folder` and secrets wrapped before an error can quote them."""
     match written, _bare(kind):
         case dict(), inspect.StructType(fields=fields):
             return _prepared_section(written, {field.encode_name: field.type for field in fields}, path, folder)
@@ -146,7 +149,7 @@ def _is_secret(kind: inspect.Type) -> bool:
 
 
 def _bare(kind: inspect.Type) -> inspect.Type:
-    """Without its description, and without `| None`."""
+    """A type without its description, and without its None."""
     match kind:
         case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, inspect.NoneType())):
             return _bare(inner)

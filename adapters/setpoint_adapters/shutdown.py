@@ -13,7 +13,7 @@ SIGNALS = signal.SIGTERM, signal.SIGINT
 
 @contextmanager
 def stop_on_signal() -> Iterator[asyncio.Event]:
-    """The first signal sets the event. A second one ends the process at once."""
+    """Yields an event that the first signal sets. A second signal ends the process at once."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def asked() -> None:

@@ -8,7 +8,7 @@ TOO_STRICT = ssl.VERIFY_X509_STRICT  # Python 3.13 sets it, and it rejects many 
 
 
 def tls_context(server: str, ca_file: str | None, cert_file: str | None, key_file: str | None) -> ssl.SSLContext:
-    """It verifies the certificate and the host's name. `server` starts the names of the settings."""
+    """A context that verifies the certificate and the host's name. `server` is the prefix of the settings' names."""
     try:
         context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:

@@ -16,15 +16,18 @@ from setpoint_schemas.topics import Topics
 
 
 @asynccontextmanager
-async def open_bus(settings: Settings, *, patient: bool = False, create: bool = True) -> AsyncIterator[Bus]:
-    """A `patient` caller waits for Kafka. Without `create`, a mistyped prefix is refused and leaves no topics."""
+async def open_bus(settings: Settings, *, wait: bool = False, create: bool = True) -> AsyncIterator[Bus]:
+    """Connect to Kafka, and create the topics that are missing.
+
+    With `wait`, an outage is retried. Without `create`, a mistyped prefix is refused and leaves no topics.
+    """
     clock = SystemClock()
     async with open_log(settings) as log:
         topics, keyring = Topics(settings.prefix), Keyring(settings.signing_keys)
         if not create and not await log.offsets(topics.events):
             raise Refused(f"Kafka at {settings.kafka} has no topic {topics.events}: check --prefix, or start a worker")
         connect = partial(Bus.open, log, topics, keyring, clock, settings.partitions)
-        yield await (retry_forever(connect, clock) if patient else connect())
+        yield await (retry_forever(connect, clock) if wait else connect())
 
 
 def open_log(settings: Settings) -> AbstractAsyncContextManager[KafkaLog]:

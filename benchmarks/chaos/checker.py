@@ -1,6 +1,6 @@
-"""Judges a run by its topics, against one engine that reads the same events and never fails.
+"""Checks a run's topics against an oracle: one engine that reads the same events and never fails.
 
-A flush rightly changes what is decided, so it ends an era. The next is judged from the first state stored after it.
+A flush rightly changes what is decided, so the oracle starts again from the first state stored after each flush.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ from support.oracle import Oracle, conflicting_ids
 
 @dataclass
 class Flush:
-    """By partition: what it destroyed, and the first that was seen stored afterwards."""
+    """One FLUSHALL. By partition: the state that it destroyed, and the first that was seen stored afterwards."""
 
     before: list[Stored]
     after: dict[int, Stored]
@@ -27,7 +27,7 @@ class Flush:
 
 @dataclass
 class Evidence:
-    """`last` was stored before `commands` were read, and after the last command."""
+    """All that a run left to check. `last` was stored before `commands` were read, and after the last command."""
 
     bus: Bus
     events: dict[int, list[Record]]
@@ -40,7 +40,7 @@ class Evidence:
 
 
 def findings(evidence):
-    """What went wrong, by kind; and the commands from between two eras, of which only the ids could be checked."""
+    """What went wrong, by kind; and the commands from just after a flush, of which only the ids could be checked."""
     oracle, excused, gaps, diverged = Oracle(), set(), defaultdict(list), []
     for number, records in evidence.events.items():
         partition = Partition(evidence.bus, number, Position(), Stored())
@@ -66,12 +66,15 @@ def findings(evidence):
 
 
 def _follow(oracle, partition, records, stored, bus, number):
-    """Reads as far as the workers had when they stored this. Returns each owner's first difference from the judge."""
+    """Read as far as the workers had when they wrote `stored`.
+
+    Returns each owner's first difference from the oracle.
+    """
     theirs = _rebuilt(bus, number, records, stored)
     oracle.read(partition.engine, partition.router, records[partition.router.offset : theirs.router.offset])
     names = sorted({*partition.engine.names(), *theirs.engine.names()})
     states = [(name, _state(partition.engine, name), _state(theirs.engine, name)) for name in names]
-    return [next(differences(judged, found, name), name) for name, judged, found in states if judged != found]
+    return [next(differences(expected, found, name), name) for name, expected, found in states if expected != found]
 
 
 def _rebuilt(bus, number, records, stored):

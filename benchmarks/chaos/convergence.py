@@ -20,7 +20,7 @@ async def disagreements(traffic, cloud, fleet):
         managed = owner.status().deployments["llm"].fleet
         if managed and (managed.rollout or set(managed.states) != {"ready"}):
             found.append(f"{app} has replicas in motion: {managed.states}, {managed.rollout}")
-        if outdated := {replica.order.version for replica in live} - {spec.get("version")}:
+        if outdated := {replica.start_command.version for replica in live} - {spec.get("version")}:
             found.append(f"{app} still runs {sorted(outdated)}")
     for pool in traffic.pools:
         status = await fleet.status(pool)
@@ -34,7 +34,9 @@ async def disagreements(traffic, cloud, fleet):
 
 def left_running(traffic, cloud):
     now = time.time()
-    replicas = [replica.order.replica for app in traffic.apps for replica in cloud.deployment(app, "llm").live(now)]
+    replicas = [
+        replica.start_command.replica for app in traffic.apps for replica in cloud.deployment(app, "llm").live(now)
+    ]
     return [instance.cloud_id for instance in cloud.instances(now)] + replicas
 
 

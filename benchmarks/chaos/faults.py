@@ -1,4 +1,4 @@
-"""What is done to the workers and the servers. Faults overlap, but each victim suffers one at a time."""
+"""The faults that are injected into workers and servers. Faults overlap, but each process has one at a time."""
 
 import asyncio
 import json
@@ -16,39 +16,39 @@ from support.servers import free_port
 
 WORKERS = 3
 SESSION_TIMEOUT_S = 3
-TRIES_TO_AIM = 60
-PATIENCE_S = 180
+MAX_STOP_ATTEMPTS = 60
+TIMEOUT_S = 180
 
 
 class Faults:
     def __init__(self, installation, kafka, redis, probe, *, break_outbox=False):
-        self.struck = Counter()
+        self.injected = Counter()
         self.flushes = []
         self.outboxes_orphaned = 0
         self._installation, self._kafka, self._redis, self._probe = installation, kafka, redis, probe
         self._break_outbox = break_outbox
         self._started = []
-        self._unharmed = asyncio.Queue()
-        self._kafka_turn, self._redis_turn = asyncio.Lock(), asyncio.Lock()
+        self._available_workers = asyncio.Queue()
+        self._kafka_lock, self._redis_lock = asyncio.Lock(), asyncio.Lock()
         for _ in range(WORKERS):
-            self._unharmed.put_nowait(self._serve())
-        self._living = set(self._started)
+            self._available_workers.put_nowait(self._serve())
+        self._running = set(self._started)
 
     async def all_working(self):
-        async with asyncio.timeout(PATIENCE_S):
-            while not all(map(_partitions_of, self._living)):
+        async with asyncio.timeout(TIMEOUT_S):
+            while not all(map(_partitions_of, self._running)):
                 self.check_workers()
                 await asyncio.sleep(0.2)
 
     def check_workers(self):
-        for worker in self._living:
+        for worker in self._running:
             worker.check()
 
     def errors(self):
         """What any worker has logged as an error. An outage is only a warning."""
         return [line for worker in self._started for line in _logged(worker) if line["level"] == "error"]
 
-    async def storm(self, seed, *, flush):
+    async def run_round(self, seed, *, flush):
         """Every kind of fault once, in an order and at times that the seed decides."""
         draw = Random(f"storm {seed}")
         kinds = [self.kill, self.kill_before_publishing, self.freeze, self.restart_kafka, self.restart_redis]
@@ -56,20 +56,20 @@ class Faults:
         async with asyncio.TaskGroup() as tasks:
             for fault in draw.sample(kinds, len(kinds)):
                 await asyncio.sleep(draw.uniform(1, 7))
-                tasks.create_task(self.strike(fault, draw.random()))
+                tasks.create_task(self.inject(fault, draw.random()))
 
-    async def strike(self, fault, severity=0.0):
+    async def inject(self, fault, severity=0.0):
         print(time.strftime("%X"), fault.__name__.replace("_", " "), flush=True)
         await fault(severity)
-        self.struck[fault.__name__] += 1
+        self.injected[fault.__name__] += 1
 
     async def kill(self, severity):
-        await self._replace(await self._unharmed.get(), 4 * severity)
+        await self._replace(await self._available_workers.get(), 4 * severity)
 
     async def kill_before_publishing(self, severity):
-        """Left to chance, a kill would seldom fall in the milliseconds between a commit and its commands."""
-        worker = await self._unharmed.get()
-        async with self._kafka_turn, self._redis_turn:
+        """Kill a worker between a commit and its commands, milliseconds that chance would seldom hit."""
+        worker = await self._available_workers.get()
+        async with self._kafka_lock, self._redis_lock:
             orphaned = await self._stop_with_outbox(worker)
             self.outboxes_orphaned += len(orphaned)
             for partition in orphaned if self._break_outbox else ():
@@ -77,24 +77,24 @@ class Faults:
         await self._replace(worker, 4 * severity)
 
     async def freeze(self, severity):
-        """It wakes after its partitions have gone to others, and believes that it still holds them."""
-        worker = await self._unharmed.get()
+        """Suspend a worker until its partitions have gone to others. It resumes as if it still held them."""
+        worker = await self._available_workers.get()
         os.kill(worker.pid, signal.SIGSTOP)
         await asyncio.sleep(SESSION_TIMEOUT_S + 2 + 6 * severity)
         os.kill(worker.pid, signal.SIGCONT)
-        self._unharmed.put_nowait(worker)
+        self._available_workers.put_nowait(worker)
 
     async def restart_kafka(self, severity):
-        async with self._kafka_turn, _down(self._kafka):
+        async with self._kafka_lock, _down(self._kafka):
             await asyncio.sleep(20 * severity**3)  # Mostly brief, and now and then past every client's time-out.
 
     async def restart_redis(self, severity):
-        async with self._redis_turn, _down(self._redis):
+        async with self._redis_lock, _down(self._redis):
             await asyncio.sleep(0.5 + 4 * severity)
 
     async def roll_back_redis(self, severity):
-        """As in a fail-over to a replica that lagged: it comes back without its last writes."""
-        async with self._redis_turn:
+        """Restart Redis without its last writes, as in a fail-over to a replica that lagged."""
+        async with self._redis_lock:
             [journal] = self._redis.folder.glob("**/*.incr.aof")
             kept = journal.stat().st_size
             await asyncio.sleep(1 + 2 * severity)
@@ -102,7 +102,7 @@ class Faults:
                 os.truncate(journal, kept)
 
     async def flush(self, severity):
-        async with self._redis_turn, asyncio.timeout(PATIENCE_S):
+        async with self._redis_lock, asyncio.timeout(TIMEOUT_S):
             before, after = await self._probe.copy(then_flush=True), {}
             while len(after) < len(before):
                 await asyncio.sleep(0.05)
@@ -110,8 +110,8 @@ class Faults:
             self.flushes.append(Flush(before, after))
 
     async def _stop_with_outbox(self, worker):
-        """It is stopped while Redis holds its commit back, so it never hears that the commit went through."""
-        for _ in range(TRIES_TO_AIM):
+        """Suspend a worker while Redis holds its commit back, so it never learns that the commit succeeded."""
+        for _ in range(MAX_STOP_ATTEMPTS):
             os.kill(worker.pid, signal.SIGCONT)
             await asyncio.sleep(0.2)
             async with self._probe.holding_writes():
@@ -124,12 +124,12 @@ class Faults:
         return []
 
     async def _replace(self, worker, after_s):
-        self._living.remove(worker)
+        self._running.remove(worker)
         worker.check()
         worker.kill()
         await asyncio.sleep(after_s)
-        self._living.add(successor := self._serve())
-        self._unharmed.put_nowait(successor)
+        self._running.add(successor := self._serve())
+        self._available_workers.put_nowait(successor)
 
     def _serve(self):
         options = "--http", f"127.0.0.1:{free_port()}", "--policy", "by_load=support.policies:by_load"

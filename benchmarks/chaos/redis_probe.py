@@ -1,4 +1,4 @@
-"""Redis, as the faults and the checker reach into it."""
+"""Direct access to Redis, for the faults and the checker."""
 
 from contextlib import asynccontextmanager
 
@@ -13,7 +13,7 @@ class RedisProbe:
         self._partitions = range(partitions)
 
     async def copy(self, *, then_flush=False):
-        """Every partition at one instant. With `then_flush`, that is its last."""
+        """The state of every partition at one instant. With `then_flush`, Redis is emptied in the same transaction."""
         async with self._connected() as client, client.pipeline(transaction=True) as atomic:
             for partition in self._partitions:
                 atomic.hgetall(_key(partition, "head")).hgetall(_key(partition, "snapshots"))

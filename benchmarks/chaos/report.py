@@ -8,21 +8,21 @@ EXAMPLES = 5
 
 
 def report(faults, evidence):
-    """Returns the exit status."""
+    """Print the result, and return the exit status."""
     wrong, unjudged = findings(evidence)
     for kind, examples in wrong.items():
         for example in examples[:EXAMPLES]:
             print(f"{kind}: {example}")
     distinct = len(set(evidence.commands))
     result = {
-        "faults": faults.struck.total(),
+        "faults": faults.injected.total(),
         **{kind: len(examples) for kind, examples in wrong.items()},
         "events": sum(map(len, evidence.events.values())),
         "commands": distinct,
         "repeated": len(evidence.commands) - distinct,
         "unjudged": len(unjudged),
         "outboxes_orphaned": faults.outboxes_orphaned,
-        "kinds": dict(sorted(faults.struck.items())),
+        "kinds": dict(sorted(faults.injected.items())),
     }
     print(json.dumps(result))
     return int(any(wrong.values()))

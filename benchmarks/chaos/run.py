@@ -1,4 +1,4 @@
-"""One run: storms, a calm, a flush, another calm, and then everything is deleted."""
+"""One run: rounds of faults, convergence, a flush, convergence again, and then everything is deleted."""
 
 import asyncio
 import os
@@ -25,9 +25,9 @@ from support.installation import Installation
 from support.servers import Kafka, Redis
 
 PARTITIONS = 6
-CALM_WITHIN_S = 240  # After a flush, a pool seats no replica for 90 s.
+CONVERGE_WITHIN_S = 240  # After a flush, a pool places no replica for 90 s.
 QUICK = {"boot_s": (0.5, 2), "start_s": (0.3, 1), "stop_s": (0.1, 0.5)}
-FOUL = {"shortage": 0.1, "partial_fill": 0.2, "failed_termination": 0.05, "lost_reply": 0.05}
+CLOUD_FAULTS = {"shortage": 0.1, "partial_fill": 0.2, "failed_termination": 0.05, "lost_reply": 0.05}
 
 
 class _Installation(Installation):
@@ -36,7 +36,7 @@ class _Installation(Installation):
         return super().environment(**changed) | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
-def run(folder, seed, storms, cells, *, break_outbox=False):
+def run(folder, seed, rounds, cells, *, break_outbox=False):
     """Returns the faults and the evidence. The workers' logs are left in `folder`."""
     key = secrets.token_hex(32)
     with Kafka() as kafka, Redis(settings={"auto-aof-rewrite-percentage": 0}) as redis:
@@ -45,25 +45,25 @@ def run(folder, seed, storms, cells, *, break_outbox=False):
         with _Installation(folder, redis=redis.url, signing_key=key, **shared) as installation:
             probe = RedisProbe(redis.url, PARTITIONS)
             faults = Faults(installation, kafka, redis, probe, break_outbox=break_outbox)
-            return faults, asyncio.run(_run(settings, faults, probe, seed, storms, cells))
+            return faults, asyncio.run(_run(settings, faults, probe, seed, rounds, cells))
 
 
-async def _run(settings, faults, probe, seed, storms, cells):
-    async with open_bus(settings, patient=True) as bus, open_store(settings) as store, asyncio.TaskGroup() as tasks:
-        cloud, traffic = Cloud(seed, FaultProfile(**QUICK, **FOUL)), Traffic(bus, seed, cells)
+async def _run(settings, faults, probe, seed, rounds, cells):
+    async with open_bus(settings, wait=True) as bus, open_store(settings) as store, asyncio.TaskGroup() as tasks:
+        cloud, traffic = Cloud(seed, FaultProfile(**QUICK, **CLOUD_FAULTS)), Traffic(bus, seed, cells)
         fleet = StateReader(store, PARTITIONS)
         disagreements = partial(convergence.disagreements, traffic, cloud, fleet)
         actuator = Actuator(bus, Simulated(cloud, bus.clock), "simulated")
         background = [tasks.create_task(each) for each in (actuator.run(asyncio.Event()), traffic.report())]
         await traffic.apply()
         await faults.all_working()
-        await _inject_faults(faults, traffic, seed, storms)
-        vars(cloud.profile).update(dict.fromkeys(FOUL, 0))
-        unconverged = await _until_none(disagreements, "calm", faults)
+        await _inject_faults(faults, traffic, seed, rounds)
+        vars(cloud.profile).update(dict.fromkeys(CLOUD_FAULTS, 0))
+        unconverged = await _until_none(disagreements, "converged", faults)
 
-        await faults.strike(faults.flush)
+        await faults.inject(faults.flush)
         traffic.shift([app for app, spec in traffic.apps.items() if "pool" not in spec])
-        unconverged += await _until_none(disagreements, "calm", faults)
+        unconverged += await _until_none(disagreements, "converged", faults)
 
         for kind, owners in ("apps", traffic.apps), ("pools", traffic.pools):
             await traffic.delete(owners)
@@ -79,26 +79,26 @@ async def _run(settings, faults, probe, seed, storms, cells):
         return Evidence(bus, events, commands, faults.flushes, last, left, unconverged, faults.errors())
 
 
-async def _inject_faults(faults, traffic, seed, storms):
-    """A pool shrinks nothing for five minutes after a flush, so only the last of several storms has one."""
-    meddling = asyncio.create_task(traffic.meddle())
-    for storm in range(1, storms + 1):
-        await faults.storm((seed, storm), flush=1 < storm == storms)
-    traffic.stormy = False
-    await meddling
+async def _inject_faults(faults, traffic, seed, rounds):
+    """Run the rounds. Only the last of several has a flush, after which a pool shrinks nothing for five minutes."""
+    operating = asyncio.create_task(traffic.operate())
+    for number in range(1, rounds + 1):
+        await faults.run_round((seed, number), flush=1 < number == rounds)
+    traffic.changing = False
+    await operating
 
 
 async def _unpublished(probe):
     return [partition for partition, stored in enumerate(await probe.copy()) if stored.outbox]
 
 
-async def _until_none(look, what, faults):
-    """Returns what `look` still finds when the time is up."""
+async def _until_none(check, what, faults):
+    """Wait until `check` finds nothing. Returns what it still finds when the time is up."""
     started, found = time.monotonic(), ["Redis did not answer"]
-    while found and time.monotonic() < started + CALM_WITHIN_S:
+    while found and time.monotonic() < started + CONVERGE_WITHIN_S:
         await asyncio.sleep(0.5)
         faults.check_workers()
         with suppress(Unreachable):
-            found = await look()
+            found = await check()
     print(time.strftime("%X"), f"{'NOT ' if found else ''}{what} after {time.monotonic() - started:.0f} s", flush=True)
     return found

@@ -24,33 +24,33 @@ NODE_TYPES = {
 
 
 class Traffic:
-    """Each of `cells` has a pool and nine apps: one for each policy, and three that use the pool or manage replicas."""
+    """The specs and the load. Each cell has a pool and nine apps: one for each policy, and three pooled or managed."""
 
     def __init__(self, bus, seed, cells):
         self.pools = [f"gpu-{cell}" for cell in range(cells)]
         self.apps = {f"{kind}-{cell}": spec for cell, pool in enumerate(self.pools) for kind, spec in _cell(pool)}
         self.needs = dict.fromkeys(self.apps, 2)
         self.pins = {}
-        self.stormy = True
+        self.changing = True
         self._bus = bus
         self._random = Random(f"traffic {seed}")
         self._ids = count()
 
     def target(self, app):
-        """None where it is the policy's own business."""
+        """The target that an app must reach. None for a policy that adds a margin of its own."""
         exact = self.apps[app]["policy"].get("type") in EXACT
         return self.pins.get(app, self.needs[app] if exact else None)
 
     async def apply(self):
         for pool in self.pools:
             limits = {"max_instances": 60, "idle_timeout": 2, "backoff": 1}
-            await self._order(events.Apply, spec={"pool": pool, "node_types": NODE_TYPES, **limits})
+            await self._request(events.Apply, spec={"pool": pool, "node_types": NODE_TYPES, **limits})
         for app in self.apps:
             await self._apply(app)
 
     async def delete(self, owners):
         for owner in owners:
-            await self._order(events.Delete, **{"app" if owner in self.apps else "pool": owner})
+            await self._request(events.Delete, **{"app" if owner in self.apps else "pool": owner})
 
     def shift(self, apps):
         for app in apps:
@@ -59,7 +59,7 @@ class Traffic:
     async def report(self):
         requests = Counter()
         while True:
-            self.shift([app for app in self.apps if self.stormy and self._random.random() < 0.2])
+            self.shift([app for app in self.apps if self.changing and self._random.random() < 0.2])
             metrics, now = [], self._bus.clock.now()
             for app, need in self.needs.items():
                 requests[app] += need * PER_REPLICA * REPORT_S
@@ -68,14 +68,14 @@ class Traffic:
             await self._send(metrics)
             await asyncio.sleep(REPORT_S)
 
-    async def meddle(self):
-        """Edits, rollouts and pins, until the storm is over."""
-        while self.stormy:
+    async def operate(self):
+        """Send edits, rollouts and pins, until the faults are over."""
+        while self.changing:
             app = self._random.choice(list(self.apps))
             if self._random.random() < 0.3:
                 replicas = None if app in self.pins else self._random.randint(1, 6)
                 self.pins = {name: pin for name, pin in (self.pins | {app: replicas}).items() if pin}
-                await self._order(events.Pin, app=app, deployment="llm", replicas=replicas)
+                await self._request(events.Pin, app=app, deployment="llm", replicas=replicas)
             else:
                 spec = self.apps[app]
                 spec["max_replicas"] += 1
@@ -85,10 +85,10 @@ class Traffic:
             await asyncio.sleep(self._random.uniform(0.2, 1))
 
     async def _apply(self, app):
-        await self._order(events.Apply, spec={"app": app, "deployments": {"llm": self.apps[app]}})
+        await self._request(events.Apply, spec={"app": app, "deployments": {"llm": self.apps[app]}})
 
-    async def _order(self, kind, **fields):
-        await self._send([kind(ts=self._bus.clock.now(), id=f"order-{next(self._ids)}", **fields)])
+    async def _request(self, kind, **fields):
+        await self._send([kind(ts=self._bus.clock.now(), id=f"request-{next(self._ids)}", **fields)])
 
     async def _send(self, batch):
         await retry_forever(partial(self._bus.publish, batch), self._bus.clock)

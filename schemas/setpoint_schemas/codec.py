@@ -43,7 +43,7 @@ _decode_command = msgspec.json.Decoder(AnyCommand).decode
 
 
 def decode_event(data: bytes) -> Event:
-    """Raises `Refused`, naming the field."""
+    """The event in a JSON document. Raises `Refused`, naming the field."""
     if len(data) > MAX_EVENT_BYTES:
         raise Refused(f"the event is over the limit of {MAX_EVENT_BYTES // 1024} KB")
     try:
@@ -54,7 +54,7 @@ def decode_event(data: bytes) -> Event:
 
 
 def convert_event(written: object) -> Event:
-    """The same for decoded JSON. It also takes RFC 3339, finer units of Unix time, and numbers in quotes."""
+    """The event in decoded JSON. It also takes RFC 3339, finer units of Unix time, and numbers in quotes."""
     if not isinstance(written, dict):
         raise Refused(f"an event is a JSON object, got {shown(written)}")
     tag = written.get("type")
@@ -67,7 +67,7 @@ def convert_event(written: object) -> Event:
     try:
         encode(event)
     except UnicodeError:
-        json_copy(msgspec.to_builtins(event))  # It refuses half a surrogate pair, and names the field.
+        json_copy(msgspec.to_builtins(event))  # The copy refuses half a surrogate pair, and names the field.
     return event
 
 
@@ -91,7 +91,7 @@ def decode_json(data: bytes) -> Any:
 
 
 def _decode_naming_nan(data: bytes) -> Any:
-    """`NaN` and `Infinity` are not JSON, but Python and others write them, and the producer must hear where."""
+    """Decode JSON, and name the field that holds a `NaN` or `Infinity`, which Python and others write."""
     try:
         return decode_json(data)
     except Refused:
@@ -104,7 +104,7 @@ def _checked(event: Event) -> Event:
     match event:
         case Apply():
             event = msgspec.structs.replace(event, spec=json_copy(event.spec, "spec"))
-            _ = event.owner  # Without one it could not even be routed.
+            _ = event.owner  # Raises if the spec names no owner, without which the event cannot be routed.
         case ConfigObserved():
             event = msgspec.structs.replace(event, config=json_copy(event.config, "config"))
     return event

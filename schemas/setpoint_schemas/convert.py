@@ -28,7 +28,7 @@ _NOUNS = {int: "a whole number", float: "a number", str: "text", bool: "true or 
 
 
 def convert(written: object, kind: type[T], *, ignore_unknown: bool = False) -> T:
-    """Raises `Refused`, naming the path of the first field that is wrong."""
+    """A value of `kind`, from decoded JSON or YAML. Raises `Refused`, naming the path of the first wrong field."""
     result: T = _Walk(ignore_unknown).value(written, kind, "")
     return result
 

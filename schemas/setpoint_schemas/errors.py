@@ -10,11 +10,13 @@ class Refused(ValueError):
 
 
 def join(path: str, key: object) -> str:
+    """The path of a key within `path`, for a message."""
     step = str(key)[:64].encode(errors="backslashreplace").decode()
     return f"{path}.{step}" if path else step
 
 
 def refusal(path: str, cause: str) -> Refused:
+    """The error for the field at `path`."""
     return Refused(f"{path}: {cause}" if path else cause)
 
 
@@ -26,4 +28,5 @@ def shown(value: object) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as `1 topic` or `2 topics`."""
     return f"{count} {noun}{'' if count == 1 else 's'}"

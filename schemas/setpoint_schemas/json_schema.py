@@ -61,7 +61,7 @@ def _any_of(*kinds: type) -> Schema:
 
 
 def _standard(schema: Any) -> Any:
-    """Times and durations may be text. OpenAPI's `discriminator` is left out, as AsyncAPI spells it differently."""
+    """A schema in which times and durations may be text, without OpenAPI's `discriminator`, which AsyncAPI lacks."""
     if isinstance(schema, dict):
         widened = {"type": ["number", "string"]} if "x-written-as" in schema else {}
         return {key: _standard(value) for key, value in schema.items() if key != "discriminator"} | widened
@@ -69,7 +69,7 @@ def _standard(schema: Any) -> Any:
 
 
 def _as_written(schema: Schema) -> Schema:
-    """What the spec parser asks and forgives beyond the structs."""
+    """The spec's schema, with what the parser demands and forgives beyond the structs."""
     definitions = schema["$defs"]
     for definition in definitions.values():
         definition["additionalProperties"] = False

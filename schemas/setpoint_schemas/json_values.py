@@ -12,12 +12,12 @@ _MAX_VALUES = MAX_EVENT_BYTES // 2
 
 def json_copy(value: object, path: str = "") -> Any:
     """A private copy made only of JSON's types. Keys that are numbers become text."""
-    room = _MAX_VALUES  # Shared references, such as YAML's aliases, can make a small document vast.
+    remaining = _MAX_VALUES  # Shared references, such as YAML's aliases, can make a small document vast.
 
     def copy(value: object, path: str, depth: int) -> Any:
-        nonlocal room
-        room -= 1
-        if room < 0:
+        nonlocal remaining
+        remaining -= 1
+        if remaining < 0:
             raise Refused(f"the document expands to more than {_MAX_VALUES} values")
         if depth > MAX_DEPTH:
             raise refusal(path, f"nested more than {MAX_DEPTH} levels deep")

@@ -17,7 +17,7 @@ _FORMAT = re.compile(rb"t=(\d{1,12}),v1=([0-9a-f]{64})")
 
 
 class Keyring:
-    """The first key signs, and any of them verifies. With none, nothing is signed or checked."""
+    """The signing keys. The first signs, and any of them verifies. With none, nothing is signed or checked."""
 
     def __init__(self, keys: Sequence[str | bytes] = ()) -> None:
         self._keys = [key.encode() if isinstance(key, str) else key for key in keys]
@@ -35,7 +35,7 @@ class Keyring:
         return Outgoing(record.topic, record.key, record.value, headers, record.partition)
 
     def verify(self, topic: str, record: Record) -> None:
-        """Raises `Refused`. Age is judged by the append time, so a record reads the same whenever it is read."""
+        """Raise `Refused` unless the signature holds. Its age counts from the append, so a replay judges alike."""
         if not self._keys:
             return
         signature = dict(record.headers).get(SIGNATURE)
@@ -52,7 +52,7 @@ class Keyring:
 
 
 def _mac(key: bytes, signed_at: int, topic: str, headers: Headers, value: bytes) -> bytes:
-    """Over netstrings, so that no byte can be moved from one part to the next."""
+    """The HMAC of a record. Its parts are netstrings, so that no byte can be moved from one part to the next."""
     parts = [b"%d" % signed_at, topic.encode(), value]
     for name, text in headers:
         if name.startswith(SIGNED_PREFIX) and name != SIGNATURE:

@@ -18,7 +18,10 @@ MAX_POLICY_TIMEOUT_S = 10
 
 
 def parse_spec(document: object) -> Spec:
-    """Raises `Refused`, naming the field. A deployment under `control: replicas` comes back with a `version`."""
+    """The spec in a written document. Raises `Refused`, naming the field.
+
+    A deployment under `control: replicas` comes back with a `version`.
+    """
     written = json_copy(document)
     if (size := len(msgspec.json.encode(written))) > MAX_SPEC_BYTES:
         raise Refused(f"spec: it is {size // 1024} KB as JSON, and the limit is {MAX_SPEC_BYTES // 1024} KB")

@@ -36,7 +36,7 @@ def parse_time(written: object) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, such as `1h30m`."""
+    """A duration in its two largest units, such as `1h30m`."""
     if seconds < 10:
         return f"{round(seconds, 2):g}s"
     whole = round(seconds)

@@ -11,6 +11,8 @@ DEFAULT_PARTITIONS = 12
 
 
 class Topics(Struct, frozen=True):
+    """The names of one installation's topics and consumer group."""
+
     prefix: str = "setpoint"
 
     @property
@@ -31,7 +33,7 @@ class Topics(Struct, frozen=True):
 
     @property
     def meta(self) -> str:
-        """The few facts about the installation that must outlive Redis."""
+        """The topic for the few facts about the installation that must outlive Redis."""
         return f"{self.prefix}.meta"
 
     @property
@@ -50,7 +52,7 @@ class Topics(Struct, frozen=True):
 
 
 def partition_of(key: str | bytes, partitions: int) -> int:
-    """As Kafka's Java client chooses."""
+    """The partition of a key, as Kafka's Java client chooses it."""
     return (_murmur2(key) & 0x7FFFFFFF) % partitions
 
 

@@ -375,7 +375,7 @@ async def test_two_actuators_share_the_work_and_one_takes_over(rig):
 async def test_it_carries_on_when_retention_passes_its_place(rig):
     async with rig.actuator():
         await rig.send_commands(scale(2), kept := start("r1"), wait=0)
-        for segment in rig.log.topics[rig.bus.topics.commands].segments:
+        for segment in rig.log.topics[rig.bus.topics.commands].partitions:
             segment.expire(min(1, segment.end))
         await asyncio.sleep(3)
     assert rig.platform.done == [kept]

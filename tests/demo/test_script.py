@@ -116,7 +116,7 @@ def test_the_reclaimed_replica_is_replaced_before_it_goes(run):
 
 def test_the_rollout_keeps_the_target_ready_and_ends_on_the_lowest_ordinals(run):
     chapter = Chapter(run, "rollout")
-    ready = sorted((each.order.ordinal, each.order.version) for each in chapter.replicas(chapter.ended))
+    ready = sorted((each.start_command.ordinal, each.start_command.version) for each in chapter.replicas(chapter.ended))
     [highest] = chapter.figures("v2 runs on ordinals 0 to #")
     assert ready == [(ordinal, "v2") for ordinal in range(int(highest) + 1)]
     assert chapter.fewest_ready() >= min(len(chapter.replicas(chapter.began)), chapter.lowest_target())

@@ -60,7 +60,7 @@ async def installed(specimen, store=None):
     rig.store = store or rig.store
     for topic, records in topics.items():
         for record in records:
-            rig.segments(topic)[record["partition"]].records.append(MemoryRecord(**record))
+            rig.partitions(topic)[record["partition"]].records.append(MemoryRecord(**record))
     with capture_logs() as logs:
         yield rig
         for running in rig.started:
@@ -90,7 +90,7 @@ async def test_a_worker_carries_on_from_the_store_as_the_one_that_wrote_it_did(s
     recorded = specimen.lines("commands")
     async with open_store(settings) as store, installed(specimen, store) as rig:
         began_at, published = rig.now(), len(rig.records("commands"))
-        ends = {number: segment.end for number, segment in enumerate(rig.segments("events"))}
+        ends = {number: segment.end for number, segment in enumerate(rig.partitions("events"))}
         await rig.serve(policies={"remembering": remembering})
         async with asyncio.timeout(120):
             for number, end in ends.items():
@@ -111,7 +111,7 @@ async def test_an_order_from_before_is_still_known_for_a_repeat(specimen, settin
 def test_a_worker_recovers_from_the_specs_topic_alone(specimen):
     async def recovered():
         async with installed(specimen) as rig:
-            for segment in rig.segments("events"):
+            for segment in rig.partitions("events"):
                 segment.expire(segment.end)
             await rig.serve(policies={"remembering": remembering})
             await asyncio.sleep(5)

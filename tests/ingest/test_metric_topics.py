@@ -70,7 +70,7 @@ def test_a_mistake_in_a_route_is_logged(mistake, causes):
         clock = LoopClock(start=EPOCH)
         bus = await Bus.open(MemoryLog(clock), Topics(), Keyring([]), clock, 1)
         await bus.log.create([Topic(name="samples", partitions=1)])
-        await bus.send([bus.announcement(applied("chat"))])
+        await bus.send([bus.spec_record(applied("chat"))])
         worker = asyncio.create_task(translate_topics(settings, bus, MemoryStore()))
         for _ in range(5):
             await asyncio.sleep(30)

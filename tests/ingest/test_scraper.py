@@ -116,7 +116,7 @@ def discovering(targets=(), only=("*",), **apps):
     async def run():
         clock = LoopClock(start=1000)
         bus = await Bus.open(MemoryLog(clock), Topics(), Keyring([]), clock, 1)
-        await bus.send([bus.announcement(applied(app, **spec)) for app, spec in apps.items()])
+        await bus.send([bus.spec_record(applied(app, **spec)) for app, spec in apps.items()])
         scraper = Scraper(bus, None, ScrapeSettings(targets=targets), {}, discover, Limits(owners=only).allows)
         await asyncio.wait([asyncio.create_task(scraper.run())], timeout=60)
 

@@ -19,7 +19,7 @@ class Reference(Oracle):
     def __init__(self, world):
         super().__init__()
         self.owners = {}
-        for partition, segment in enumerate(world.log.topics[world.bus.topics.events].segments):
+        for partition, segment in enumerate(world.log.topics[world.bus.topics.events].partitions):
             checkpoint = CHECKPOINT.decode(world.store.slots[partition].checkpoint)
             assert segment.end - checkpoint.processed < 10, f"partition {partition} was left unread"
             engine = Engine()
@@ -28,7 +28,7 @@ class Reference(Oracle):
 
 
 def records_of(world, topic):
-    return [record for segment in world.log.topics[topic].segments for record in segment.records]
+    return [record for segment in world.log.topics[topic].partitions for record in segment.records]
 
 
 async def check(world):

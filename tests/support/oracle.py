@@ -10,7 +10,7 @@ from setpoint_schemas.rejected import Rejected
 
 
 class Oracle:
-    """It gathers what comes of all the partitions that it is given."""
+    """Collects the commands, events, specs and rejections that are expected from all the partitions it reads."""
 
     def __init__(self):
         self.commands, self.events, self.specs, self.rejected = set(), set(), {}, set()

@@ -122,10 +122,10 @@ class Rig:
             await asyncio.sleep(1)
 
     def segments(self, topic):
-        return self.log.topics[f"setpoint.{topic}"].segments
+        return self.log.topics[f"setpoint.{topic}"].partitions
 
     def records(self, topic):
-        return [record for segment in self.segments(topic) for record in segment.records]
+        return [record for segment in self.partitions(topic) for record in segment.records]
 
     def commands(self, kind=None, since=0):
         """Repeats included."""

@@ -96,7 +96,7 @@ async def test_a_clean_stop_leaves_nothing_to_read_again(rig):
     await rig.apply(app())
     await rig.load(3, seconds=5)
     await first.stop()
-    assert checkpoint(rig).resume.offset == checkpoint(rig).processed == rig.segments("events")[home("chat")].end
+    assert checkpoint(rig).resume.offset == checkpoint(rig).processed == rig.partitions("events")[home("chat")].end
 
 
 @virtually
@@ -162,9 +162,9 @@ async def test_an_old_spec_that_arrives_late_is_not_left_for_compaction_to_keep(
     old = await rig.apply(app(max_replicas=5))
     await asyncio.sleep(1)
     new = await rig.apply(app(max_replicas=9))
-    await rig.log.send([rig.bus.announcement(old)])
+    await rig.log.send([rig.bus.spec_record(old)])
     await asyncio.sleep(600)
-    assert rig.records("specs")[-1].value == rig.bus.announcement(new).value
+    assert rig.records("specs")[-1].value == rig.bus.spec_record(new).value
 
 
 @virtually

@@ -23,7 +23,7 @@ def flush(rig):
 
 
 def expire(rig):
-    for segment in rig.segments("events"):
+    for segment in rig.partitions("events"):
         segment.expire(segment.end)
 
 

@@ -52,7 +52,7 @@ async def test_partitions_that_are_added_only_forward(rig):
     await rig.apply(app())
     await rig.load(2)
     await first.stop()
-    rig.segments("events").extend(Segment() for _ in range(4))
+    rig.partitions("events").extend(Segment() for _ in range(4))
     reopened = await Bus.open(rig.log, rig.bus.topics, Keyring(), rig.bus.clock, partitions=7)
     await rig.serve(reopened)
     await rig.log.send([misplaced(rig, rig.metric(6), partition=6)])
@@ -89,7 +89,7 @@ async def test_a_bad_record_is_rejected_with_its_cause_and_stalls_nothing(rig, c
     [rejected] = rig.rejections()
     assert rejected.cause == cause
     assert words in rejected.error
-    assert rig.segments("events")[rejected.partition].records[rejected.offset].value == value
+    assert rig.partitions("events")[rejected.partition].records[rejected.offset].value == value
     assert (rejected.original, rejected.size) == (value[:MAX_ORIGINAL_BYTES], len(value))
     assert rig.targets() == [4]
     assert await rig.replayed() == rig.commands()

@@ -1,1 +1,1 @@
-"""What `setpoint.client` offers. It runs inside other people's programs."""
+"""The classes behind `setpoint.client`, which run inside users' own programs."""

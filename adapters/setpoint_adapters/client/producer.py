@@ -18,7 +18,9 @@ from setpoint_schemas.topics import Topics
 
 
 class Producer:
-    """Sends events. It connects at the first `send`, and needs no right but to write to the events topic.
+    """A client that sends events to Kafka.
+
+    It connects at the first `send`, and needs no right but to write to the events topic.
 
     `settings` are those of the config file, such as `kafka` and `prefix`. They override `SETPOINT_*` variables, which
     override `config`.
@@ -51,7 +53,10 @@ class Producer:
         await self.aclose()
 
     async def _connect(self) -> Bus:
-        """It looks first, because a write might have the broker create the topic with the wrong settings."""
+        """Open the bus once the events topic exists.
+
+        A write might have the broker create it with the wrong settings.
+        """
         topics = Topics(self._settings.prefix)
         if not (partitions := len(await self._log.offsets(topics.events))):
             raise Unreachable(f"the topic {topics.events} does not exist yet; `setpoint serve` creates it")

@@ -37,7 +37,7 @@ _RECLAIMING = ["marked-for-termination", "marked-for-stop"]
 
 
 class Declined(Exception):
-    """EC2 said no, and did nothing."""
+    """EC2 refused a call, and did nothing."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")
@@ -45,8 +45,11 @@ class Declined(Exception):
         self.message = message[:1000]
 
 
-class Api:
-    """Each call raises `Declined` or `Unreachable`, or `Refused` for parameters that cannot be sent."""
+class Ec2Api:
+    """A client of EC2.
+
+    Each call raises `Declined` or `Unreachable`, or `Refused` for parameters that cannot be sent.
+    """
 
     def __init__(self, client: "EC2Client") -> None:
         self._client = client

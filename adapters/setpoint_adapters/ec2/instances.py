@@ -1,4 +1,4 @@
-"""How a launch is put to EC2, and how its instances are read back. The tags are all that is remembered."""
+"""The parameters of a launch on EC2, and the status of its instances. Tags are the only state that is kept."""
 
 import hashlib
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from setpoint_adapters.ec2.notices import ENDINGS
+from setpoint_adapters.ec2.notices import END_STATUSES
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import InstanceLaunch
 from setpoint_schemas.convert import convert
@@ -19,7 +19,7 @@ POOL_TAG = "setpoint:pool"
 NODE_TYPE_TAG = "setpoint:node-type"
 REQUEST_TAG = "setpoint:request"
 
-_OURS_TO_SET = ("MinCount", "MaxCount", "ClientToken", "DryRun")
+_RESERVED_PARAMETERS = ("MinCount", "MaxCount", "ClientToken", "DryRun")
 
 Instance = Mapping[str, Any]
 
@@ -35,7 +35,7 @@ class _Market(Struct, rename="pascal"):
 
 
 class _Template(Struct, rename="pascal"):
-    """The parts that are read before botocore checks the whole."""
+    """The parts of a node type's template that are read before botocore checks the whole."""
 
     user_data: str = ""
     tag_specifications: list[_Tagging] = []
@@ -51,14 +51,14 @@ def tags_of(instance: Instance) -> dict[str, str]:
 
 
 def launch_token(installation: str, command: InstanceLaunch, node_type: str) -> str:
-    """The same for every delivery of a command, and exactly as long as EC2 allows."""
+    """EC2's idempotency token: the same for every delivery of a command, and as long as EC2 allows."""
     return hashlib.sha256("/".join((installation, command.pool, node_type, command.request_id)).encode()).hexdigest()
 
 
 def launch_parameters(installation: str, command: InstanceLaunch, node_type: str) -> Opaque:
-    """For `RunInstances`. Raises `Refused` if the node type's template cannot be used."""
+    """The parameters of `RunInstances`. Raises `Refused` if the node type's template cannot be used."""
     spec = command.node_types[node_type]
-    if taken := [key for key in _OURS_TO_SET if key in spec.template]:
+    if taken := [key for key in _RESERVED_PARAMETERS if key in spec.template]:
         raise Refused(f"Setpoint sets {taken[0]} itself")
     if not spec.template.keys() & {"InstanceType", "LaunchTemplate"}:
         raise Refused("it needs InstanceType or LaunchTemplate")
@@ -89,7 +89,7 @@ def _tagged(theirs: list[_Tagging], ours: dict[str, str]) -> list[Opaque]:
 
 
 def status_of(instance: Instance, pool: str, now: float) -> InstanceStatus:
-    """An instance that someone tagged into the pool may lack the other tags."""
+    """The event for a listed instance. One that someone tagged into the pool may lack the other tags."""
     tags = tags_of(instance)
     node_type, state = tags.get(NODE_TYPE_TAG, ""), instance["State"]["Name"]
     return InstanceStatus(
@@ -97,6 +97,6 @@ def status_of(instance: Instance, pool: str, now: float) -> InstanceStatus:
         pool=pool,
         cloud_id=instance["InstanceId"],
         node_type=node_type if re.match(NAME_PATTERN, node_type) else instance["InstanceType"],
-        status=ENDINGS.get(state) or ("running" if state == "running" else "pending"),
+        status=END_STATUSES.get(state) or ("running" if state == "running" else "pending"),
         request_id=tags.get(REQUEST_TAG, "")[:253] or None,
     )

@@ -8,10 +8,10 @@ from setpoint_schemas.codec import decode_json
 from setpoint_schemas.convert import convert
 from setpoint_schemas.values import Id
 
-Ending = Literal["interrupted", "terminated"]
+EndStatus = Literal["interrupted", "terminated"]
 
 # A stopped instance serves nothing and is still billed for its disks, so the pool must replace and terminate it.
-ENDINGS: dict[str, Ending] = {
+END_STATUSES: dict[str, EndStatus] = {
     "stopping": "interrupted",
     "stopped": "interrupted",
     "shutting-down": "terminated",
@@ -22,10 +22,12 @@ _STATE_CHANGE = "EC2 Instance State-change Notification"
 _INTERRUPTION = "EC2 Spot Instance Interruption Warning"
 
 
-class Notice(Struct, frozen=True):
+class InstanceNotice(Struct, frozen=True):
+    """EC2's notice that an instance has ended, or is about to."""
+
     id: str | None
     cloud_id: str
-    status: Ending
+    status: EndStatus
 
 
 class _Envelope(Struct):
@@ -42,12 +44,15 @@ class _AboutInstance(Struct):
     id: Id | None = None
 
 
-def read_notice(data: bytes) -> Notice | None:
-    """Only endings. That an instance is ready is for its actuator to say, which may be waiting for more than EC2."""
+def read_notice(data: bytes) -> InstanceNotice | None:
+    """The notice in an event, if the event is about an instance's end.
+
+    Only the actuator reports an instance as running, because it may be waiting for more than EC2.
+    """
     written = decode_json(data)
     kind = convert(written, _Envelope, ignore_unknown=True).kind
     if kind not in (_STATE_CHANGE, _INTERRUPTION):
         return None
     event = convert(written, _AboutInstance, ignore_unknown=True)
-    status = "interrupted" if kind == _INTERRUPTION else ENDINGS.get(event.detail.state)
-    return Notice(event.id, event.detail.instance_id, status) if status else None
+    status = "interrupted" if kind == _INTERRUPTION else END_STATUSES.get(event.detail.state)
+    return InstanceNotice(event.id, event.detail.instance_id, status) if status else None

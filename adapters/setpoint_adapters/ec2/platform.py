@@ -11,7 +11,7 @@ from aiobotocore.session import get_session
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 from msgspec.structs import replace
 
-from setpoint_adapters.ec2.api import Api, Declined
+from setpoint_adapters.ec2.api import Declined, Ec2Api
 from setpoint_adapters.ec2.instances import (
     NODE_TYPE_TAG,
     REQUEST_TAG,
@@ -38,7 +38,7 @@ logger = structlog.get_logger()
 async def open_ec2(
     *, installation: str, region: str | None = None, endpoint_url: str | None = None
 ) -> AsyncIterator["Ec2"]:
-    """Credentials, and whatever is left out here, are found as the AWS command line finds them."""
+    """Connect to EC2. Credentials, and whatever is left out here, are found as the AWS command line finds them."""
     # Few attempts: EC2 sends a lack of capacity as a server error, which botocore would keep retrying.
     config = AioConfig(connect_timeout=5, read_timeout=20, retries={"mode": "standard", "total_max_attempts": 2})
     session = get_session()
@@ -53,20 +53,25 @@ async def open_ec2(
             raise Refused("found no AWS region: pass --region, or set AWS_REGION") from None
         except (BotoCoreError, ClientError, ValueError) as error:
             raise Refused(f"cannot use EC2: {error}") from None
-        yield Ec2(Api(client), installation)
+        yield Ec2(Ec2Api(client), installation)
 
 
 class Ec2(Platform):
-    def __init__(self, api: Api, installation: str) -> None:
+    """The `Platform` for pools on EC2."""
+
+    def __init__(self, api: Ec2Api, installation: str) -> None:
         self._api = api
         self._installation = installation
-        self._done: dict[str, InstanceStatus] = {}  # What this process did, for as long as listings may lag behind it.
+        # This process's launches and terminations, for as long as EC2's listings may lag behind them.
+        self._recent_changes: dict[str, InstanceStatus] = {}
 
     def serves(self, watched: Watched) -> bool:
         return isinstance(watched, WatchedPool)
 
     async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
-        self._done = {cloud_id: done for cloud_id, done in self._done.items() if now - done.ts < LISTING_LAG_S}
+        self._recent_changes = {
+            cloud_id: change for cloud_id, change in self._recent_changes.items() if now - change.ts < LISTING_LAG_S
+        }
         match command:
             case InstanceLaunch():
                 return await self._launch(command, now)
@@ -84,15 +89,15 @@ class Ec2(Platform):
         for cloud_id in await self._reclaiming(listed):
             if cloud_id in statuses and statuses[cloud_id].status != "terminated":
                 statuses[cloud_id] = replace(statuses[cloud_id], status="interrupted")
-        for cloud_id, done in self._done.items():
-            recent = done.pool == watched.pool and now - done.ts < LISTING_LAG_S
-            if recent and (cloud_id not in statuses or done.status == "terminated"):
-                statuses[cloud_id] = replace(done, ts=now)
+        for cloud_id, change in self._recent_changes.items():
+            recent = change.pool == watched.pool and now - change.ts < LISTING_LAG_S
+            if recent and (cloud_id not in statuses or change.status == "terminated"):
+                statuses[cloud_id] = replace(change, ts=now)
         live = [cloud_id for cloud_id, status in statuses.items() if status.status != "terminated"]
         return Observation(list(statuses.values()), live)
 
     async def _launch(self, command: InstanceLaunch, now: float) -> list[Event]:
-        """Each type is tried whatever becomes of the others."""
+        """Launch each node type, whatever becomes of the others."""
         launches = (self._launch_type(command, name, now) for name, count in command.shape.items() if count)
         events: list[Event] = []
         for outcome in await asyncio.gather(*launches, return_exceptions=True):
@@ -127,19 +132,25 @@ class Ec2(Platform):
         return [*statuses, failed("InsufficientInstanceCapacity", shortfall, wanted - len(statuses))]
 
     async def _run_once(self, command: InstanceLaunch, node_type: str, now: float) -> list[InstanceStatus]:
-        """The token covers a repeat that comes before EC2 lists the instances; the tags, one after it has lapsed."""
+        """Launch one node type, unless this request has done so before.
+
+        The token covers a repeat that comes before EC2 lists the instances. The tags cover one after the token has
+        lapsed.
+        """
         parameters = launch_parameters(self._installation, command, node_type)
         tags = {f"tag:{REQUEST_TAG}": command.request_id, f"tag:{NODE_TYPE_TAG}": node_type}
         listed = [status_of(each, command.pool, now) for each in await self._list(command.pool, tags)]
         launch = command.pool, command.request_id, node_type
-        remembered = [each for each in self._done.values() if (each.pool, each.request_id, each.node_type) == launch]
+        remembered = [
+            each for each in self._recent_changes.values() if (each.pool, each.request_id, each.node_type) == launch
+        ]
         if earlier := {each.cloud_id: replace(each, ts=now) for each in remembered + listed}:
             return list(earlier.values())
         statuses = [
             replace(status_of(each, command.pool, now), node_type=node_type, request_id=command.request_id)
             for each in await self._api.run(parameters)
         ]
-        self._done = {status.cloud_id: status for status in statuses} | self._done
+        self._recent_changes = {status.cloud_id: status for status in statuses} | self._recent_changes
         return statuses
 
     async def _terminate(self, command: InstanceTerminate, now: float) -> Event:
@@ -153,18 +164,18 @@ class Ec2(Platform):
             return TerminateFailed(
                 ts=now, pool=command.pool, cloud_id=command.cloud_id, code=error.code, message=error.message
             )
-        self._done[command.cloud_id] = replace(status, status="terminated")
-        return self._done[command.cloud_id]
+        self._recent_changes[command.cloud_id] = replace(status, status="terminated")
+        return self._recent_changes[command.cloud_id]
 
     async def _find(self, command: InstanceDrain | InstanceTerminate, now: float) -> InstanceStatus:
-        """Raises `Refused` for an instance that is not this pool's."""
+        """The status of a command's instance. Raises `Refused` for an instance that is not this pool's."""
         cloud_id, pool = command.cloud_id, command.pool
         listed = await self._api.describe({"instance-id": cloud_id})
         for instance in listed:
             if instance["InstanceId"] == cloud_id and self._belongs(instance, pool):
                 return status_of(instance, pool, now)
-        if (done := self._done.get(cloud_id)) and done.pool == pool:
-            return replace(done, ts=now)
+        if (change := self._recent_changes.get(cloud_id)) and change.pool == pool:
+            return replace(change, ts=now)
         if listed:
             raise Refused(f"{cloud_id} is not tagged for the pool {pool} of {self._installation}")
         raise _not_listed(cloud_id)
@@ -181,11 +192,11 @@ class Ec2(Platform):
             return ()
         try:
             return await self._api.reclaiming()
-        except (Declined, Unreachable) as error:  # The notice is a courtesy. The listing must get through without it.
+        except (Declined, Unreachable) as error:  # The listing must get through without the notices.
             logger.warning("cannot read spot interruption notices", error=str(error))
             return ()
 
 
 def _not_listed(cloud_id: str) -> Unreachable:
-    """Not proof that it has ended: EC2 lists an ended instance for an hour, but a new one only after a while."""
+    """The error for an unlisted instance, which may be new: EC2 lists a launch only after a while."""
     return Unreachable(f"EC2 does not list {cloud_id} yet")

@@ -1,1 +1,1 @@
-"""Files as people save them."""
+"""Readers of specs, settings and recordings, in the encodings and layouts in which people save them."""

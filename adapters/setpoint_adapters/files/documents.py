@@ -42,7 +42,7 @@ class _Float(float):
 
 
 def read_documents(path: Path | str) -> list[Any]:
-    """Empty documents are left out. `str` of a number gives it as it was written."""
+    """The documents in a file, without the empty ones. `str` of a number gives the number as it was written."""
     with open_text(path) as file:
         text = file.read(MAX_FILE_CHARS + 1).rstrip("\x1a")
     try:
@@ -71,7 +71,7 @@ def _parse(text: str, name: str) -> list[Any]:
 def _parse_json(text: str) -> list[Any]:
     decoder = json.JSONDecoder(
         object_pairs_hook=_unique,
-        parse_float=lambda written: _spelt(float(written), written),
+        parse_float=lambda written: _with_spelling(float(written), written),
         parse_int=lambda written: int(written) if len(written) < 100 else float(written),
     )
     documents, position = [], 0
@@ -95,8 +95,8 @@ class _Constructor(SafeConstructor):
 
 
 for _tag, _build in {
-    "int": lambda self, node: _spelt(self.construct_yaml_int(node), node.value),
-    "float": lambda self, node: _spelt(self.construct_yaml_float(node), node.value),
+    "int": lambda self, node: _with_spelling(self.construct_yaml_int(node), node.value),
+    "float": lambda self, node: _with_spelling(self.construct_yaml_float(node), node.value),
     "timestamp": lambda self, node: node.value,
     "value": lambda self, node: node.value,
 }.items():
@@ -144,7 +144,7 @@ def _explained(error: Any, text: str) -> str:
     return f"line {line + 1}: not valid YAML: {problem}; text with special characters needs quotes"
 
 
-def _spelt(number: float, written: str) -> float:
+def _with_spelling(number: float, written: str) -> float:
     if str(number) == written:
         return number
     spelt = _Int(number) if isinstance(number, int) else _Float(number)

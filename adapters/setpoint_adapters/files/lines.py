@@ -29,7 +29,10 @@ def read_lines(path: Path | str) -> Iterator[tuple[int, bytes]]:
 
 
 def _other_layout(first: str | None, line: str) -> str | None:
-    """Every line of such a file would be an error. `first` is None at the first line, and empty past the second."""
+    """An explanation, if the file is JSON but not JSON Lines.
+
+    `first` is the file's first line. It is None while that line is read, and empty past the second.
+    """
     if first is None and line == "[":
         return "this is a JSON array, not one event on each line; convert it with: jq -c '.[]'"
     if first == "{" and line.startswith('"'):

@@ -20,7 +20,7 @@ class SpecDocument(Struct, frozen=True):
 
 
 def read_specs(*paths: Path) -> list[SpecDocument]:
-    """Each is plain data that names its owner. Its fields are not checked yet."""
+    """The specs in these files and folders. Each names its owner, and its other fields are not checked yet."""
     specs = [spec for path in dict.fromkeys(paths) for spec in _read_path(path)]
     first_at: dict[str, str] = {}
     for spec in specs:

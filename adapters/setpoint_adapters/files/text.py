@@ -27,7 +27,10 @@ def name_of(path: Path | str) -> str:
 
 @contextmanager
 def open_text(path: Path | str) -> Iterator[TextIO]:
-    """`-` is standard input. Bytes that are not UTF-8 arrive as lone surrogates, so the caller can name their line."""
+    """Open a file, or standard input for `-`.
+
+    Bytes that are not UTF-8 arrive as lone surrogates, so that the caller can name their line.
+    """
     try:
         with ExitStack() as stack:
             source: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(Path(path).open("rb"))

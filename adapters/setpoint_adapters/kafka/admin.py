@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.protocol.metadata import MetadataRequest
 from msgspec import Struct
 
-from setpoint_adapters.kafka.brokers import Brokers, stopped
+from setpoint_adapters.kafka.brokers import Brokers, stop_quietly
+from setpoint_adapters.kafka.internals import AdminClient
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Finding, Topic
 
 DEFAULT_REPLICATION = 3
 COMPACT_AFTER_MS = 3_600_000  # Only closed segments are compacted, and by default one stays open for a week.
 
-_PURPOSES = {
+_CONSEQUENCES = {
     "message.timestamp.type": "a producer's clock would move Setpoint's",
     "cleanup.policy": "records would be lost",
 }
@@ -30,7 +30,10 @@ class TopicState(Struct, frozen=True, kw_only=True):
 
 
 class Admin:
-    """It connects at its first call, and anew after a failure, when the brokers that it knew may all have moved."""
+    """Creates and describes topics.
+
+    It connects at its first call, and again after a failure, when all the brokers that it knew may have moved.
+    """
 
     def __init__(self, brokers: Brokers, replication: int | None) -> None:
         self._brokers = brokers
@@ -47,11 +50,11 @@ class Admin:
                 await self._create(client, missing)
         found = await self.describe(names, wait=True)
         for topic in topics:
-            for fault in faults(topic, found[topic.name]):
-                raise Refused(f"{fault.subject}: {fault.text}; run {fault.remedy}")
+            for finding in misconfigurations(topic, found[topic.name]):
+                raise Refused(f"{finding.subject}: {finding.text}; run {finding.remedy}")
 
     async def describe(self, names: Sequence[str], *, wait: bool = False) -> dict[str, TopicState]:
-        """Those that exist. A new topic takes a moment to reach every broker: `wait` waits for all of them."""
+        """The state of those topics that exist. With `wait`, it waits for all: a new topic takes a moment to appear."""
         client, _ = await self._connected()
         async with self._brokers.call():
             while True:
@@ -84,8 +87,8 @@ class Admin:
     async def close(self) -> None:
         clients, self._clients = self._clients, None
         if clients:
-            await stopped(clients[0].close())
-            await stopped(clients[1].stop())
+            await stop_quietly(clients[0].close())
+            await stop_quietly(clients[1].stop())
 
     async def _create(self, client: "_Client", topics: Sequence[Topic]) -> None:
         replication = self._replication or min(DEFAULT_REPLICATION, len((await client.describe_cluster())["brokers"]))
@@ -109,13 +112,13 @@ class Admin:
             return self._clients
 
 
-def faults(topic: Topic, state: TopicState) -> list[Finding]:
-    """What is wrong with an existing topic."""
+def misconfigurations(topic: Topic, state: TopicState) -> list[Finding]:
+    """The settings of an existing topic that differ from those that Setpoint needs."""
     return [
         Finding(
             topic.name,
             "error",
-            f"{name} is {state.configs.get(name)} and must be {value}, or {_PURPOSES[name]}",
+            f"{name} is {state.configs.get(name)} and must be {value}, or {_CONSEQUENCES[name]}",
             f"kafka-configs.sh --bootstrap-server BROKER --alter --topic {topic.name} --add-config {name}={value}",
         )
         for name, value in _required(topic).items()
@@ -143,19 +146,19 @@ def _check(code: int, subject: str, *harmless: type) -> bool:
     return not code
 
 
-class _Client(AIOKafkaAdminClient):  # type: ignore[misc]
+class _Client(AdminClient):
     failed = False
 
     async def layouts(self, names: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
-        """Asked by name, `describe_topics` has a broker create what is missing, with the wrong settings."""
+        """The partitions of each of these topics that exists."""
         try:
-            reply = await self._send_request(MetadataRequest(list(names), allow_auto_topic_creation=False))
+            topics = await self.topic_metadata(names)
         except errors.KafkaError:
             self.failed = True
             raise
         return {
             each["topic"]: each["partitions"]
-            for each in reply.to_object()["topics"]
+            for each in topics
             if _check(each["error_code"], each["topic"], errors.UnknownTopicOrPartitionError)
         }
 

@@ -1,6 +1,7 @@
 """How to reach the brokers, and what their failures mean."""
 
 import asyncio
+import logging
 import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -22,10 +23,11 @@ PROBE_TIMEOUT_S = 3
 STOP_TIMEOUT_S = 3
 
 logger = structlog.get_logger()
+_NO_OUTPUT = logging.NullHandler()
 
 _LOGIN = "check kafka_username, kafka_password and kafka_sasl_mechanism"
 _ACLS = "check the user's ACLs"
-_LASTING: dict[type[Exception], str] = {
+_PERMANENT_ERRORS: dict[type[Exception], str] = {
     ssl.SSLCertVerificationError: "check kafka_ca_file, and that the certificate names this host",
     errors.SaslAuthenticationFailed: _LOGIN,
     errors.UnsupportedSaslMechanismError: _LOGIN,
@@ -42,13 +44,18 @@ _LASTING: dict[type[Exception], str] = {
 
 
 class Brokers:
+    """The addresses and credentials of one cluster, which all its clients share."""
+
     def __init__(self, settings: Settings) -> None:
         self.name = f"Kafka at {','.join(settings.brokers)}"
         self._addresses = settings.brokers
         self._security = _security(settings)
+        # Our own errors name each cause. Without a handler, Python would also print each of aiokafka's retries.
+        logging.getLogger("aiokafka").addHandler(_NO_OUTPUT)
+        logging.getLogger("asyncio").addFilter(_is_unreported)
 
     def options(self, **more: Any) -> dict[str, Any]:
-        """For any of aiokafka's clients."""
+        """The arguments for any of aiokafka's clients."""
         return {
             "bootstrap_servers": self._addresses,
             "client_id": "setpoint",
@@ -60,7 +67,7 @@ class Brokers:
 
     @asynccontextmanager
     async def call(self) -> AsyncIterator[None]:
-        """aiokafka retries some requests for ever, so each call gets a deadline."""
+        """Wrap a call in a deadline, and translate its errors. aiokafka retries some requests for ever."""
         try:
             async with asyncio.timeout(CALL_TIMEOUT_S):
                 yield
@@ -76,33 +83,40 @@ class Brokers:
                     await self._probe()
                     raise
         except BaseException:
-            await stopped(stop())
+            await stop_quietly(stop())
             raise
 
     def failure(self, error: Exception) -> Refused | Unreachable:
-        if remedy := _LASTING.get(type(error)):
+        """The port's error for one of aiokafka's."""
+        if remedy := _PERMANENT_ERRORS.get(type(error)):
             return Refused(f"{self.name}: {_cause(error)}; {remedy}")
         return Unreachable(_cause(error), server=self.name)
 
     async def _probe(self) -> None:
-        """A client that cannot start only logs why. One connection of our own raises it."""
+        """Open one connection, to raise the cause of a failed start. A client only logs that cause."""
         host, port, _ = collect_hosts(self._addresses)[0]
         try:
             connection = await create_conn(host, port, request_timeout_ms=PROBE_TIMEOUT_S * 1000, **self._security)
         except (errors.KafkaConnectionError, ConnectionResetError, ssl.SSLError) as error:
-            if type(error) in _LASTING:
+            if type(error) in _PERMANENT_ERRORS:
                 raise
             raise Unreachable("it hung up; check the port, kafka_tls and kafka_username", server=self.name) from None
         connection.close()
 
 
-async def stopped(stopping: Awaitable[None]) -> None:
-    """Stopping a client can hang, or raise what ended one of its background tasks, even a `CancelledError`."""
+async def stop_quietly(stopping: Awaitable[None]) -> None:
+    """Await a client's stop, which can hang, or raise what ended a background task, even a `CancelledError`."""
     with suppress(TimeoutError):
         async with asyncio.timeout(STOP_TIMEOUT_S):
             [outcome] = await asyncio.gather(stopping, return_exceptions=True)
         if isinstance(outcome, Exception) and not isinstance(outcome, errors.KafkaError | OSError):
             logger.warning("a Kafka client failed as it was discarded", error=repr(outcome))
+
+
+def _is_unreported(record: logging.LogRecord) -> bool:
+    """False for the late failure of a call that has timed out, which its caller has reported already."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (isinstance(error, errors.KafkaError) and "exception was never retrieved" in record.getMessage())
 
 
 def _security(settings: Settings) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
 
-from setpoint_adapters.kafka.brokers import CALL_TIMEOUT_S, REQUEST_TIMEOUT_S, Brokers, stopped
+from setpoint_adapters.kafka.brokers import CALL_TIMEOUT_S, REQUEST_TIMEOUT_S, Brokers
+from setpoint_adapters.kafka.internals import ConsumerClient
 from setpoint_schemas.ports import Batches, Member, OffsetLost
 
 MAX_POLL_RECORDS = 2000
@@ -22,13 +23,15 @@ _LOST_MEMBERSHIP = (errors.CommitFailedError, errors.RebalanceInProgressError, e
 
 
 class KafkaReader:
+    """The `Reader` port: reads chosen partitions, in no group."""
+
     def __init__(self, brokers: Brokers, topic: str, **options: Any) -> None:
         self._brokers = brokers
         self._topic = topic
         self._next: dict[int, int] = {}  # For each partition held: the offset after the last record handed out.
         self._quiet_since: float | None = None
         self._counted, self._counting_since = 0, time.monotonic()
-        self._client = AIOKafkaConsumer(
+        self._client = ConsumerClient(
             **brokers.options(
                 enable_auto_commit=False,
                 auto_offset_reset="none",  # Otherwise a lost offset is skipped in silence.
@@ -43,21 +46,19 @@ class KafkaReader:
         await self._brokers.start(self._client.start, self._client.stop)
 
     async def stop(self) -> None:
-        await stopped(self._client.stop())
-        # If that timed out, its tasks and connections are still there.
-        await stopped(self._client._fetcher.close())
-        await stopped(self._client._client.close())
+        await self._client.abort()
 
     def assign(self, offsets: Mapping[int, int]) -> None:
-        self._client.assign([self._named(partition) for partition in offsets])
+        self._client.assign([self._topic_partition(partition) for partition in offsets])
         self._next = dict(offsets)
-        self._rewind()
+        self._seek_to_next()
 
     async def poll(self, timeout_s: float) -> Batches:
         await asyncio.sleep(0)  # With records in its buffer, `getmany` never yields.
-        self._revive()
+        if cause := self._restart_ended_task():
+            raise self._brokers.failure(cause)
         try:
-            async with asyncio.timeout(timeout_s + POLL_GRACE_S):  # In a rebalance it overruns its own time-out.
+            async with asyncio.timeout(timeout_s + POLL_GRACE_S):  # A rebalance makes `getmany` overrun.
                 fetched = await self._client.getmany(timeout_ms=timeout_s * 1000)
         except TimeoutError:
             fetched = {}
@@ -66,62 +67,57 @@ class KafkaReader:
             self.pause(lost.partition)
             raise OffsetLost(lost.partition) from None
         except errors.KafkaError as error:
-            self._rewind()  # What it had gathered from other partitions is gone, and their positions have moved.
+            self._seek_to_next()  # `getmany` has dropped the records of other partitions, but moved their positions.
             raise self._brokers.failure(error) from None
-        batches = {named.partition: records for named, records in fetched.items() if named.partition in self._next}
+        batches = {key.partition: records for key, records in fetched.items() if key.partition in self._next}
         for partition, records in batches.items():
             self._next[partition] = records[-1].offset + 1
-        self._pace(sum(map(len, batches.values())))
+        self._adapt_fetch_size(sum(map(len, batches.values())))
         if batches:
             self._quiet_since = None
         else:
-            self._check_quiet()
+            self._check_broker_answers()
         return batches
 
     async def position(self, partition: int) -> int:
-        return await self._client.position(self._named(partition)) if partition in self._next else 0
+        return await self._client.position(self._topic_partition(partition)) if partition in self._next else 0
 
     def pause(self, partition: int) -> None:
         if partition in self._next:
-            self._client.pause(self._named(partition))
+            self._client.pause(self._topic_partition(partition))
 
-    def _revive(self) -> None:
-        """An unexpected error ends one of aiokafka's background tasks for good, and the client would never recover."""
-        fetcher = self._client._fetcher
-        if (ended := fetcher._fetch_task).done():
-            fetcher._pending_tasks -= {task for task in fetcher._pending_tasks if task.done()}
-            fetcher._fetch_task = asyncio.create_task(fetcher._fetch_requests_routine())
-            raise self._brokers.failure(_cause_of(ended))
+    def _restart_ended_task(self) -> Exception | None:
+        return self._client.restart_fetcher()
 
-    def _pace(self, records: int) -> None:
-        """A fetch costs as much as a hundred records, so on a busy topic the broker gathers some before it answers."""
+    def _adapt_fetch_size(self, records: int) -> None:
+        """On a busy topic, have the broker gather records: a fetch costs as much as a hundred of them."""
         self._counted += records
         if (elapsed_s := time.monotonic() - self._counting_since) >= 1:
             busy = self._counted >= BUSY_RECORDS_PER_S * elapsed_s
-            fetcher = self._client._fetcher
-            fetcher._fetch_max_wait_ms = GATHER_MS if busy else FETCH_WAIT_MS
-            fetcher._fetch_min_bytes = GATHER_BYTES if busy else 1
+            self._client.set_fetch_thresholds(*((GATHER_BYTES, GATHER_MS) if busy else (1, FETCH_WAIT_MS)))
             self._counted, self._counting_since = 0, time.monotonic()
 
-    def _check_quiet(self) -> None:
-        """To `getmany`, a broker that has gone looks like a quiet topic."""
+    def _check_broker_answers(self) -> None:
+        """Raise if no fetch has been answered lately. To `getmany`, a lost broker is a quiet topic."""
         now = time.time()
         since = self._quiet_since = self._quiet_since or now
         if now - since > CALL_TIMEOUT_S:
-            fetching = set(map(self._named, self._next)) - self._client.paused()
+            fetching = set(map(self._topic_partition, self._next)) - self._client.paused()
             if fetching and all((self._client.last_poll_timestamp(each) or 0) / 1000 < since for each in fetching):
                 raise self._brokers.failure(TimeoutError())
             self._quiet_since = now
 
-    def _rewind(self) -> None:
+    def _seek_to_next(self) -> None:
         for partition, offset in self._next.items():
-            self._client.seek(self._named(partition), offset)
+            self._client.seek(self._topic_partition(partition), offset)
 
-    def _named(self, partition: int) -> TopicPartition:
+    def _topic_partition(self, partition: int) -> TopicPartition:
         return TopicPartition(self._topic, partition)
 
 
 class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[misc]
+    """The `Consumer` port: reads the partitions that its group assigns."""
+
     def __init__(self, brokers: Brokers, topic: str, group: str, member: Member, session_timeout_s: float) -> None:
         super().__init__(
             brokers,
@@ -132,7 +128,7 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
             request_timeout_ms=int((session_timeout_s + REQUEST_TIMEOUT_S) * 1000),  # A join waits for a whole session.
         )
         self._member = member
-        self._member_fault: Exception | None = None
+        self._member_error: Exception | None = None
         self._joining = True
 
     def subscribe(self) -> None:
@@ -142,60 +138,50 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
         if not self._joining:
             self._joining = True
             self._next = {}
-            self._client._coordinator.request_rejoin()  # To subscribe anew while a broker is down would end its task.
+            self._client.request_rejoin()
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         self._joining = True
         try:
             await self._member.revoked()
-        except Exception as fault:  # aiokafka would log it and carry on.
-            self._member_fault = fault
+        except Exception as error:  # aiokafka would log it and carry on.
+            self._member_error = error
         self._next = {}
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         self._joining = False
         self._client.pause(*assigned)
-        self._next = {named.partition: 0 for named in assigned}
-        self._rewind()  # A partition with no position at all makes `getmany` raise, even while it is paused.
+        self._next = {key.partition: 0 for key in assigned}
+        self._seek_to_next()  # A partition with no position at all makes `getmany` raise, even while it is paused.
         try:
             self._member.assigned(sorted(self._next))
-        except Exception as fault:
-            self._member_fault = fault
+        except Exception as error:
+            self._member_error = error
 
     async def poll(self, timeout_s: float) -> Batches:
-        if self._member_fault:
-            raise self._member_fault
+        if self._member_error:
+            raise self._member_error
         return await super().poll(timeout_s)
 
     def seek(self, partition: int, offset: int) -> None:
         if partition in self._next:
             self._next[partition], self._quiet_since = offset, None
-            self._client.seek(self._named(partition), offset)
-            self._client.resume(self._named(partition))
+            self._client.seek(self._topic_partition(partition), offset)
+            self._client.resume(self._topic_partition(partition))
 
     def highwater(self, partition: int) -> int | None:
-        return self._client.highwater(self._named(partition)) if partition in self._next else None
+        return self._client.highwater(self._topic_partition(partition)) if partition in self._next else None
 
     async def committed(self, partition: int) -> int | None:
         async with self._brokers.call():
-            offset: int | None = await self._client.committed(self._named(partition))
+            offset: int | None = await self._client.committed(self._topic_partition(partition))
         return offset
 
     async def commit(self, offsets: Mapping[int, int]) -> None:
-        if held := {self._named(each): offset for each, offset in offsets.items() if each in self._next}:
+        if held := {self._topic_partition(each): offset for each, offset in offsets.items() if each in self._next}:
             async with self._brokers.call():
                 with suppress(*_LOST_MEMBERSHIP):
                     await self._client.commit(held)
 
-    def _revive(self) -> None:
-        super()._revive()
-        coordinator = self._client._coordinator
-        if (ended := coordinator._coordination_task).done():
-            coordinator.request_rejoin()
-            coordinator._coordination_task = asyncio.create_task(coordinator._coordination_routine())
-            raise self._brokers.failure(_cause_of(ended))
-
-
-def _cause_of(ended: asyncio.Task[None]) -> Exception:
-    cause = None if ended.cancelled() else ended.exception()
-    return cause if isinstance(cause, Exception) else errors.KafkaError("one of the client's tasks has ended")
+    def _restart_ended_task(self) -> Exception | None:
+        return super()._restart_ended_task() or self._client.restart_coordinator()

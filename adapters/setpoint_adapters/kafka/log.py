@@ -1,21 +1,23 @@
+"""The `Log` port, made of Kafka's admin client, writer and readers."""
+
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from setpoint_adapters.kafka.admin import Admin
 from setpoint_adapters.kafka.brokers import Brokers
 from setpoint_adapters.kafka.consumer import KafkaConsumer, KafkaReader
-from setpoint_adapters.kafka.producer import Producer
+from setpoint_adapters.kafka.producer import KafkaWriter
 from setpoint_adapters.settings import Settings
 from setpoint_schemas.ports import Consumer, Member, Outgoing, Reader, Topic
 
 
 class KafkaLog:
-    """Each client connects when it is first needed."""
+    """The log on one Kafka cluster. Each client connects when it is first needed."""
 
     def __init__(self, settings: Settings) -> None:
         self._brokers = Brokers(settings)
         self._session_timeout_s = settings.session_timeout
-        self._producer = Producer(self._brokers)
+        self._producer = KafkaWriter(self._brokers)
         self.admin = Admin(self._brokers, settings.replication)
 
     async def create(self, topics: Sequence[Topic]) -> None:

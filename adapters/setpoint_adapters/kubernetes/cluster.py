@@ -5,7 +5,6 @@ discovery and no strict validation, and would silently drop the fields of a user
 """
 
 import os
-import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from json import JSONDecodeError
@@ -20,6 +19,7 @@ from lightkube.config.kubeconfig import SingleConfig
 from msgspec import Struct
 
 from setpoint_adapters.kubernetes.objects import Metadata, Object
+from setpoint_adapters.tls import TOO_STRICT
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
 from setpoint_schemas.ports import Unreachable
@@ -29,18 +29,18 @@ T = TypeVar("T")
 _TIMEOUT_S = 15.0
 _PAGE = 500
 _WRITE = {"fieldManager": "setpoint", "fieldValidation": "Strict"}
-_FINAL_CODES = {400, 403, 405, 413, 415, 422}
+_PERMANENT_CODES = {400, 403, 405, 413, 415, 422}
 
 
-class Missing(Refused):
+class NotFound(Refused):
     """There is no such object."""
 
 
-class NotNow(Unreachable):
-    """The API server is away, busy or blocked. The same request may work later."""
+class Unavailable(Unreachable):
+    """The API server is down, busy or blocked. The same request may work later."""
 
 
-class Exists(Refused):
+class AlreadyExists(Refused):
     """An object of that name is there already."""
 
 
@@ -67,12 +67,14 @@ class _Status(Struct):
     reason: str = ""
 
 
-class _Change(Struct):
+class _WatchEvent(Struct):
     type: str
     object: msgspec.Raw
 
 
 class Cluster:
+    """A client of one API server. `namespace` is the default one of its kubeconfig."""
+
     def __init__(self, http: httpx2.AsyncClient, namespace: str) -> None:
         self.namespace = namespace
         self._http = http
@@ -84,11 +86,11 @@ class Cluster:
         if kind not in self._plurals.get(root, {}):
             try:
                 served = (await self.get(root, _Resources)).resources
-            except Missing:
-                raise Missing(f"the cluster does not serve {api_version}") from None
+            except NotFound:
+                raise NotFound(f"the cluster does not serve {api_version}") from None
             self._plurals[root] = {each.kind: each.name for each in served if "/" not in each.name}
         if kind not in self._plurals[root]:
-            raise Missing(f"{api_version} has no kind {kind}; {suggest(kind, self._plurals[root])}")
+            raise NotFound(f"{api_version} has no kind {kind}; {suggest(kind, self._plurals[root])}")
         return f"{root}/namespaces/{namespace}/{self._plurals[root][kind]}"
 
     async def get(self, path: str, kind: type[T], **query: str) -> T:
@@ -96,7 +98,7 @@ class Cluster:
         try:
             return msgspec.json.decode(answer, type=kind)
         except msgspec.DecodeError as error:
-            raise NotNow(f"{self._http.base_url} does not answer as an API server does: {error}") from None
+            raise Unavailable(f"{self._http.base_url} does not answer as an API server does: {error}") from None
 
     async def find(self, path: str, kind: type[T], *, labels: str = "", fields: str = "") -> list[T]:
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE)}
@@ -118,10 +120,10 @@ class Cluster:
         await self._request("DELETE", path, {})
 
     async def changes(self, path: str, labels: str, for_s: int) -> AsyncIterator[Metadata]:
-        """Each object that there is, then each that changes, until the server ends the watch."""
+        """Yield each object of a collection, then each that changes, until the server ends the watch."""
         query = {"watch": "true", "labelSelector": labels, "timeoutSeconds": str(for_s)}
         timeout = httpx2.Timeout(_TIMEOUT_S, read=for_s + _TIMEOUT_S)
-        with self._reaching():
+        with self._transport_errors():
             async with self._http.stream("GET", path, params=query, timeout=timeout) as response:
                 if response.is_error:
                     raise _error(response.status_code, await response.aread())
@@ -134,7 +136,7 @@ class Cluster:
         self, method: str, path: str, query: dict[str, str], body: object = None, media: str = "application/json"
     ) -> bytes:
         content = None if body is None else msgspec.json.encode(body)
-        with self._reaching():
+        with self._transport_errors():
             response = await self._http.request(
                 method, path, params=query, content=content, headers={"Content-Type": media}
             )
@@ -143,25 +145,24 @@ class Cluster:
         return response.content
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _transport_errors(self) -> Iterator[None]:
         try:
             yield
         except httpx2.RequestError as error:
-            raise NotNow(f"cannot reach {self._http.base_url}: {_cause(error)}") from None
+            raise Unavailable(f"cannot reach {self._http.base_url}: {_cause(error)}") from None
         except (ConfigError, OSError, JSONDecodeError, KeyError) as error:  # From a credential plugin or a token file.
-            raise NotNow(f"cannot get credentials for {self._http.base_url}: {_cause(error)}") from None
+            raise Unavailable(f"cannot get credentials for {self._http.base_url}: {_cause(error)}") from None
 
 
 @asynccontextmanager
 async def open_cluster(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Cluster]:
-    """Without a `kubeconfig`: `KUBECONFIG`, else the Pod's service account, else `~/.kube/config`."""
+    """Connect with `kubeconfig`, else `KUBECONFIG`, else the Pod's service account, else `~/.kube/config`."""
     try:
         config = _configuration(kubeconfig, context)
         connection = ConnectionParams(timeout=httpx2.Timeout(_TIMEOUT_S)).httpx_params(config)
     except Exception as error:  # lightkube lets out whatever its YAML parser, its models and `ssl` raise.
         raise Refused(f"cannot load the Kubernetes configuration (see --kubeconfig): {_cause(error)}") from None
-    # Verify as kubectl does. Python 3.13 also demands key identifiers, which some EKS authorities lack.
-    connection["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
+    connection["verify"].verify_flags &= ~TOO_STRICT  # As kubectl verifies. Some EKS authorities lack key identifiers.
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32)  # Each watch holds a connection.
     async with httpx2.AsyncClient(**connection, limits=limits) as http:
         yield Cluster(http, config.namespace)
@@ -186,13 +187,13 @@ def _cause(error: Exception) -> str:
     return str(error).partition("\n")[0] or type(error).__name__  # Later lines may quote a token.
 
 
-async def _lines(response: httpx2.Response) -> AsyncIterator[_Change]:
+async def _lines(response: httpx2.Response) -> AsyncIterator[_WatchEvent]:
     # Not `aiter_lines`, which also splits at the Unicode line breaks that an annotation may hold.
     rest = b""
     async for chunk in response.aiter_bytes():
         *lines, rest = (rest + chunk).split(b"\n")
         for line in lines:
-            yield msgspec.json.decode(line, type=_Change)
+            yield msgspec.json.decode(line, type=_WatchEvent)
 
 
 def _error(code: int, body: bytes) -> Exception:
@@ -202,7 +203,7 @@ def _error(code: int, body: bytes) -> Exception:
         status = _Status(f"the API server answered {code}: {body[:200].decode(errors='replace').strip()}")
     message = status.message
     if status.reason == "AlreadyExists":
-        return Exists(message)
+        return AlreadyExists(message)
     if code == 404:
-        return Missing(message)
-    return Refused(message) if code in _FINAL_CODES and "exceeded quota" not in message else NotNow(message)
+        return NotFound(message)
+    return Refused(message) if code in _PERMANENT_CODES and "exceeded quota" not in message else Unavailable(message)

@@ -53,7 +53,10 @@ def label_value(text: str) -> str:
 
 
 def pods_for(start: ReplicaStart, installation: str, node_names: Mapping[str, str]) -> list[Opaque]:
-    """Names depend only on the command, so a repeat asks for the same Pods. The first is the leader."""
+    """The Pods of one replica, the leader first.
+
+    Names depend only on the command, so a repeat asks for the same Pods.
+    """
     members: list[tuple[str | None, int]] = [
         (name, index) for name, role in start.roles.items() for index in range(role.count)
     ] or [(None, 0)]
@@ -96,7 +99,7 @@ def _template(start: ReplicaStart, role: str | None) -> _Template:
 
 
 def _require_node(spec: Opaque, node: str) -> None:
-    """By affinity, as a DaemonSet does: `nodeName` would skip the scheduler's checks of taints and volumes."""
+    """Tie a Pod to a Node by affinity. `nodeName` would skip the scheduler's checks of taints and volumes."""
     try:
         affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
         required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from setpoint_adapters.kubernetes.cluster import Cluster, Missing, NotNow
+from setpoint_adapters.kubernetes.cluster import Cluster, NotFound, Unavailable
 from setpoint_adapters.kubernetes.manifests import CLOUD_ID
 from setpoint_adapters.kubernetes.objects import Metadata, Node, Pod
 from setpoint_adapters.kubernetes.watches import Watches
@@ -18,7 +18,7 @@ from setpoint_schemas.ports.platform import Observation, Platform, Watched, Watc
 _NODES = "/api/v1/nodes"
 _DRAINING = "setpoint/draining"
 _MIRROR = "kubernetes.io/config.mirror"
-_LOST_S = 600.0
+_NODE_LOST_S = 600.0
 
 
 async def nodes_by_cloud_id(cluster: Cluster) -> dict[str, Node]:
@@ -26,9 +26,10 @@ async def nodes_by_cloud_id(cluster: Cluster) -> dict[str, Node]:
 
 
 class NodePools(Platform):
-    """The cloud launches, terminates and says which instances are a pool's. The cluster says which are of use.
+    """The `Platform` for pools whose instances join the cluster.
 
-    One actuator speaks for both, because two that reported on the same instance would contradict each other.
+    The cloud launches, terminates and lists a pool's instances, and the cluster says which are ready or busy. One
+    actuator reports for both, because two would contradict each other about the same instance.
     """
 
     def __init__(self, cloud: Platform, cluster: Cluster, watches: Watches) -> None:
@@ -36,7 +37,7 @@ class NodePools(Platform):
         self._cluster = cluster
         self._watches = watches
         self._lookups = asyncio.Semaphore(8)
-        self._strangers: dict[Watched, set[str]] = {}
+        self._nodes_outside_pool: dict[Watched, set[str]] = {}
 
     def serves(self, watched: Watched) -> bool:
         return isinstance(watched, WatchedPool) and self._cloud.serves(watched)
@@ -44,39 +45,40 @@ class NodePools(Platform):
     async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
         if isinstance(command, InstanceDrain | InstanceTerminate) and (node := await self._node_of(command)):
             refuse_if_paused(node, f"Node {node.name}")
-            if isinstance(command, InstanceDrain) and await self._holds(command, now):
+            if isinstance(command, InstanceDrain) and await self._is_in_pool(command, now):
                 await self._drain(node, command.pool)
                 return []
-        revealed = await self._cloud.carry_out(command, now)
-        return [await self._refined(event, {}) for event in revealed]
+        events = await self._cloud.carry_out(command, now)
+        return [await self._with_node_state(event, {}) for event in events]
 
     async def observe(self, watched: Watched, now: float) -> Observation:
         seen = await self._cloud.observe(watched, now)
         nodes = await nodes_by_cloud_id(self._cluster)
-        self._strangers[watched] = {nodes[cloud_id].name for cloud_id in nodes.keys() - (seen.inventory or ())}
-        return replace(seen, reports=await asyncio.gather(*(self._refined(event, nodes) for event in seen.reports)))
+        self._nodes_outside_pool[watched] = {nodes[cloud_id].name for cloud_id in nodes.keys() - (seen.inventory or ())}
+        return replace(
+            seen, reports=await asyncio.gather(*(self._with_node_state(event, nodes) for event in seen.reports))
+        )
 
     async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
         def listener(node: Metadata) -> None:
-            if node.name not in self._strangers.get(
-                watched, ()
-            ):  # A look spends the account's rate limit at the cloud.
+            # Each observation spends some of the account's rate limit at the cloud.
+            if node.name not in self._nodes_outside_pool.get(watched, ()):
                 changed()
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._cloud.watch(watched, changed))
             tasks.create_task(self._watches.listen(_NODES, listener))
 
-    async def _refined(self, event: Event, nodes: dict[str, Node]) -> Event:
+    async def _with_node_state(self, event: Event, nodes: dict[str, Node]) -> Event:
         if not isinstance(event, InstanceStatus) or event.status != "running":
             return event
         if (node := nodes.get(event.cloud_id)) is None:
             return replace(event, status="pending")
-        work = await self._work_on(node)
+        work = await self._workload_pods(node)
         draining = node.spec.unschedulable and _DRAINING in node.metadata.annotations
         if draining and not work:
             return replace(event, status="drained", busy=False)
-        if node.unreachable_s(event.ts) > _LOST_S and not node.paused:
+        if node.unreachable_s(event.ts) > _NODE_LOST_S and not node.paused:
             return replace(event, status="interrupted")
         held = node.paused or (node.spec.unschedulable and not draining)  # A replica placed there would never start.
         busy = held or any(pod.metadata.annotations.get(CLOUD_ID) != event.cloud_id for pod in work)
@@ -85,34 +87,34 @@ class NodePools(Platform):
     async def _node_of(self, command: InstanceDrain | InstanceTerminate) -> Node | None:
         return (await nodes_by_cloud_id(self._cluster)).get(command.cloud_id)
 
-    async def _holds(self, command: InstanceDrain, now: float) -> bool:
+    async def _is_in_pool(self, command: InstanceDrain, now: float) -> bool:
         return command.cloud_id in ((await self._cloud.observe(WatchedPool(command.pool), now)).inventory or ())
 
     async def _drain(self, node: Node, pool: str) -> None:
         cordon = {"metadata": {"annotations": {_DRAINING: pool}}, "spec": {"unschedulable": True}}
         await self._cluster.patch(f"{_NODES}/{node.name}", cordon)
         blocked = []
-        for pod in await self._work_on(node):
+        for pod in await self._workload_pods(node):
             try:
                 await self._evict(pod)
-            except NotNow as error:  # Most often a disruption budget. The other Pods need not wait for it.
+            except Unavailable as error:  # Most often a disruption budget. The other Pods need not wait for it.
                 blocked.append(f"Pod {pod.metadata.namespace}/{pod.name}: {error}")
         if blocked:
-            raise NotNow("; ".join(blocked))
+            raise Unavailable("; ".join(blocked))
 
     async def _evict(self, pod: Pod) -> None:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-        with suppress(Missing):
+        with suppress(NotFound):
             await self._cluster.create(
                 f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.name}/eviction", eviction
             )
 
-    async def _work_on(self, node: Node) -> list[Pod]:
+    async def _workload_pods(self, node: Node) -> list[Pod]:
         async with self._lookups:
             pods = await self._cluster.find("/api/v1/pods", Pod, fields=f"spec.nodeName={node.name}")
-        return [pod for pod in pods if not pod.finished and not _comes_with_the_node(pod)]
+        return [pod for pod in pods if not pod.finished and not _is_node_daemon(pod)]
 
 
-def _comes_with_the_node(pod: Pod) -> bool:
+def _is_node_daemon(pod: Pod) -> bool:
     owners = pod.metadata.owner_references
     return _MIRROR in pod.metadata.annotations or any(owner.kind == "DaemonSet" for owner in owners)

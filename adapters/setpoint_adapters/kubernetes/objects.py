@@ -125,7 +125,7 @@ class Pod(Object, frozen=True):
         return _since(self.metadata.creation_timestamp, now)
 
     def overdue_s(self, now: float) -> float:
-        """Since the end of its grace period."""
+        """The time since the Pod's grace period ended."""
         return _since(self.metadata.deletion_timestamp, now)
 
 
@@ -155,11 +155,11 @@ class Node(Object, frozen=True):
 
     @property
     def cloud_id(self) -> str:
-        """`aws:///eu-west-1a/i-0abc` is `i-0abc`. A Node without a provider goes by its name."""
+        """The instance's id: `i-0abc` for `aws:///eu-west-1a/i-0abc`. A Node without a provider goes by its name."""
         return self.spec.provider_id.rpartition("/")[2] or self.name
 
     def unreachable_s(self, now: float) -> float:
-        """By the taint that evicts, which Kubernetes holds back when the fault seems to be its own."""
+        """The age of the Node's eviction taint, which Kubernetes holds back when the fault seems to be its own."""
         evicting = (each for each in self.spec.taints if (each.key, each.effect) == (_UNREACHABLE, "NoExecute"))
         return max((_since(taint.time_added, now) for taint in evicting), default=0.0)
 

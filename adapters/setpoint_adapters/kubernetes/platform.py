@@ -1,4 +1,4 @@
-"""Kubernetes as the actuator loop sees it."""
+"""The `Platform` port, on Kubernetes."""
 
 import asyncio
 from collections.abc import Callable, Collection, Sequence
@@ -21,7 +21,10 @@ from setpoint_schemas.ports.platform import Observation, Platform, Watched, Watc
 
 
 class Kubernetes(Platform):
-    """With `namespaces`, it leaves all others alone. With a `cloud`, it also serves that cloud's pools."""
+    """The platform for one cluster.
+
+    With `namespaces`, it leaves all other namespaces alone. With a `cloud`, it also serves that cloud's pools.
+    """
 
     def __init__(
         self, cluster: Cluster, installation: str, namespaces: Collection[str] = (), cloud: Platform | None = None
@@ -40,7 +43,7 @@ class Kubernetes(Platform):
 
     def scales(self, watched: Watched) -> str | None:
         if isinstance(watched, WatchedDeployment) and watched.control == "count" and not watched.shadow:
-            with suppress(Refused):  # A look at it says what is wrong.
+            with suppress(Refused):  # `observe` reports what is wrong with the workload.
                 return str(scaled_object(watched.workload, self._cluster))
         return None
 
@@ -86,7 +89,7 @@ class Kubernetes(Platform):
         try:
             config, busy = await read_config(self._cluster, configured_object(watched.workload, self._cluster))
         except Refused as error:  # A mistake here must not hide the replicas.
-            return replace(seen, trouble=f"cannot read the config: {error}")
+            return replace(seen, error=f"cannot read the config: {error}")
         observed = ConfigObserved(ts=now, app=watched.app, deployment=watched.deployment, config=config, busy=busy)
         return replace(seen, reports=[*seen.reports, observed])
 

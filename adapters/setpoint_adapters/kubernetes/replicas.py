@@ -8,7 +8,7 @@ import structlog
 from msgspec import Struct
 
 from setpoint_adapters.kubernetes import manifests
-from setpoint_adapters.kubernetes.cluster import Cluster, Exists, Missing, NotNow
+from setpoint_adapters.kubernetes.cluster import AlreadyExists, Cluster, NotFound, Unavailable
 from setpoint_adapters.kubernetes.nodes import nodes_by_cloud_id
 from setpoint_adapters.kubernetes.objects import Pod
 from setpoint_adapters.kubernetes.workload import namespace_of, refuse_if_paused
@@ -23,22 +23,24 @@ State = Literal["starting", "ready", "unready", "failed", "stopped"]
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _CRASHES_ALLOWED = 3
-_PULL_PATIENCE_S = 300.0
+_PULL_TIMEOUT_S = 300.0
 _GROUP_FORMING_S = 60.0
 _REPEAT_STOPPED_S = 60.0
-_STOP_PATIENCE_S = 300.0  # A Pod on a dead Node terminates for ever, and would hold up its replacement.
+_STOP_TIMEOUT_S = 300.0  # A Pod on a dead Node terminates for ever, and would hold up its replacement.
 
 
-class _Sighting(Struct):
+class _LastSeen(Struct):
     at: float
     was_ready: bool
 
 
 class Replicas:
+    """Starts, stops and observes the managed replicas of one installation."""
+
     def __init__(self, cluster: Cluster, installation: str) -> None:
         self._cluster = cluster
         self._installation = installation
-        self._seen: dict[tuple[str, str], dict[str, _Sighting]] = {}
+        self._seen: dict[tuple[str, str], dict[str, _LastSeen]] = {}
 
     def path(self, about: WatchedDeployment | DeploymentCommand) -> str:
         return f"/api/v1/namespaces/{namespace_of(about.workload, self._cluster)}/pods"
@@ -47,7 +49,7 @@ class Replicas:
         return manifests.owner_labels(self._installation, about.app, about.deployment)
 
     async def pods(self, watched: WatchedDeployment) -> dict[str, list[Pod]]:
-        """By replica."""
+        """The deployment's Pods, by replica id."""
         replicas = defaultdict(list)
         for pod in await self._cluster.find(self.path(watched), Pod, labels=manifests.selector(self.labels(watched))):
             if replica := pod.metadata.annotations.get(manifests.REPLICA_ID):
@@ -61,7 +63,7 @@ class Replicas:
             try:
                 if pod["metadata"]["name"] not in there:
                     await self._cluster.create(self.path(command), pod)
-            except Exists:
+            except AlreadyExists:
                 continue
             except Refused:
                 await self._delete(command)  # A part of a group would only hold GPUs.
@@ -70,15 +72,15 @@ class Replicas:
     async def stop(self, command: ReplicaStop, now: float) -> list[ReplicaStatus]:
         if not await self._delete(command):
             return [_stopped(command, command.replica, now)]
-        # They may be gone before the next look.
-        self._seen.setdefault((command.app, command.deployment), {}).setdefault(command.replica, _Sighting(now, True))
+        # The Pods may be gone before the next observation.
+        self._seen.setdefault((command.app, command.deployment), {}).setdefault(command.replica, _LastSeen(now, True))
         return []
 
     async def observe(self, watched: WatchedDeployment, now: float) -> Observation:
         replicas = {
             replica: pods
             for replica, pods in (await self.pods(watched)).items()
-            if any(pod.overdue_s(now) < _STOP_PATIENCE_S for pod in pods)
+            if any(pod.overdue_s(now) < _STOP_TIMEOUT_S for pod in pods)
         }
         seen = self._seen.pop((watched.app, watched.deployment), {})
         reports = [_stopped(watched, replica, now) for replica in seen if replica not in replicas]
@@ -87,7 +89,7 @@ class Replicas:
             state = _state(pods, was_ready, now)
             if state == "failed":  # Its Pods are about to be deleted, and the evidence with them.
                 logger.warning("a replica has failed", replica=replica, cause=_cause(pods, now))
-            seen[replica] = _Sighting(now, was_ready or state == "ready")
+            seen[replica] = _LastSeen(now, was_ready or state == "ready")
             reports.append(_report(watched, replica, pods, state, now))
         if recent := {replica: last for replica, last in seen.items() if now - last.at < _REPEAT_STOPPED_S}:
             self._seen[watched.app, watched.deployment] = recent
@@ -102,7 +104,7 @@ class Replicas:
         for pod in pods:
             refuse_if_paused(pod, f"Pod {pod.metadata.namespace}/{pod.name}")
         for pod in pods:
-            with suppress(Missing):
+            with suppress(NotFound):
                 await self._cluster.delete(f"{self.path(command)}/{pod.name}")
         return pods
 
@@ -111,13 +113,13 @@ class Replicas:
             return {}
         nodes = await nodes_by_cloud_id(self._cluster)
         if absent := sorted({place.cloud_id for place in command.placement} - nodes.keys()):
-            raise NotNow(f"no Node has joined the cluster from {', '.join(absent)}")
+            raise Unavailable(f"no Node has joined the cluster from {', '.join(absent)}")
         return {cloud_id: node.name for cloud_id, node in nodes.items()}
 
 
 def _state(pods: list[Pod], was_ready: bool, now: float) -> State:
     if any(pod.terminating for pod in pods):
-        return "unready"  # It holds its ordinal and its GPUs until it is gone.
+        return "unready"  # The replica holds its ordinal and its GPUs until its Pods are gone.
     whole = len(pods) >= (_number(pods[0].metadata.annotations.get(manifests.MEMBERS)) or 1)
     lost_a_member = not whole and (was_ready or min(pod.age_s(now) for pod in pods) > _GROUP_FORMING_S)
     if lost_a_member or any(_has_failed(pod, now) for pod in pods):
@@ -134,7 +136,7 @@ def _has_failed(pod: Pod, now: float) -> bool:
                 return True
             case "CrashLoopBackOff" if container.restart_count >= _CRASHES_ALLOWED:
                 return True
-            case "ImagePullBackOff" | "CreateContainerConfigError" if pod.age_s(now) > _PULL_PATIENCE_S:
+            case "ImagePullBackOff" | "CreateContainerConfigError" if pod.age_s(now) > _PULL_TIMEOUT_S:
                 return True
     return pod.finished
 

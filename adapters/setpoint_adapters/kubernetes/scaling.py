@@ -1,6 +1,6 @@
 """`control: count`, through the scale subresource of any kind that has one."""
 
-from setpoint_adapters.kubernetes.cluster import Cluster, Missing
+from setpoint_adapters.kubernetes.cluster import Cluster, NotFound
 from setpoint_adapters.kubernetes.objects import Autoscaler, Named, Pod, Scale
 from setpoint_adapters.kubernetes.workload import Reference, refuse_if_paused
 from setpoint_schemas import Refused
@@ -16,7 +16,7 @@ async def scale(cluster: Cluster, workload: Reference, replicas: int) -> None:
 
 
 async def count(cluster: Cluster, workload: Reference) -> tuple[int, int]:
-    """How many replicas it is set to, and how many are ready."""
+    """How many replicas the workload is set to, and how many are ready."""
     status = (await workload.read(cluster)).status
     scaled = await _scale_of(cluster, workload)
     if "readyReplicas" in status or workload.api_version == "apps/v1":
@@ -39,8 +39,8 @@ async def _scale_of(cluster: Cluster, workload: Reference) -> Scale:
     path = await workload.path(cluster)
     try:
         return await cluster.get(f"{path}/scale", Scale)
-    except Missing:
-        raise Missing(f"{workload} does not exist, or has no scale subresource") from None
+    except NotFound:
+        raise NotFound(f"{workload} does not exist, or has no scale subresource") from None
 
 
 async def _selected(cluster: Cluster, workload: Reference, scaled: Scale) -> list[Pod]:
@@ -49,7 +49,10 @@ async def _selected(cluster: Cluster, workload: Reference, scaled: Scale) -> lis
 
 
 def _may_own(workload: Reference, pod: Pod) -> bool:
-    """A selector also matches the Pods of a canary that adds a label. How a custom kind owns its Pods is not known."""
+    """Whether a Pod that the selector matches can be the workload's, and not that of a canary with one more label.
+
+    How a custom kind owns its Pods is not known, so all of those pass.
+    """
     if workload.api_version != "apps/v1":
         return True
     owner = Named(workload.kind, workload.name)

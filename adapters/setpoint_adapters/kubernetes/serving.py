@@ -21,7 +21,7 @@ class ServingPod(Struct, frozen=True):
 
 
 async def find_pods(cluster: Cluster, watched: WatchedDeployment, installation: str) -> list[ServingPod]:
-    """Those that run, even if terminating. A managed replica is known by its id, and its leader speaks for it."""
+    """The deployment's running Pods, terminating ones included. A managed replica is its leader Pod, under its id."""
     if watched.control == "replicas":
         replicas = await Replicas(cluster, installation).pods(watched)
         found = {

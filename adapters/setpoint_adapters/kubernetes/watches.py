@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from setpoint_adapters.kubernetes.cluster import Cluster, NotNow
+from setpoint_adapters.kubernetes.cluster import Cluster, Unavailable
 from setpoint_adapters.kubernetes.objects import Metadata
 from setpoint_schemas import Refused
 
@@ -18,25 +18,28 @@ _MAX_PAUSE_S = 30.0
 
 
 @dataclass
-class _Shared:
+class _SharedWatch:
     task: asyncio.Task[None]
     listeners: list[Listener] = field(default_factory=list)
 
 
 class Watches:
-    """A watch only says where to look. Each starts afresh, so it has no version that could expire."""
+    """The open watches on one cluster.
+
+    A watch only says which object to read again. Each starts afresh, so it has no version that could expire.
+    """
 
     def __init__(self, cluster: Cluster, renew_after_s: int = 300) -> None:
         self._cluster = cluster
         self._renew_after_s = renew_after_s
-        self._shared: dict[tuple[str, str], _Shared] = {}
+        self._shared: dict[tuple[str, str], _SharedWatch] = {}
 
     async def listen(self, path: str, listener: Listener, labels: str = "") -> None:
-        """Until cancelled."""
+        """Call `listener` for each change in a collection, until cancelled."""
         key = path, labels
         if key not in self._shared:
             listeners: list[Listener] = []
-            self._shared[key] = _Shared(asyncio.create_task(self._follow(path, labels, listeners)), listeners)
+            self._shared[key] = _SharedWatch(asyncio.create_task(self._follow(path, labels, listeners)), listeners)
         shared = self._shared[key]
         shared.listeners.append(listener)
         try:
@@ -56,7 +59,7 @@ class Watches:
                     for listener in listeners:
                         listener(metadata)
                 pause_s = 1.0
-            except (NotNow, Refused) as error:
+            except (Unavailable, Refused) as error:
                 if pause_s < _MAX_PAUSE_S:
                     logger.warning("watch interrupted; polling goes on", path=path, cause=str(error))
                 pause_s = min(pause_s * 2, _MAX_PAUSE_S)

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from setpoint_adapters.kubernetes.cluster import Cluster, Missing
+from setpoint_adapters.kubernetes.cluster import Cluster, NotFound
 from setpoint_adapters.kubernetes.objects import PAUSED, AnyObject, Object
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
@@ -49,8 +49,8 @@ class Reference(Struct, frozen=True):
         path = await self.path(cluster)
         try:
             return await cluster.get(path, AnyObject)
-        except Missing:  # The server's own message leaves the namespace out, which is as often the mistake.
-            raise Missing(f"there is no {self}") from None
+        except NotFound:  # The server's own message leaves the namespace out, which is as often the mistake.
+            raise NotFound(f"there is no {self}") from None
 
 
 def is_on_kubernetes(watched: Watched) -> bool:
@@ -61,7 +61,11 @@ def is_on_kubernetes(watched: Watched) -> bool:
 
 
 def namespace_of(workload: Opaque, cluster: Cluster) -> str:
-    """Every use of a workload passes here. A misspelt field would leave its default, and so name another object."""
+    """The workload's namespace.
+
+    Every use of a workload passes here, so unknown fields are refused here too: a misspelt one would leave its default
+    in force, and so name another object.
+    """
     _refuse_unknown(workload, (*_REFERENCE_FIELDS, "namespace", "config", "platform"), "workload")
     return _text(workload, "namespace", cluster.namespace, "workload")
 

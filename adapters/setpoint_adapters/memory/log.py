@@ -1,4 +1,4 @@
-"""The twin of Kafka."""
+"""The `Log` port, in memory."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
@@ -23,8 +23,8 @@ class MemoryRecord(Struct, frozen=True, gc=False):
     headers: Headers = ()
 
 
-class Segment(Struct):
-    """What is left of one partition."""
+class MemoryPartition(Struct):
+    """The records that one partition still retains. `start` is the offset of the first."""
 
     start: int = 0
     records: list[MemoryRecord] = []
@@ -40,7 +40,7 @@ class Segment(Struct):
 
 class MemoryTopic(Struct):
     settings: Topic
-    segments: list[Segment]
+    partitions: list[MemoryPartition]
     waiters: list[asyncio.Event] = []
 
 
@@ -50,7 +50,7 @@ class MemoryReader:
         self._clock = clock
         self._positions = dict(offsets)
         self._paused: set[int] = set()
-        self._news = asyncio.Event()
+        self._wakeup = asyncio.Event()
 
     async def poll(self, timeout_s: float) -> Batches:
         await asyncio.sleep(0)
@@ -65,24 +65,24 @@ class MemoryReader:
         return self._positions[partition]
 
     async def _wait(self) -> None:
-        self._news.clear()
-        self._topic.waiters.append(self._news)
+        self._wakeup.clear()
+        self._topic.waiters.append(self._wakeup)
         try:
-            await self._news.wait()
+            await self._wakeup.wait()
         finally:
-            self._topic.waiters.remove(self._news)
+            self._topic.waiters.remove(self._wakeup)
 
     def _fetch(self) -> Batches:
         batches = {}
         for partition, offset in self._positions.items():
-            segment = self._topic.segments[partition]
-            if partition in self._paused or offset == segment.end:
+            held = self._topic.partitions[partition]
+            if partition in self._paused or offset == held.end:
                 continue
-            if not segment.start <= offset < segment.end:
+            if not held.start <= offset < held.end:
                 self._paused.add(partition)
                 raise OffsetLost(partition)
-            first = offset - segment.start
-            batches[partition] = segment.records[first : first + MAX_BATCH]
+            first = offset - held.start
+            batches[partition] = held.records[first : first + MAX_BATCH]
         self._positions.update({partition: records[-1].offset + 1 for partition, records in batches.items()})
         return batches
 
@@ -110,7 +110,7 @@ class MemoryConsumer(MemoryReader):
 
     @property
     def partitions(self) -> range:
-        return range(len(self._topic.segments))
+        return range(len(self._topic.partitions))
 
     async def revoke(self) -> None:
         self._paused = set(self._positions)
@@ -125,13 +125,13 @@ class MemoryConsumer(MemoryReader):
         if partition in self._positions:
             self._positions[partition] = offset
             self._paused.discard(partition)
-            self._news.set()
+            self._wakeup.set()
 
     def pause(self, partition: int) -> None:
         self._paused.add(partition)
 
     def highwater(self, partition: int) -> int | None:
-        return self._topic.segments[partition].end if partition in self._positions else None
+        return self._topic.partitions[partition].end if partition in self._positions else None
 
     async def rejoin(self) -> None:
         await self._group.rebalance()
@@ -144,7 +144,7 @@ class MemoryConsumer(MemoryReader):
 
 
 class MemoryLog:
-    """A partition keeps at least its last `retention` records, and a compacted one keeps all."""
+    """A fake of Kafka. A partition keeps at least its last `retention` records, and a compacted one keeps all."""
 
     def __init__(self, clock: Clock, retention: int = 50_000) -> None:
         self.topics: dict[str, MemoryTopic] = {}
@@ -154,7 +154,7 @@ class MemoryLog:
 
     async def create(self, topics: Sequence[Topic]) -> None:
         for wanted in topics:
-            new = MemoryTopic(wanted, [Segment() for _ in range(wanted.partitions)])
+            new = MemoryTopic(wanted, [MemoryPartition() for _ in range(wanted.partitions)])
             found = self.topics.setdefault(wanted.name, new).settings
             if wanted.append_time and not found.append_time:
                 raise Refused(f"{wanted.name} needs message.timestamp.type=LogAppendTime")
@@ -162,8 +162,8 @@ class MemoryLog:
                 raise Refused(f"{wanted.name} needs cleanup.policy=compact")
 
     async def offsets(self, topic: str) -> Mapping[int, range]:
-        segments = self.topics[topic].segments if topic in self.topics else []
-        return {partition: range(segment.start, segment.end) for partition, segment in enumerate(segments)}
+        partitions = self.topics[topic].partitions if topic in self.topics else []
+        return {partition: range(held.start, held.end) for partition, held in enumerate(partitions)}
 
     async def send(self, records: Sequence[Outgoing]) -> None:
         now_ms = int(self._clock.now() * 1000)
@@ -196,10 +196,10 @@ class MemoryLog:
             raise Refused(f"a record of {len(record.value) // 1024} KB is too large for {record.topic}")
         topic, partition = self._topic(record.topic), record.partition
         if partition is None:
-            partition = partition_of(record.key or b"", len(topic.segments))
-        segment = topic.segments[partition]
-        segment.records.append(MemoryRecord(partition, segment.end, now_ms, record.key, record.value, record.headers))
-        if len(segment.records) > 2 * self._retention and not topic.settings.compacted:
-            segment.expire(segment.end - self._retention)
+            partition = partition_of(record.key or b"", len(topic.partitions))
+        held = topic.partitions[partition]
+        held.records.append(MemoryRecord(partition, held.end, now_ms, record.key, record.value, record.headers))
+        if len(held.records) > 2 * self._retention and not topic.settings.compacted:
+            held.expire(held.end - self._retention)
         for waiter in topic.waiters:
             waiter.set()

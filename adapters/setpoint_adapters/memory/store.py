@@ -1,4 +1,4 @@
-"""The twin of Redis."""
+"""The `Store` port, in memory."""
 
 from collections.abc import Mapping
 
@@ -8,6 +8,8 @@ from setpoint_schemas.ports import Commit, Fenced, Lease, Stored
 
 
 class Slot(Struct):
+    """All that is stored for one partition, which Redis keeps in one hash slot."""
+
     fence: str | None = None
     number: int = 0
     checkpoint: bytes | None = None
@@ -17,6 +19,8 @@ class Slot(Struct):
 
 
 class MemoryStore:
+    """A fake of Redis."""
+
     def __init__(self) -> None:
         self.slots: dict[int, Slot] = {}
 
@@ -26,7 +30,7 @@ class MemoryStore:
         return Stored(number=slot.number, checkpoint=slot.checkpoint, outbox=slot.outbox, snapshots={**slot.snapshots})
 
     async def commit(self, lease: Lease, commit: Commit) -> None:
-        slot = self._held(lease, commit.number - 1, commit.number)
+        slot = self._check_fence(lease, commit.number - 1, commit.number)
         if slot.number == commit.number:
             return
         slot.number, slot.checkpoint, slot.outbox = commit.number, commit.checkpoint, commit.outbox
@@ -37,7 +41,7 @@ class MemoryStore:
             slot.summaries.pop(owner, None)
 
     async def trim(self, lease: Lease, number: int) -> None:
-        self._held(lease, number).outbox = None
+        self._check_fence(lease, number).outbox = None
 
     async def checkpoint(self, partition: int) -> bytes | None:
         return self.slots.get(partition, Slot()).checkpoint
@@ -48,7 +52,7 @@ class MemoryStore:
     async def summaries(self, partition: int) -> Mapping[str, bytes]:
         return {**self.slots.get(partition, Slot()).summaries}
 
-    def _held(self, lease: Lease, *numbers: int) -> Slot:
+    def _check_fence(self, lease: Lease, *numbers: int) -> Slot:
         slot = self.slots.get(lease.partition, Slot())
         if slot.fence != lease.token or slot.number not in numbers:
             raise Fenced(f"partition {lease.partition} is not as this worker left it")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from setpoint_adapters.metric_formats.mapping import Mapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping
 from setpoint_adapters.metric_formats.samples import MAX_SOURCE_SERIES, Sample
 from setpoint_adapters.metric_formats.settings import Route
 from setpoint_adapters.metric_formats.translator import MetricTranslator, Origin
@@ -20,13 +20,13 @@ from setpoint_schemas.values import MAX_AHEAD_S
 
 MAX_SERIES = 200_000
 MAX_LABEL_CHARS = 253
-SERIES_LIFE_S = 90.0  # Longer than the minute that OpenTelemetry's SDKs leave between exports.
-SOURCE_LIFE_S = 300.0
+SERIES_STALE_S = 90.0  # Longer than the minute that OpenTelemetry's SDKs leave between exports.
+SOURCE_EXPIRY_S = 300.0
 
 _LABEL = re.compile(r"\{([^{}]+)\}")
 
 
-class _Level:
+class _GaugeSeries:
     """A series whose latest value is all that counts."""
 
     def __init__(self, sample: Sample) -> None:
@@ -37,7 +37,7 @@ class _Level:
             self.sample = sample
 
 
-class _Counter:
+class _CounterSeries:
     """A series counted from when it was first seen, so that a sum does not jump when a series joins or resets."""
 
     def __init__(self, sample: Sample) -> None:
@@ -57,20 +57,20 @@ class _Counter:
 
 
 class _Source:
-    def __init__(self, meter: MetricTranslator, now: float) -> None:
-        self.meter = meter
-        self.series: dict[int, _Level | _Counter] = {}
+    def __init__(self, translator: MetricTranslator, now: float) -> None:
+        self.translator = translator
+        self.series: dict[int, _GaugeSeries | _CounterSeries] = {}
         self.retired: dict[object, Sample] = {}
-        self.heard_at = now
+        self.received_at = now
         self.waiting_since: float | None = None
         self.reported_ts: float | None = None
 
-    def sweep(self) -> int:
+    def expire_series(self) -> int:
         """Forgets the series that have ended, and says how many. What a counter had counted stays in the sum."""
-        horizon = max(each.sample.ts for each in self.series.values()) - SOURCE_LIFE_S
+        horizon = max(each.sample.ts for each in self.series.values()) - SOURCE_EXPIRY_S
         ended = [key for key, each in self.series.items() if each.sample.ts < horizon]
         for series in map(self.series.pop, ended):
-            if isinstance(series, _Counter):
+            if isinstance(series, _CounterSeries):
                 sample = series.sample
                 alike = sample.name, frozenset(sample.labels.items())
                 if alike in self.retired:
@@ -82,18 +82,18 @@ class _Source:
     def whole_report(self, linger_over: bool) -> tuple[list[Sample], float] | None:
         """The live samples and their time, once every series has news or the wait for the rest is over."""
         newest = max(each.sample.ts for each in self.series.values())
-        counters = [each.sample for each in self.series.values() if isinstance(each, _Counter)]
+        counters = [each.sample for each in self.series.values() if isinstance(each, _CounterSeries)]
         levels = [
             each.sample
             for each in self.series.values()
-            if isinstance(each, _Level)
-            and newest - each.sample.ts < SERIES_LIFE_S
+            if isinstance(each, _GaugeSeries)
+            and newest - each.sample.ts < SERIES_STALE_S
             and not math.isnan(each.sample.value)
         ]
         if self.reported_ts is not None and newest <= self.reported_ts:
             self.waiting_since = None
             return None
-        expected = (each for each in levels + counters if not each.delta and newest - each.ts < SERIES_LIFE_S)
+        expected = (each for each in levels + counters if not each.delta and newest - each.ts < SERIES_STALE_S)
         if not linger_over and (self.reported_ts is None or any(each.ts <= self.reported_ts for each in expected)):
             return None
         self.waiting_since, self.reported_ts = None, newest
@@ -101,13 +101,13 @@ class _Source:
 
 
 class Assembler:
-    """For one route. `now` is Unix time by this process's clock."""
+    """Gathers the samples of one route into reports. `now` is Unix time by this process's clock."""
 
-    def __init__(self, route: Route, mapping: Mapping) -> None:
+    def __init__(self, route: Route, mapping: MetricMapping) -> None:
         self._route = route
         self._mapping = mapping
         self._levels, self._counters = mapping.levels, mapping.counters
-        self._tested = {"le"} | {label for each in self._levels + self._counters for label, *_ in each.matchers}
+        self._matched_labels = {"le"} | {label for each in self._levels + self._counters for label, *_ in each.matchers}
         self._sources: dict[Origin, _Source] = {}
         self._series = 0
 
@@ -116,7 +116,7 @@ class Assembler:
         return bool(self._sources)
 
     def add(self, sample: Sample, now: float) -> None:
-        """Raises `Refused`. A sample that the route does not ask for is ignored."""
+        """Record one sample, or raise `Refused`. A sample that the route does not ask for is ignored."""
         level = any(each.matches(sample) for each in self._levels)
         wanted = level or any(each.matches(sample) for each in self._counters)
         if not wanted or not self._route.match.items() <= sample.labels.items():
@@ -127,30 +127,30 @@ class Assembler:
         origin = self._origin(sample)
         source = self._sources.get(origin) or _Source(MetricTranslator(origin, self._mapping), now)
         key = hash((sample.name, frozenset(sample.labels.items())))
-        kept = replace(sample, labels=self._needed(sample.labels))
+        kept = replace(sample, labels=self._needed_labels(sample.labels))
         if series := source.series.get(key):
             series.add(kept)
         else:
-            self._make_room(origin, source)
-            source.series[key] = _Level(kept) if level else _Counter(kept)
-        source.heard_at = now
+            self._admit_series(origin, source)
+            source.series[key] = _GaugeSeries(kept) if level else _CounterSeries(kept)
+        source.received_at = now
         source.waiting_since = now if source.waiting_since is None else source.waiting_since
 
     def reports(
         self, now: float, max_wait: Callable[[Origin], float | None], incomplete: Callable[[Origin, Refused], None]
     ) -> list[Metric]:
-        """Those that are ready. It also forgets the sources that have gone quiet."""
+        """The reports that are ready. Sources that have been silent for long are forgotten."""
         reports = []
         for origin, source in list(self._sources.items()):
             if source.waiting_since is None:
-                if now - source.heard_at > SOURCE_LIFE_S:
+                if now - source.received_at > SOURCE_EXPIRY_S:
                     self._series -= len(self._sources.pop(origin).series)
             elif whole := source.whole_report(linger_over=now - source.waiting_since >= self._route.linger):
                 try:
-                    reports.append(source.meter.read(*whole, max_wait(origin)))
+                    reports.append(source.translator.read(*whole, max_wait(origin)))
                 except Refused as error:
                     incomplete(origin, error)
-                self._series -= source.sweep()
+                self._series -= source.expire_series()
         return reports
 
     def _origin(self, sample: Sample) -> Origin:
@@ -165,11 +165,11 @@ class Assembler:
             convert({"ts": 0, "app": origin.app, "deployment": origin.deployment, "source": origin.source}, Metric)
         return origin
 
-    def _needed(self, labels: dict[str, str]) -> dict[str, str]:
-        """Only what the mapping will look at again, so that a series has a bounded size."""
-        return {name: labels[name][:MAX_LABEL_CHARS] for name in self._tested if name in labels}
+    def _needed_labels(self, labels: dict[str, str]) -> dict[str, str]:
+        """The labels that the mapping will read again. The rest are dropped to bound a series' size."""
+        return {name: labels[name][:MAX_LABEL_CHARS] for name in self._matched_labels if name in labels}
 
-    def _make_room(self, origin: Origin, source: _Source) -> None:
+    def _admit_series(self, origin: Origin, source: _Source) -> None:
         if len(source.series) >= MAX_SOURCE_SERIES:
             raise Refused(f"the source {origin.source} has reached the limit of {MAX_SOURCE_SERIES} series")
         if self._series >= MAX_SERIES:

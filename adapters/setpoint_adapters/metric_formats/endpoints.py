@@ -20,7 +20,7 @@ class Endpoint(Struct, frozen=True):
 
 
 def static_endpoints(targets: Iterable[Target]) -> list[Endpoint]:
-    """One for each source, however often it is listed."""
+    """The endpoints that the targets list by URL: one for each source, however often it is listed."""
     found = {}
     for target in targets:
         for url in target.urls:
@@ -32,7 +32,7 @@ def static_endpoints(targets: Iterable[Target]) -> list[Endpoint]:
 
 
 def pod_url(target: Target, ip: str, ports: Mapping[str, int], annotations: Mapping[str, str]) -> str:
-    """What the target says, else Prometheus's customary annotations, else the Pod's ports."""
+    """The URL of a Pod's page: from the target, else Prometheus's customary annotations, else the Pod's ports."""
     port = str(target.port or annotations.get("prometheus.io/port") or _likeliest(ports))
     number = ports.get(port) or (int(port) if port.isascii() and port.isdigit() and len(port) <= 5 else 0)
     if not 0 < number < 65_536:

@@ -14,7 +14,7 @@ _READERS = {"otlp": otlp.read_record, "telegraf": telegraf.read_record, "prometh
 
 
 def read_samples(format_: str, data: bytes, names: Collection[str]) -> list[Sample]:
-    """Those of one record that have one of `names`. Raises `Refused`."""
+    """The samples in one record that have one of `names`. Raises `Refused`."""
     if len(data) > MAX_RECORD_BYTES:
         raise Refused(f"the record is over the limit of {MAX_RECORD_BYTES >> 20} MB")
     samples = list(islice(_READERS[format_](data, names), MAX_RECORD_SAMPLES + 1))

@@ -13,7 +13,7 @@ from setpoint_schemas.values import MAX_GAUGES, Id, doc
 _Selector = Annotated[str, Meta(min_length=1, max_length=1000)]
 
 
-class Mapping(Struct, frozen=True, kw_only=True):
+class MetricMapping(Struct, frozen=True, kw_only=True):
     kind: Annotated[Literal["gateway", "replica"], doc("What the sources are.")] = "replica"
     ongoing: Annotated[_Selector | None, doc("Requests being served now.")] = None
     queued: Annotated[_Selector | None, doc("Requests waiting now.")] = None
@@ -44,7 +44,7 @@ class Mapping(Struct, frozen=True, kw_only=True):
         return frozenset(name for each in self.levels + self.counters for name in each.names)
 
 
-VLLM = Mapping(
+VLLM = MetricMapping(
     ongoing="vllm:num_requests_running",
     queued="vllm:num_requests_waiting",
     completed="vllm:request_success_total | vllm:request_success",
@@ -53,7 +53,7 @@ VLLM = Mapping(
 )
 
 
-def find_mapping(name: str, configured: dict[str, Mapping]) -> Mapping:
+def find_mapping(name: str, configured: dict[str, MetricMapping]) -> MetricMapping:
     known = {"vllm": VLLM} | configured
     if name not in known:
         raise Refused(f"unknown mapping {shown(name)}; {suggest(name, known)}")

@@ -26,11 +26,11 @@ _Point = otlp.NumberDataPoint | otlp.HistogramDataPoint | otlp.ExponentialHistog
 
 
 def read_record(data: bytes, names: Collection[str]) -> Iterator[Sample]:
-    room = MAX_PARTS
+    remaining = MAX_PARTS
 
     def within_limit(parts: Sequence[T]) -> Sequence[T]:
-        nonlocal room
-        if (room := room - len(parts)) < 0:
+        nonlocal remaining
+        if (remaining := remaining - len(parts)) < 0:
             raise Refused(_TOO_MANY_PARTS)
         return parts
 
@@ -73,7 +73,7 @@ def _decode(data: bytes, names: Collection[str]) -> otlp.MetricsData:
 
 
 def _drop_unwanted(written: Any, names: Collection[str]) -> None:
-    """protobuf reads JSON slowly, and a collector's batch is mostly other people's metrics."""
+    """Remove the metrics that no mapping names. They are most of a batch, and protobuf reads JSON slowly."""
     resources = _parts(written, "resourceMetrics", "resource_metrics")
     for resource in resources:
         scopes = _parts(resource, "scopeMetrics", "scope_metrics")

@@ -34,7 +34,7 @@ class _Record(Struct):
 
 
 def read_page(page: bytes, names: Collection[str]) -> list[Sample]:
-    """Only the lines wanted are parsed: they are a small part of a page, and a fault in the rest does no harm."""
+    """The samples on a page that have one of `names`. Other lines are not parsed, so a fault in them does no harm."""
     wanted = rb"\n[ \t]*+((?:%b)[{ \t].*)" % b"|".join(re.escape(name.encode()) for name in sorted(names))
     found = re.finditer(wanted, b"\n" + page.removeprefix(codecs.BOM_UTF8))
     lines = [line[1].strip() for line in islice(found, MAX_SOURCE_SERIES + 1)]

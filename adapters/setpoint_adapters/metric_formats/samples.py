@@ -25,6 +25,8 @@ _SELECTOR = re.compile(
 
 
 class Sample(Struct, frozen=True):
+    """One value of one series."""
+
     name: str
     labels: dict[str, str]
     value: float  # NaN says that the series has ended.
@@ -39,7 +41,10 @@ class Sample(Struct, frozen=True):
 
 
 class Selector(Struct, frozen=True):
-    """As in `avg(new_name | old_name{model="chat",state!="idle"})`. The first name that is present counts."""
+    """A choice of series, and how their values are combined.
+
+    It is written as in `avg(name{model="chat",state!="idle"})`. Of several names, the first that is present counts.
+    """
 
     names: tuple[str, ...]
     matchers: tuple[tuple[str, str, str], ...]

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from setpoint_adapters.metric_formats.mapping import Mapping, find_mapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping, find_mapping
 from setpoint_adapters.secret import Secret
 from setpoint_schemas import Refused
 from setpoint_schemas.values import Duration, Id, Name, Period, doc
@@ -55,7 +55,7 @@ class Route(Struct, frozen=True, kw_only=True):
     linger: Annotated[Duration, doc("How long a report waits for the rest of its samples.")] = 5.0
 
 
-def check_sections(mappings: dict[str, Mapping], scrape: ScrapeSettings, ingest: Sequence[Route]) -> None:
+def check_sections(mappings: dict[str, MetricMapping], scrape: ScrapeSettings, ingest: Sequence[Route]) -> None:
     """Raises `Refused` for what only the sections together can show."""
     named = {"scrape": scrape.mapping}
     named |= {f"scrape.targets[{index}]": each.mapping for index, each in enumerate(scrape.targets) if each.mapping}

@@ -36,7 +36,7 @@ def read_record(data: bytes, names: Collection[str]) -> Iterator[Sample]:
 
 
 def _series(measurement: str, field: str) -> tuple[str, dict[str, str]]:
-    """Scraped metrics get their own names back, under either `metric_version`. The rest are `measurement_field`."""
+    """The series of one field. A scraped metric gets its own name back, and any other is `measurement_field`."""
     if measurement == "prometheus":
         return field, {}
     if field in ("gauge", "counter", "value"):

@@ -8,12 +8,15 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from setpoint_adapters.metric_formats.mapping import Mapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping
 from setpoint_adapters.metric_formats.samples import Sample, selector
 from setpoint_schemas import Refused
 from setpoint_schemas.events import Metric
+from setpoint_schemas.values import COUNTER_RESET_BELOW
 
-_SMALL_DIP = 0.95  # A worker takes a fall this small for a correction, and counts on from the new value.
+# A worker takes a small fall for a correction, and counts on from the new value. Half way to the threshold of a reset
+# leaves a margin for a report that is lost.
+_CORRECTION_ABOVE = (1 + COUNTER_RESET_BELOW) / 2
 
 
 class Origin(Struct, frozen=True):
@@ -23,7 +26,7 @@ class Origin(Struct, frozen=True):
 
 
 class MetricTranslator:
-    def __init__(self, origin: Origin, mapping: Mapping) -> None:
+    def __init__(self, origin: Origin, mapping: MetricMapping) -> None:
         self._origin = origin
         self._mapping = mapping
         self._arrivals = _MonotonicCounter()
@@ -47,7 +50,9 @@ class MetricTranslator:
             ongoing=ongoing,
             queued=queued,
             requests=requests,
-            late=self._waited(mapping.wait, samples, max_wait) if mapping.wait else _optional(mapping.late, samples),
+            late=self._late_from_histogram(mapping.wait, samples, max_wait)
+            if mapping.wait
+            else _optional(mapping.late, samples),
             gauges=gauges or None,
         )
 
@@ -56,9 +61,9 @@ class MetricTranslator:
         completed = _optional(self._mapping.completed, samples)
         if completed is None:
             return _optional(self._mapping.requests, samples)
-        return self._arrivals.turn(completed + load, basis=completed)
+        return self._arrivals.update(completed + load, basis=completed)
 
-    def _waited(self, histogram: str, samples: Sequence[Sample], max_wait: float | None) -> float | None:
+    def _late_from_histogram(self, histogram: str, samples: Sequence[Sample], max_wait: float | None) -> float | None:
         buckets = _buckets(selector(histogram, "_bucket").pick(samples))
         total = buckets.pop(math.inf, None) or selector(histogram, "_count").value(samples) or 0.0
         if max_wait is None or not buckets:
@@ -67,7 +72,7 @@ class MetricTranslator:
         if self._max_wait not in (None, max_wait):  # The past has been counted anew, and none of it is news.
             self._late.resume_from(late)
         self._max_wait = max_wait
-        return self._late.turn(late, basis=total)
+        return self._late.update(late, basis=total)
 
 
 class _MonotonicCounter:
@@ -78,13 +83,13 @@ class _MonotonicCounter:
         self._basis = 0.0
         self._offset = 0.0
 
-    def turn(self, value: float, basis: float) -> float:
+    def update(self, value: float, basis: float) -> float:
         """`basis` is a true counter, which falls only when the server restarts."""
         if basis < self._basis:
             self._last = self._offset = 0.0
         self._basis = basis
-        if (turned := value + self._offset) >= self._last * _SMALL_DIP:
-            self._last = turned
+        if (shifted := value + self._offset) >= self._last * _CORRECTION_ABOVE:
+            self._last = shifted
         return self._last
 
     def resume_from(self, value: float) -> None:
@@ -102,7 +107,7 @@ def _required(text: str | None, samples: Sequence[Sample]) -> float | None:
     return value
 
 
-def _gauges(mapping: Mapping, samples: Sequence[Sample]) -> dict[str, float]:
+def _gauges(mapping: MetricMapping, samples: Sequence[Sample]) -> dict[str, float]:
     gauges = {}
     for name, text in mapping.gauges.items():
         with suppress(Refused):  # A mean over no requests is NaN, and says nothing against the other figures.

@@ -1,4 +1,4 @@
-"""The store, on Redis."""
+"""The `Store` port, on Redis."""
 
 from setpoint_adapters.redis.store import RedisStore
 

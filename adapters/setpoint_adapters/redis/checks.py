@@ -1,18 +1,18 @@
-"""Whether Redis will keep what it is given. It reads INFO, because managed services block CONFIG."""
+"""Checks that Redis will keep what it is given. They read INFO, because managed services block CONFIG."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from redis.asyncio import RedisCluster
 
-from setpoint_adapters.redis.server import Server
+from setpoint_adapters.redis.server import RedisServer
 from setpoint_schemas.ports import Finding
 
 OLDEST_VERSION = 7
 FULL_SHARE = 0.9
 
 
-async def check_server(server: Server) -> list[Finding]:
+async def check_server(server: RedisServer) -> list[Finding]:
     async with server.call() as client:
         if not isinstance(client, RedisCluster):
             return list(_check_node(server.name, await client.info(), clustered=False))

@@ -22,12 +22,12 @@ MAX_CONNECTIONS = 2048  # Above the most partitions, each of which may have a co
 
 _LOGIN = "check redis_username and redis_password"
 _CLUSTER = "set redis_cluster to true"
-_LASTING_KINDS = {
+_PERMANENT_ERRORS = {
     exceptions.AuthenticationError: _LOGIN,
     exceptions.NoPermissionError: "check the user's ACL",
     exceptions.MovedError: _CLUSTER,
 }
-_LASTING_WORDS = {
+_PERMANENT_MESSAGES = {
     "CERTIFICATE_VERIFY_FAILED": "check redis_ca_file, and that the certificate names this host",
     "WRONGTYPE": "something else uses keys with this prefix",
     "Cluster mode is not enabled": "set redis_cluster to false",
@@ -36,7 +36,9 @@ _LASTING_WORDS = {
 }
 
 
-class Server:
+class RedisServer:
+    """A client of one Redis server or cluster, whose calls have a deadline and raise the port's errors."""
+
     def __init__(self, settings: Settings) -> None:
         self.name = f"Redis at {settings.redis_address}"
         self.client: Any = (RedisCluster if settings.redis_cluster else Redis).from_url(
@@ -44,7 +46,7 @@ class Server:
             username=settings.redis_username,
             password=revealed(settings.redis_password),
             protocol=2,
-            retry=Retry(NoBackoff(), 0),  # Its own retries would hide an outage for a minute. The caller repeats.
+            retry=Retry(NoBackoff(), 0),  # The client's retries would hide an outage for a minute.
             socket_timeout=SOCKET_TIMEOUT_S,
             socket_connect_timeout=SOCKET_TIMEOUT_S,
             socket_keepalive=True,
@@ -68,8 +70,8 @@ class Server:
         cause = str(error).rstrip(".") or "no answer in time"
         if isinstance(error.__context__, ConnectionRefusedError):
             cause = "connection refused"
-        remedies = [remedy for kind, remedy in _LASTING_KINDS.items() if isinstance(error, kind)]
-        remedies += [remedy for words, remedy in _LASTING_WORDS.items() if words in cause]
+        remedies = [remedy for kind, remedy in _PERMANENT_ERRORS.items() if isinstance(error, kind)]
+        remedies += [remedy for words, remedy in _PERMANENT_MESSAGES.items() if words in cause]
         return Refused(f"{self.name}: {cause}; {remedies[0]}") if remedies else Unreachable(cause, server=self.name)
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from setpoint_adapters.redis.checks import check_server
-from setpoint_adapters.redis.server import Server
+from setpoint_adapters.redis.server import RedisServer
 from setpoint_adapters.settings import Settings
 from setpoint_schemas.ports import Commit, Fenced, Finding, Lease, Stored
 
@@ -19,10 +19,10 @@ _ACQUIRE, _COMMIT, _TRIM = (
 
 
 class RedisStore:
-    """It connects when it is first needed."""
+    """The store on one Redis server or cluster. It connects when it is first needed."""
 
     def __init__(self, settings: Settings) -> None:
-        self._server = Server(settings)
+        self._server = RedisServer(settings)
         self._prefix = settings.prefix
 
     async def acquire(self, lease: Lease) -> Stored:
@@ -31,7 +31,7 @@ class RedisStore:
         async with self._server.call() as client:
             head = await client.hgetall(self._key(lease.partition, "head"))
         if head.get(b"fence") != lease.token.encode():
-            raise Fenced(f"partition {lease.partition} was claimed by another worker while it was being loaded")
+            raise Fenced(f"partition {lease.partition} was acquired by another worker while it was being loaded")
         return Stored(
             number=int(head.get(b"number", 0)),
             checkpoint=head.get(b"checkpoint"),
@@ -72,15 +72,15 @@ class RedisStore:
         await self._server.client.aclose()
 
     async def _run(self, script: str, lease: Lease, *arguments: str | bytes | int) -> None:
-        """A script returns 0 when it is fenced."""
+        """Run a script under a lease. A script returns 0 when the lease is no longer held."""
         keys = [self._key(lease.partition, name) for name in ("head", "snapshots", "summaries")]
         async with self._server.call() as client:
             done = await client.eval(script, len(keys), *keys, lease.token, *arguments)
         if not done:
-            raise Fenced(f"partition {lease.partition} was claimed by another worker, or Redis lost its last commit")
+            raise Fenced(f"partition {lease.partition} was acquired by another worker, or Redis lost its last commit")
 
     async def _scan(self, key: str) -> dict[str, bytes]:
-        """In pages, because one large reply would hold up every other client."""
+        """Read a whole hash in pages, because one large reply would hold up every other client."""
         found: dict[str, bytes] = {}
         cursor = 0
         while True:

@@ -1,7 +1,6 @@
-"""A cloud that exists only in memory, and misbehaves as a seed tells it to."""
+"""A cloud that exists only in memory, with delays and failures drawn from a seed."""
 
-from setpoint_adapters.simulated.cloud import Cloud
+from setpoint_adapters.simulated.cloud import Cloud, Simulated
 from setpoint_adapters.simulated.faults import FaultProfile
-from setpoint_adapters.simulated.platform import Simulated
 
 __all__ = ["Cloud", "FaultProfile", "Simulated"]

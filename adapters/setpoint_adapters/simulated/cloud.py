@@ -1,6 +1,7 @@
-"""The simulated cloud as a whole: commands and a time in, events out. It has no clock and does no I/O."""
+"""The simulated cloud as a whole, and its `Platform`."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from math import inf
 
 from setpoint_adapters.simulated.deployments import Deployment, Replica
@@ -17,13 +18,16 @@ from setpoint_schemas.commands import (
     Scale,
 )
 from setpoint_schemas.events import Event, InstanceStatus
-from setpoint_schemas.ports import Unreachable
-from setpoint_schemas.ports.platform import Observation, Watched, WatchedPool
+from setpoint_schemas.ports import Clock, Unreachable
+from setpoint_schemas.ports.platform import Observation, Platform, Watched, WatchedPool
 
 _FORGET_EVERY_S = 600.0
+_WATCH_EVERY_S = 1.0
 
 
 class Cloud:
+    """Takes commands and a time, and returns events. It has no clock and does no I/O."""
+
     def __init__(self, seed: int = 0, profile: FaultProfile | None = None) -> None:
         self.profile = profile = profile or FaultProfile()
         self._sampler = sampler = FaultSampler(seed)
@@ -32,12 +36,15 @@ class Cloud:
         self._forgot_at = -inf
 
     def carry_out(self, command: Command, now: float) -> list[Event]:
-        """A repeat changes nothing and gets the same answer. A lost reply raises `Unreachable`, after acting."""
+        """Act on a command. A repeat gets the same answer. A lost reply raises `Unreachable`, after acting."""
         self._forget(now)
-        revealed = self._act(command, now)
-        if self.profile.lost_reply and self._sampler.about("reply", command.id, now).random() < self.profile.lost_reply:
+        events = self._execute(command, now)
+        if (
+            self.profile.lost_reply
+            and self._sampler.random_for("reply", command.id, now).random() < self.profile.lost_reply
+        ):
             raise Unreachable("the simulated cloud's reply was lost")
-        return revealed
+        return events
 
     def observe(self, watched: Watched, now: float) -> Observation:
         if not isinstance(watched, WatchedPool):
@@ -52,23 +59,23 @@ class Cloud:
         return self._deployments[app, deployment]
 
     def instances(self, now: float) -> list[Instance]:
-        """Those that are being paid for."""
+        """The instances that are being paid for."""
         return self._provider.live(now)
 
-    def tenants(self, instance: Instance, now: float) -> list[Replica]:
+    def replicas_on(self, instance: Instance, now: float) -> list[Replica]:
         replicas = (replica for deployment in self._deployments.values() for replica in deployment.live(now))
         return [replica for replica in replicas if any(host is instance for host in replica.hosts)]
 
     def used(self, instance: Instance, now: float) -> dict[str, float]:
-        """What the live replicas on it have asked for. Nothing here keeps that within what it offers."""
+        """The resources that an instance's live replicas asked for, which may be more than the instance offers."""
         used: Counter[str] = Counter()
-        for order in (tenant.order for tenant in self.tenants(instance, now)):
-            for place in order.placement:
+        for start_command in (replica.start_command for replica in self.replicas_on(instance, now)):
+            for place in start_command.placement:
                 if place.cloud_id == instance.cloud_id:
-                    used.update(order.roles[place.role].resources if place.role else order.resources)
+                    used.update(start_command.roles[place.role].resources if place.role else start_command.resources)
         return dict(used)
 
-    def _act(self, command: Command, now: float) -> list[Event]:
+    def _execute(self, command: Command, now: float) -> list[Event]:
         match command:
             case Scale(app=app, deployment=name):
                 self.deployment(app, name).scale(command, now)
@@ -81,19 +88,19 @@ class Cloud:
             case InstanceLaunch():
                 return self._provider.launch(command, now)
             case InstanceDrain() | InstanceTerminate():
-                return [self._give_back(command, now)]
+                return [self._release(command, now)]
         return []
 
-    def _give_back(self, command: InstanceDrain | InstanceTerminate, now: float) -> Event:
+    def _release(self, command: InstanceDrain | InstanceTerminate, now: float) -> Event:
         instance = self._provider.instances.get(command.cloud_id)
         if instance is None:
             pool, cloud_id = command.pool, command.cloud_id
             return InstanceStatus(ts=now, pool=pool, cloud_id=cloud_id, node_type="unknown", status="terminated")
         if isinstance(command, InstanceTerminate):
             return self._provider.terminate(instance, command, now)
-        takes_s = self._sampler.about("drain", instance.cloud_id).uniform(*self.profile.stop_s)
-        for tenant in self.tenants(instance, now):
-            tenant.stop(now, takes_s)
+        takes_s = self._sampler.random_for("drain", instance.cloud_id).uniform(*self.profile.stop_s)
+        for replica in self.replicas_on(instance, now):
+            replica.stop(now, takes_s)
         instance.drained_at = min(instance.drained_at, now + takes_s)
         return instance.report(now)
 
@@ -103,3 +110,25 @@ class Cloud:
             self._provider.forget(now)
             for deployment in self._deployments.values():
                 deployment.forget(now)
+
+
+class Simulated(Platform):
+    """The `Platform` port, on a simulated cloud."""
+
+    def __init__(self, cloud: Cloud, clock: Clock) -> None:
+        self._cloud = cloud
+        self._clock = clock
+
+    def serves(self, watched: Watched) -> bool:
+        return True
+
+    async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
+        return self._cloud.carry_out(command, now)
+
+    async def observe(self, watched: Watched, now: float) -> Observation:
+        return self._cloud.observe(watched, now)
+
+    async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
+        while True:
+            await self._clock.sleep(_WATCH_EVERY_S)
+            changed()

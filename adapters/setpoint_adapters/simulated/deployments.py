@@ -16,7 +16,9 @@ from setpoint_schemas.values import Opaque
 
 @dataclass(kw_only=True)
 class Replica:
-    order: ReplicaStart
+    """One managed replica. Its status follows from its times and those of its hosts."""
+
+    start_command: ReplicaStart
     hosts: list[Instance]
     ready_at: float
     fails_at: float = inf
@@ -35,16 +37,16 @@ class Replica:
         return "ready" if now >= self.ready_at else "starting"
 
     def report(self, now: float) -> ReplicaStatus:
-        order = self.order
+        start_command = self.start_command
         return ReplicaStatus(
             ts=now,
-            app=order.app,
-            deployment=order.deployment,
-            replica=order.replica,
+            app=start_command.app,
+            deployment=start_command.deployment,
+            replica=start_command.replica,
             status=self.status(now),
-            version=order.version,
-            ordinal=order.ordinal,
-            placement=order.placement or None,
+            version=start_command.version,
+            ordinal=start_command.ordinal,
+            placement=start_command.placement or None,
         )
 
     def stop(self, now: float, takes_s: float) -> None:
@@ -66,22 +68,22 @@ class Deployment:
         return [each for each in self.replicas.values() if now < each.ended_at]
 
     def ready(self, now: float) -> int:
-        """How many can serve, under either kind of control."""
+        """How many replicas can serve, under either kind of control."""
         managed = sum(each.status(now) == "ready" for each in self.replicas.values())
         return managed + sum(now >= ready_at for ready_at in self.counted)
 
     def scale(self, command: Scale, now: float) -> None:
         if command.control == "count" and command.seq > self._scaled_seq:
-            self._scaled_seq, draw = command.seq, self._sampler.about("scale", command.id)
+            self._scaled_seq, draw = command.seq, self._sampler.random_for("scale", command.id)
             added = (now + draw.uniform(*self._profile.start_s) for _ in range(command.replicas - len(self.counted)))
             self.counted = sorted([*self.counted, *added])[: command.replicas]
 
     def start(self, command: ReplicaStart, instances: Mapping[str, Instance], now: float) -> None:
         if command.replica in self.replicas:
             return
-        profile, draw = self._profile, self._sampler.about("start", command.app, command.replica)
+        profile, draw = self._profile, self._sampler.random_for("start", command.app, command.replica)
         hosts = [instances[place.cloud_id] for place in command.placement if place.cloud_id in instances]
-        replica = Replica(order=command, hosts=hosts, ready_at=now + draw.uniform(*profile.start_s))
+        replica = Replica(start_command=command, hosts=hosts, ready_at=now + draw.uniform(*profile.start_s))
         if len(hosts) < len(command.placement):
             replica.fails_at = now
         elif command.version in profile.bad_versions or draw.random() < profile.failed_start:
@@ -90,7 +92,9 @@ class Deployment:
 
     def stop(self, command: ReplicaStop, now: float) -> list[Event]:
         if replica := self.replicas.get(command.replica):
-            replica.stop(now, self._sampler.about("stop", command.app, command.replica).uniform(*self._profile.stop_s))
+            replica.stop(
+                now, self._sampler.random_for("stop", command.app, command.replica).uniform(*self._profile.stop_s)
+            )
             return []
         app, deployment = command.app, command.deployment
         return [ReplicaStatus(ts=now, app=app, deployment=deployment, replica=command.replica, status="stopped")]
@@ -99,7 +103,7 @@ class Deployment:
         if command.seq > self._configured_seq:
             self._configured_seq = command.seq
             self.config = updated(self.config, command.set, command.unset)
-            self._busy_until = now + self._sampler.about("config", command.id).uniform(*self._profile.config_s)
+            self._busy_until = now + self._sampler.random_for("config", command.id).uniform(*self._profile.config_s)
 
     def observe(self, watched: WatchedDeployment, now: float) -> Observation:
         app, deployment = watched.app, watched.deployment
@@ -113,7 +117,7 @@ class Deployment:
                 [ScaleObserved(ts=now, app=app, deployment=deployment, replicas=count, ready=ready), *reports]
             )
         reports += [each.report(now) for each in self.replicas.values() if now < each.ended_at + LISTED_AFTER_END_S]
-        return Observation(reports, [each.order.replica for each in self.live(now)])
+        return Observation(reports, [each.start_command.replica for each in self.live(now)])
 
     def forget(self, now: float) -> None:
         self.replicas = {name: each for name, each in self.replicas.items() if now < each.ended_at + REMEMBERED_S}

@@ -1,4 +1,4 @@
-"""How slow and how unreliable the simulated cloud is, and the dice that decide each case."""
+"""How slow and how unreliable the simulated cloud is, and the random draws that decide each case."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +16,10 @@ REMEMBERED_S = 3600.0
 
 @dataclass(kw_only=True)
 class FaultProfile:
-    """By default nothing fails. Any field may be changed during a run, and applies from the next command."""
+    """The cloud's delays and odds of failure.
+
+    By default nothing fails. Any field may be changed during a run, and applies from the next command.
+    """
 
     # Seconds, drawn evenly between the two.
     boot_s: Span = (20, 40)
@@ -52,9 +55,9 @@ def around(mean_s: float) -> Span:
 
 @dataclass(frozen=True)
 class FaultSampler:
-    """Each draw depends on the seed and on what it is about, so the order of calls changes no outcome."""
+    """A source of random draws. Each depends on the seed and its subject, so the order of calls changes nothing."""
 
     seed: int
 
-    def about(self, *subject: object) -> Random:
+    def random_for(self, *subject: object) -> Random:
         return Random(repr((self.seed, *subject)))

@@ -13,7 +13,7 @@ from setpoint_schemas.specs import NodeType
 
 @dataclass(kw_only=True)
 class Instance:
-    """Its whole life is in its times, so nothing has to run for it to change."""
+    """One machine. Its status follows from its times, so nothing has to run for the status to change."""
 
     cloud_id: str
     pool: str
@@ -54,18 +54,20 @@ class Instance:
 
 
 @dataclass(frozen=True)
-class _Fill:
+class _Launch:
     at: float
     instances: list[Instance]
     code: str
 
 
 class Provider:
+    """Launches and terminates the instances of every pool."""
+
     def __init__(self, sampler: FaultSampler, profile: FaultProfile) -> None:
         self.instances: dict[str, Instance] = {}
         self._sampler = sampler
         self._profile = profile
-        self._fills: dict[tuple[str, str, str], _Fill] = {}
+        self._launches: dict[tuple[str, str, str], _Launch] = {}
 
     def live(self, now: float) -> list[Instance]:
         return [each for each in self.instances.values() if now < each.ended_at]
@@ -74,11 +76,13 @@ class Provider:
         events: list[Event] = []
         for node_type, wanted in command.shape.items():
             token = (command.pool, command.request_id, node_type)
-            if token not in self._fills:
-                self._fills[token] = self._fill(command, node_type, self._sampler.about("launch", *token), now)
-            fill = self._fills[token]
-            events += [each.report(now) for each in fill.instances]
-            if missing := wanted - len(fill.instances):
+            if token not in self._launches:
+                self._launches[token] = self._allocate(
+                    command, node_type, self._sampler.random_for("launch", *token), now
+                )
+            launch = self._launches[token]
+            events += [each.report(now) for each in launch.instances]
+            if missing := wanted - len(launch.instances):
                 failed = LaunchFailed(
                     ts=now,
                     id=f"{command.id}/{node_type}",  # Counts add up, so a repeat must not count.
@@ -86,14 +90,14 @@ class Provider:
                     request_id=command.request_id,
                     node_type=node_type,
                     count=missing,
-                    code=fill.code,
-                    message=f"launched {len(fill.instances)} of {wanted}",
+                    code=launch.code,
+                    message=f"launched {len(launch.instances)} of {wanted}",
                 )
                 events.append(failed)
         return events
 
     def terminate(self, instance: Instance, command: InstanceTerminate, now: float) -> Event:
-        draw = self._sampler.about("terminate", command.id)
+        draw = self._sampler.random_for("terminate", command.id)
         if now < instance.ended_at and draw.random() < self._profile.failed_termination:
             return TerminateFailed(ts=now, pool=instance.pool, cloud_id=instance.cloud_id, code="InternalError")
         instance.end(now)
@@ -101,21 +105,23 @@ class Provider:
 
     def forget(self, now: float) -> None:
         self.instances = {name: each for name, each in self.instances.items() if now < each.ended_at + REMEMBERED_S}
-        self._fills = {token: fill for token, fill in self._fills.items() if now < fill.at + REMEMBERED_S}
+        self._launches = {token: launch for token, launch in self._launches.items() if now < launch.at + REMEMBERED_S}
 
-    def _fill(self, command: InstanceLaunch, node_type: str, draw: Random, now: float) -> _Fill:
+    def _allocate(self, command: InstanceLaunch, node_type: str, draw: Random, now: float) -> _Launch:
         profile, live, wanted = self._profile, self.live(now), command.shape[node_type]
-        to_be_had = wanted
+        available = wanted
         if draw.random() < profile.shortage:
-            to_be_had = 0
+            available = 0
         elif wanted > 1 and draw.random() < profile.partial_fill:
-            to_be_had = draw.randrange(1, wanted)
+            available = draw.randrange(1, wanted)
         if node_type in profile.capacity:
             taken = sum(each.node_type == node_type for each in live)
-            to_be_had = min(to_be_had, max(profile.capacity[node_type] - taken, 0))
-        allowed = to_be_had if profile.quota is None else min(to_be_had, max(profile.quota - len(live), 0))
+            available = min(available, max(profile.capacity[node_type] - taken, 0))
+        allowed = available if profile.quota is None else min(available, max(profile.quota - len(live), 0))
         instances = [self._boot(command, node_type, draw, now) for _ in range(allowed)]
-        return _Fill(now, instances, "InstanceLimitExceeded" if allowed < to_be_had else "InsufficientInstanceCapacity")
+        return _Launch(
+            now, instances, "InstanceLimitExceeded" if allowed < available else "InsufficientInstanceCapacity"
+        )
 
     def _boot(self, command: InstanceLaunch, node_type: str, draw: Random, now: float) -> Instance:
         profile = self._profile

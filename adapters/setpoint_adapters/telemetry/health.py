@@ -18,7 +18,7 @@ logger = structlog.get_logger()
 
 
 def health_app(alive: Probe = tuple, ready: Probe = tuple) -> web.Application:
-    """A probe returns what is wrong, a sentence for each thing."""
+    """The routes of the probes and the metrics. A probe returns what is wrong, a sentence for each thing."""
     app = web.Application()
     app.add_routes(
         [web.get("/healthz", _probe(alive)), web.get("/readyz", _probe(ready)), web.get("/metrics", _metrics)]

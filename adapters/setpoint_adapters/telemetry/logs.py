@@ -37,7 +37,7 @@ def configure_logs(default_level: str = "info") -> None:
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=libraries))
     # Never lower: at debug, clients print what they send, passwords included.
     logging.basicConfig(handlers=[handler], level="ERROR" if level == "ERROR" else "WARNING", force=True)
-    # It logs every failed connection, many times a second. The call that fails reports it once.
+    # aiokafka logs every failed connection, many times a second. The call that fails reports it once.
     logging.getLogger("aiokafka").setLevel("WARNING" if level == "DEBUG" else "CRITICAL")
 
 

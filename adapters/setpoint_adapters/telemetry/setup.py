@@ -21,7 +21,7 @@ from setpoint_schemas import Refused
 
 @contextmanager
 def telemetry(service: str, log_level: str = "info") -> Iterator[None]:
-    """Once for a process. Nothing is sent anywhere unless a variable asks for it."""
+    """Set up logs, traces and metrics, once for a process. Nothing is exported unless a variable asks for it."""
     configure_logs(log_level)
     ours = Resource.create({"service.name": service, "service.version": version("setpoint")})
     resource = ours.merge(OTELResourceDetector().detect())

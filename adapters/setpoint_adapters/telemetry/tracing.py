@@ -27,12 +27,12 @@ def headers_of(span: Span) -> Headers:
 
 
 def trace_headers(headers: Headers) -> Headers:
-    """Those that carry a trace, each once."""
+    """The headers that carry a trace, each once."""
     return [(name, text) for name, text in dict(headers).items() if name in _FIELDS and 0 < len(text or b"") <= 512]
 
 
 def context_of(headers: Headers) -> Context:
-    """A header that is missing or malformed starts a new trace."""
+    """The trace context in a record's headers. A header that is missing or malformed starts a new trace."""
     return _PROPAGATOR.extract({name: text.decode("latin-1") for name, text in trace_headers(headers)})
 
 
@@ -56,6 +56,6 @@ def start_processing(topic: str, record: Record, group: str) -> Span:
 
 @contextmanager
 def processing(topic: str, record: Record, group: str) -> Iterator[Span]:
-    """What is published inside it carries the record's trace on."""
+    """A span for handling one record. Events that are published inside the span continue the record's trace."""
     with trace.use_span(start_processing(topic, record, group), end_on_exit=True) as span:
         yield span

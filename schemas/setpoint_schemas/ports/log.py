@@ -59,6 +59,8 @@ Batches = Mapping[int, Sequence[Record]]
 
 
 class Reader(Protocol):
+    """Reads the records of some partitions of one topic."""
+
     async def poll(self, timeout_s: float) -> Batches:
         """The next records by partition, in order and capped in number, as soon as there are any.
 
@@ -70,13 +72,13 @@ class Reader(Protocol):
 
 
 class Member(Protocol):
-    """Told of rebalances. Each takes away every partition, then hands out a new set."""
+    """The listener to a group's rebalances. Each takes away every partition, then hands out a new set."""
 
     async def revoked(self) -> None:
-        """It must be brief. Another member may have taken over already."""
+        """All partitions were taken away. The call must be brief, as another member may have taken over already."""
 
     def assigned(self, partitions: Collection[int]) -> None:
-        """Each partition is paused until its first `seek`."""
+        """These partitions were handed out. Each is paused until its first `seek`."""
 
 
 class Consumer(Reader, Protocol):
@@ -88,7 +90,7 @@ class Consumer(Reader, Protocol):
     def pause(self, partition: int) -> None: ...
 
     def highwater(self, partition: int) -> int | None:
-        """The partition's end as of the last fetch. It costs nothing."""
+        """The partition's end as of the last fetch. This makes no request."""
 
     async def rejoin(self) -> None:
         """Ask the group for a rebalance: `revoked` and `assigned` follow. Another task may be in `poll`."""
@@ -100,19 +102,19 @@ class Consumer(Reader, Protocol):
 
 
 class Log(Protocol):
-    """Kafka."""
+    """Topics of partitioned, ordered records, as Kafka has them."""
 
     async def create(self, topics: Sequence[Topic]) -> None:
-        """Create those that are missing. `Refused` if one exists without the `append_time` or compaction asked for."""
+        """Create the missing topics. `Refused` if one exists without the `append_time` or compaction asked for."""
 
     async def offsets(self, topic: str) -> Mapping[int, range]:
         """From the first offset to the end, for each partition. Empty if there is no such topic."""
 
     async def send(self, records: Sequence[Outgoing]) -> None:
-        """Returns when all are acknowledged. Those for one partition keep their order. Calls may overlap."""
+        """Write records, and return when all are acknowledged. Each partition keeps their order. Calls may overlap."""
 
     def read(self, topic: str, offsets: Mapping[int, int]) -> AbstractAsyncContextManager[Reader]:
         """Read these partitions from these offsets, in no group."""
 
     def join(self, topic: str, group: str, member: Member) -> AbstractAsyncContextManager[Consumer]:
-        """`member` may be called before this has returned. Leaving does not call `revoked`."""
+        """Join a group. `member` may be called before this has returned. Leaving does not call `revoked`."""

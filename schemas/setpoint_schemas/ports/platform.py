@@ -12,6 +12,8 @@ from setpoint_schemas.values import Control, Opaque
 
 
 class WatchedDeployment(Struct, frozen=True):
+    """What a platform needs to know of a deployment in order to observe it."""
+
     app: str
     deployment: str
     workload: Opaque
@@ -31,19 +33,20 @@ class Observation(Struct, frozen=True):
     """All that a platform sees of one deployment or pool.
 
     `inventory` names every live replica or instance. It is None for a deployment under `control: count`.
-    `trouble` says why a part that the rest does not depend on, such as the config, is missing.
+    `error` says why a part that the rest does not depend on, such as the config, is missing.
     """
 
     reports: Sequence[Event] = ()
     inventory: Sequence[str] | None = None
-    trouble: str | None = None
+    error: str | None = None
 
 
 class Platform(Protocol):
-    """Acts and looks. Ordering, retries, limits, dry runs, signing and repeated reports are the loop's.
+    """Carries out commands, and observes what runs.
 
-    The commands of one deployment or pool come one at a time; all other calls may overlap. `now` is the `ts` of
-    the events that a call returns.
+    The actuator loop does the rest: ordering, retries, limits, dry runs, signing and repeated reports. The commands of
+    one deployment or pool come one at a time; all other calls may overlap. `now` is the `ts` of the events that a call
+    returns.
     """
 
     def serves(self, watched: Watched) -> bool:
@@ -61,7 +64,7 @@ class Platform(Protocol):
         """
 
     async def observe(self, watched: Watched, now: float) -> Observation:
-        """Look, and change nothing. Raise rather than return a part: an empty inventory means that all is gone."""
+        """Read the present state. Raise rather than return a part: an empty inventory means that all is gone."""
 
     async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
         """Call `changed` whenever `observe` may have news, until cancelled. By default there is only polling."""

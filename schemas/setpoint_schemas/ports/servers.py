@@ -8,7 +8,7 @@ from msgspec import Struct
 class Unreachable(Exception):
     """A server did not answer. `server` names it, with its address and without secrets, and starts the message."""
 
-    def __init__(self, cause: str, *, server: str | None = None) -> None:
+    def __init__(self, cause: str = "", *, server: str | None = None) -> None:
         super().__init__(f"{server}: {cause}" if server else cause)
         self.cause = cause
         self.server = server

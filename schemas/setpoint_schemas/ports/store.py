@@ -7,18 +7,18 @@ from msgspec import Struct
 
 
 class Fenced(Exception):
-    """The store no longer holds this worker's claim, or its last commit. Nothing was written."""
+    """The store no longer holds this worker's lease, or its last commit. Nothing was written."""
 
 
 class Lease(Struct, frozen=True):
-    """The right to write one partition's state, until someone else claims it."""
+    """The right to write one partition's state, until another worker acquires the partition."""
 
     partition: int
     token: str
 
 
 class Stored(Struct, frozen=True, kw_only=True):
-    """All that the store holds for one partition. `number` counts its commits. The bytes are the worker's business."""
+    """All that the store holds for one partition. `number` counts its commits. The store does not read the bytes."""
 
     number: int = 0
     checkpoint: bytes | None = None
@@ -27,7 +27,10 @@ class Stored(Struct, frozen=True, kw_only=True):
 
 
 class Commit(Struct, frozen=True, kw_only=True):
-    """`outbox` replaces the stored one, and None clears it. `removed` owners lose both snapshot and summary."""
+    """One atomic write of a partition's state.
+
+    `outbox` replaces the stored one, and None clears it. `removed` owners lose both snapshot and summary.
+    """
 
     number: int
     checkpoint: bytes
@@ -38,25 +41,25 @@ class Commit(Struct, frozen=True, kw_only=True):
 
 
 class Store(Protocol):
-    """Redis."""
+    """The state of each partition, which one worker at a time may write. Reads need no lease."""
 
     async def acquire(self, lease: Lease) -> Stored:
         """Make this token the partition's fence, then load. `Fenced` if it was replaced before the load ended."""
 
     async def commit(self, lease: Lease, commit: Commit) -> None:
-        """All or nothing. `Fenced` unless the fence is this token and `number` is the stored one plus one.
+        """Write all of a commit or nothing. `Fenced` unless the fence is this token and `number` is the next one.
 
-        With the right token and the stored `number` itself, it is a repeat, and does nothing.
+        A commit with the right token and the stored `number` itself is a repeat, and does nothing.
         """
 
     async def trim(self, lease: Lease, number: int) -> None:
         """Clear the outbox. `Fenced` unless the fence is this token and `number` is the stored one."""
 
     async def checkpoint(self, partition: int) -> bytes | None:
-        """For any process: it needs no lease."""
+        """The partition's last checkpoint."""
 
     async def snapshot(self, partition: int, owner: str) -> bytes | None:
-        """For any process: it needs no lease."""
+        """One owner's stored state."""
 
     async def summaries(self, partition: int) -> Mapping[str, bytes]:
-        """For any process: it needs no lease."""
+        """The summary of each owner on the partition."""

@@ -74,7 +74,7 @@ class Observer:
                 now = clock.now()
                 seen = await self._platform.observe(self.watched, now)
                 await self._stop_failed(await self._report(seen, now, everything))
-            problem = seen.trouble
+            problem = seen.error
         except Exception as error:  # Nothing is said of what runs, and the core knows what to do about that.
             self._reported.clear()
             problem = describe(error)

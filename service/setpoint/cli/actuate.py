@@ -192,6 +192,6 @@ async def _run(
                     lambda: actuator.why_not_ready() if actuator else ["it is waiting for Kafka"],
                 )
                 await stack.enter_async_context(listening(probes, http))
-            if bus := await unless_stopped(stack.enter_async_context(open_bus(settings, patient=True)), stop):
+            if bus := await unless_stopped(stack.enter_async_context(open_bus(settings, wait=True)), stop):
                 actuator = Actuator(bus, platform, name, limits, dry_run=dry_run)
                 await actuator.run(stop)

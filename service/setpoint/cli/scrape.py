@@ -72,7 +72,7 @@ async def scrape(
             pages = await stack.enter_async_context(open_scrape_client(wanted.timeout, wanted.ca_file))
             if http:
                 await stack.enter_async_context(listening(health_app(ready=lambda: waiting), http))
-            bus = await stack.enter_async_context(open_bus(settings, patient=True))
+            bus = await stack.enter_async_context(open_bus(settings, wait=True))
             waiting.clear()
             allows = Limits(owners=tuple(only or ["*"])).allows
             await Scraper(bus, pages, wanted, settings.mappings, discover, allows).run()

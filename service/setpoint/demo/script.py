@@ -131,8 +131,8 @@ class Script:
 
         def done() -> list[int]:
             live = system.deployment.live(now())
-            settled = all(each.order.version == "v2" and each.status(now()) == "ready" for each in live)
-            ordinals = sorted(each.order.ordinal for each in live)
+            settled = all(each.start_command.version == "v2" and each.status(now()) == "ready" for each in live)
+            ordinals = sorted(each.start_command.ordinal for each in live)
             return ordinals if settled and ordinals == list(range(system.target)) else []
 
         ordinals = await self._until("the rollout", done)
@@ -143,7 +143,7 @@ class Script:
 
         def on_spot() -> list[Replica]:
             ready = (each for each in system.deployment.live(now()) if each.status(now()) == "ready")
-            return [each for each in ready if each.order.market == "spot"]
+            return [each for each in ready if each.start_command.market == "spot"]
 
         await self._settle()
         victim = (await self._until("a replica on spot", on_spot))[0]
@@ -168,7 +168,7 @@ class Script:
         system = self._system
         await self._settle()
         target = system.target
-        before = {each.order.replica for each in system.deployment.live(system.clock.now())}
+        before = {each.start_command.replica for each in system.deployment.live(system.clock.now())}
         system.kill_worker()
         self._report("world", "The worker dies, with no time to save. Metrics pile up in the log.")
         await system.clock.sleep(30)
@@ -177,7 +177,7 @@ class Script:
         await system.clock.sleep(30)
         if (status := await system.state.status(APP)) and status.as_of > restarted_at:
             self._report("setpoint", "A new worker loads the last checkpoint, catches up, and is deciding again.")
-        kept = before & {each.order.replica for each in system.deployment.live(system.clock.now())}
+        kept = before & {each.start_command.replica for each in system.deployment.live(system.clock.now())}
         starts, stops = len(self._sent(ReplicaStart)), len(self._sent(ReplicaStop))
         moved = "" if system.target == target else f", as the forecast took the target to {system.target}"
         self._report(

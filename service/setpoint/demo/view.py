@@ -79,8 +79,8 @@ class View:
     def _resources(self) -> Table:
         system, now = self._system, self._system.clock.now()
         gateway, instances = system.gateway, system.cloud.instances(now)
-        replicas = sorted(system.deployment.live(now), key=lambda each: each.order.ordinal)
-        versions = [(each.order.version, each.status(now)) for each in replicas]
+        replicas = sorted(system.deployment.live(now), key=lambda each: each.start_command.ordinal)
+        versions = [(each.start_command.version, each.status(now)) for each in replicas]
         types = [(each.node_type, each.status(now)) for each in instances]
         on_time = 1 - gateway.late / max(1, gateway.requests)
         table = Table.grid(padding=(0, 2))

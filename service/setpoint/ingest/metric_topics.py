@@ -16,7 +16,7 @@ from setpoint.ingest.specs import Specs
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.metric_formats.assembler import Assembler
 from setpoint_adapters.metric_formats.formats import read_samples
-from setpoint_adapters.metric_formats.mapping import Mapping, find_mapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping, find_mapping
 from setpoint_adapters.metric_formats.settings import Route
 from setpoint_adapters.metric_formats.translator import Origin
 from setpoint_schemas import Refused
@@ -32,7 +32,7 @@ logger = structlog.get_logger()
 class MetricTopic:
     """The reader of one topic. Its `routes` share one format."""
 
-    def __init__(self, bus: Bus, specs: Specs, routes: Sequence[Route], mappings: dict[str, Mapping]) -> None:
+    def __init__(self, bus: Bus, specs: Specs, routes: Sequence[Route], mappings: dict[str, MetricMapping]) -> None:
         self._bus = bus
         self._specs = specs
         self._topic = routes[0].topic

@@ -6,7 +6,7 @@ import structlog
 
 from setpoint.ingest.records import RecordCounter, group_of, offsets_of, process_each
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.ec2.notices import Notice, read_notice
+from setpoint_adapters.ec2.notices import InstanceNotice, read_notice
 from setpoint_schemas.events import InstanceStatus
 from setpoint_schemas.ports import Consumer, Record
 
@@ -51,7 +51,7 @@ class NoticeTopic:
         logger.info("reading a foreign topic", topic=self._topic, partition=partition, offset=offset)
 
     async def _translate(self, records: Sequence[Record]) -> None:
-        notices: list[Notice] = []
+        notices: list[InstanceNotice] = []
         failures = process_each(records, lambda data: notices.extend(filter(None, [read_notice(data)])))
         instance_pools = await self._instance_pools() if notices else {}
         # The time is ours: EC2's is cut to seconds and may be before the actuator's last `running`, which would win.

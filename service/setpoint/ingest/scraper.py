@@ -11,7 +11,7 @@ from setpoint.ingest.log_throttle import ThrottledLog
 from setpoint.ingest.specs import Specs
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.metric_formats.endpoints import Endpoint, static_endpoints
-from setpoint_adapters.metric_formats.mapping import Mapping, find_mapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping, find_mapping
 from setpoint_adapters.metric_formats.prometheus import read_page
 from setpoint_adapters.metric_formats.scrape_client import ScrapeClient
 from setpoint_adapters.metric_formats.settings import ScrapeSettings, Target
@@ -35,7 +35,7 @@ class Scraper:
         bus: Bus,
         pages: ScrapeClient,
         settings: ScrapeSettings,
-        mappings: dict[str, Mapping],
+        mappings: dict[str, MetricMapping],
         discover: Discover | None = None,
         allows: Callable[[str], bool] = lambda app: True,
     ) -> None:

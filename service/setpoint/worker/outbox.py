@@ -57,7 +57,7 @@ class Outbox:
     def send(self, effects: Effects) -> None:
         topics = self._bus.topics
         for accepted in effects.specs:
-            self._add(self._bus.announcement(accepted))
+            self._add(self._bus.spec_record(accepted))
         for command in effects.commands:
             headers = self._traces.send(command.owner, topics.commands, command)
             self._add(Outgoing(topics.commands, command.owner.encode(), encode(command), headers))

@@ -55,7 +55,7 @@ class Process:
         store = await servers.enter_async_context(open_store(self._settings))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._check(store))
-            bus = await servers.enter_async_context(open_bus(self._settings, patient=True))
+            bus = await servers.enter_async_context(open_bus(self._settings, wait=True))
             del self._awaited[0]
         if not bus.keyring:
             logger.warning("no signing key is set: whoever may write to the events topic may also apply specs")

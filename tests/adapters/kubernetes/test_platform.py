@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from setpoint_adapters.kubernetes import Kubernetes, find_pods, open_cluster
-from setpoint_adapters.kubernetes.cluster import NotNow
+from setpoint_adapters.kubernetes.cluster import Unavailable
 from setpoint_adapters.kubernetes.watches import Watches
 from setpoint_schemas import Refused, decode_event, encode
 from setpoint_schemas.commands import InstanceDrain, Place
@@ -239,14 +239,14 @@ async def test_a_workload_has_one_name_however_it_is_written(platform):
 
 async def test_a_server_that_is_away_is_worth_another_try(kubernetes, tmp_path):
     async with changed_cluster(kubernetes, tmp_path, server=f"https://127.0.0.1:{free_port()}") as cluster:
-        with pytest.raises(NotNow, match=r"cannot reach https://127\.0\.0\.1"):
+        with pytest.raises(Unavailable, match=r"cannot reach https://127\.0\.0\.1"):
             await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
 
 
 async def test_a_server_of_another_kind_is_named(kubernetes, tmp_path):
     with Site(lambda _: b"<html>Sign in") as site:
         async with changed_cluster(kubernetes, tmp_path, server=site.url) as cluster:
-            with pytest.raises(NotNow, match="does not answer as an API server does"):
+            with pytest.raises(Unavailable, match="does not answer as an API server does"):
                 await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
 
 
@@ -261,7 +261,7 @@ async def test_a_credential_plugin_of_todays_version_is_run(kubernetes, kube, tm
 )
 async def test_a_credential_plugin_that_fails_is_worth_another_try(kubernetes, tmp_path, user):
     async with changed_cluster(kubernetes, tmp_path, user) as cluster:
-        with pytest.raises(NotNow, match="cannot get credentials"):
+        with pytest.raises(Unavailable, match="cannot get credentials"):
             await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
 
 
@@ -282,7 +282,7 @@ async def test_certificates_are_verified_as_kubectl_does_and_no_more_strictly(ku
     another = {"certificate-authority": str(issue_certificates(tmp_path)[0])}
     async with changed_cluster(kubernetes, tmp_path, **another) as cluster:
         assert not made[0].verify_flags & ssl.VERIFY_X509_STRICT
-        with pytest.raises(NotNow, match="certificate verify failed"):
+        with pytest.raises(Unavailable, match="certificate verify failed"):
             await count(Kubernetes(cluster, "setpoint"), {"name": "vllm"})
 
 
@@ -306,7 +306,7 @@ async def test_config_that_cannot_be_read_is_named_and_hides_no_replica(kube, pl
     workload = kube.workload("vllm", 0) | {"config": {"name": "nobs"}}
     seen = await platform.observe(WatchedDeployment("chat", "llm", workload, has_config=True), 0)
     assert [each.type for each in seen.reports] == ["scale.observed"]
-    assert seen.trouble == f"cannot read the config: there is no ConfigMap {kube.namespace}/nobs"
+    assert seen.error == f"cannot read the config: there is no ConfigMap {kube.namespace}/nobs"
 
 
 async def test_a_backend_is_busy_until_its_controller_has_seen_the_change(kube, platform):
@@ -444,7 +444,7 @@ async def test_a_pod_that_never_finishes_terminating_gives_up_its_place(kube, ma
 
 
 async def test_a_start_waits_for_its_node(kube, managed):
-    with pytest.raises(NotNow, match="no Node has joined the cluster from i-late"):
+    with pytest.raises(Unavailable, match="no Node has joined the cluster from i-late"):
         await managed.start("r1", placement=[Place(role=None, index=0, cloud_id="i-late")])
     assert kube.pods() == {}
 
@@ -564,7 +564,7 @@ async def test_other_peoples_pods_make_a_node_busy_until_it_is_drained(kube, pla
     budgets = f"/apis/policy/v1/namespaces/{kube.namespace}/poddisruptionbudgets"
     budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "batch"}}}
     kube.create(budgets, {"metadata": {"name": "batch"}, "spec": budget})
-    with pytest.raises(NotNow, match="disruption budget"):
+    with pytest.raises(Unavailable, match="disruption budget"):
         await platform.carry_out(commands.drain(prefix), 0)
     assert kube.get(f"/api/v1/nodes/{node}")["spec"]["unschedulable"]
     assert [name for name, pod in kube.pods().items() if "deletionTimestamp" in pod["metadata"]] == [own]

@@ -14,7 +14,7 @@ from setpoint_adapters.ec2.notices import read_notice
 from setpoint_adapters.metric_formats import assembler
 from setpoint_adapters.metric_formats.assembler import Assembler
 from setpoint_adapters.metric_formats.formats import read_samples
-from setpoint_adapters.metric_formats.mapping import VLLM, Mapping
+from setpoint_adapters.metric_formats.mapping import VLLM, MetricMapping
 from setpoint_adapters.metric_formats.prometheus import read_page
 from setpoint_adapters.metric_formats.settings import Route
 from setpoint_adapters.metric_formats.translator import MetricTranslator, Origin
@@ -23,8 +23,8 @@ from support.metric_formats import Instrumented, Vllm, adapter_record, ec2_recor
 
 NOW = int(time.time())
 WHO = {"app": "chat", "deployment": "llm", "pod": "p0"}
-SDK = Mapping(ongoing="requests.active", requests="requests.arrived", wait="requests.wait")
-PLAIN = Mapping(ongoing="active", requests="arrived")
+SDK = MetricMapping(ongoing="requests.active", requests="requests.arrived", wait="requests.wait")
+PLAIN = MetricMapping(ongoing="active", requests="arrived")
 
 
 class Topic:
@@ -140,7 +140,7 @@ def test_vllm_in_shuffled_and_repeated_records_gives_only_whole_reports(format_,
 
 
 def test_telegrafs_own_inputs_are_measurement_and_field():
-    topic = Topic("telegraf", Mapping(ongoing="nginx_active"), app="chat", deployment="llm", source="{host}")
+    topic = Topic("telegraf", MetricMapping(ongoing="nginx_active"), app="chat", deployment="llm", source="{host}")
     assert figures(topic.take(telegraf_record("nginx", {"active": 4, "v": "x"}, NOW, host="h"), after_s=5)) == [
         (4, None)
     ]

@@ -4,7 +4,7 @@ import pytest
 from prometheus_client.openmetrics.exposition import generate_latest as openmetrics
 
 from setpoint_adapters.metric_formats.endpoints import pod_url, static_endpoints
-from setpoint_adapters.metric_formats.mapping import VLLM, Mapping
+from setpoint_adapters.metric_formats.mapping import VLLM, MetricMapping
 from setpoint_adapters.metric_formats.prometheus import read_page
 from setpoint_adapters.metric_formats.settings import Target
 from setpoint_adapters.metric_formats.translator import MetricTranslator, Origin
@@ -130,7 +130,7 @@ def test_an_unusable_page_is_refused_and_never_read_as_zero(page, cause):
 
 
 def test_a_mapping_of_ones_own():
-    mapping = Mapping(
+    mapping = MetricMapping(
         kind="gateway",
         ongoing='conns{route="chat", state!="idle"}',
         requests="renamed_total | hits_total",
@@ -152,7 +152,7 @@ def test_a_mapping_of_ones_own():
 @pytest.mark.parametrize("written", ["rate(hits[1m])", "a + b", 'a{b=~"c"}', "avg(a", "a{b=c}"])
 def test_promql_is_refused(written):
     with pytest.raises(Refused, match="expected a metric such as"):
-        Mapping(ongoing=written)
+        MetricMapping(ongoing=written)
 
 
 POD_URLS = {

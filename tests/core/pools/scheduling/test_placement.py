@@ -39,7 +39,7 @@ def reclaim(s, node_type):
 def test_a_replica_starts_only_on_a_running_instance():
     s = serving(5, resources={"gpu": 0.5})
     assert s.fleet() == {"small": 3}
-    assert all(host.running_at <= replica.order.ts for replica in s.replicas() for host in replica.hosts)
+    assert all(host.running_at <= replica.start_command.ts for replica in s.replicas() for host in replica.hosts)
 
 
 def test_both_kinds_of_control_and_a_requester_share_one_instance():

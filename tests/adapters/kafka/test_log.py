@@ -238,4 +238,4 @@ async def test_what_ended_a_discarded_client_does_not_end_its_caller(error):
     async def stop():
         raise error
 
-    assert await asyncio.gather(brokers.stopped(stop()), return_exceptions=True) == [None]
+    assert await asyncio.gather(brokers.stop_quietly(stop()), return_exceptions=True) == [None]
