@@ -69,9 +69,9 @@ class ReplicaWorld(World):
 
     def lose_state(self):
         """All that is left is the record on the specs topic."""
-        record = msgspec.json.encode(self.replay._engine.owner("shop").accepted())
-        self.replay._engine = type(self.replay._engine)()
-        self.replay._engine.recover(msgspec.json.decode(record, type=AcceptedSpec), self.epoch + self.t)
+        record = msgspec.json.encode(self.replay._driver.engine.owner("shop").accepted())
+        self.replay._driver.engine = type(self.replay._driver.engine)()
+        self.replay._driver.engine.recover(msgspec.json.decode(record, type=AcceptedSpec), self.epoch + self.t)
 
     def mark(self):
         """Starts `most_live` and `least_ready` afresh, and returns the time."""

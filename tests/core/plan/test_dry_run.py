@@ -21,7 +21,7 @@ def shop(**changed):
 
 
 def stored(world, name="shop"):
-    return load(world.replay._engine.snapshot(name))
+    return load(world.replay._driver.engine.snapshot(name))
 
 
 def planned(world, spec, name="shop"):

@@ -20,7 +20,7 @@ def test_state_does_not_grow_in_a_month_of_churn():
             world.report(world.at(0), "failed")
             world.run(20, step=10)
             world.run(HOUR_S - 40, step=HOUR_S - 40)
-        sizes.append(len(dump(world.replay._engine.owner("shop"))))
+        sizes.append(len(dump(world.replay._driver.engine.owner("shop"))))
     assert world.t == 30 * DAY_S
     assert len(world.sent("replica.start")) > 1000
     assert max(sizes[-28:]) <= 1.02 * max(sizes[28:56])

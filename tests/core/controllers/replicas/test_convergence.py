@@ -51,7 +51,7 @@ class UnreliableWorld(ReplicaWorld):
 
     def lose_state(self):
         super().lose_state()
-        self.twin._engine = self.replay._engine
+        self.twin._driver.engine = self.replay._driver.engine
         self.twin.restart()
         self.told, self.stopped = {}, set()
 

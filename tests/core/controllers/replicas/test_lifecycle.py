@@ -41,7 +41,7 @@ def test_the_diagram_in_the_docs_is_the_table():
     for (state, cause), after in TRANSITIONS.items():
         if cause not in ENDS or state == "stopping":
             causes.setdefault((state, "[*]" if after == "gone" else after), []).append(cause)
-    page = (Path(__file__).parents[3] / "docs/replicas.md").read_text()
+    page = (Path(__file__).parents[4] / "docs/replicas.md").read_text()
     drawn = [line.strip() for line in page.splitlines() if "-->" in line and ":" in line]
     assert drawn == [f"{state} --> {after}: {', '.join(each)}" for (state, after), each in causes.items()]
 
