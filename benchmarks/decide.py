@@ -59,14 +59,14 @@ class Ours:
             began = time.process_time()
             effects = self._engine.tick(self._now)
             spent_s += time.process_time() - began
-            decided = [self._deployment(name).goal.advisor.advised_at == self._now for name in samples]
+            decided = [self._deployment(name).resolver.recommender.ran_at == self._now for name in samples]
             require(all(decided) and not effects.faults, "a deployment did not decide")
             self._targets |= {(each.app, each.deployment): each.replicas for each in effects.commands}
             self.commands += len(effects.commands)
         return spent_s
 
     def load(self, name: Name) -> float:
-        return self._deployment(name).goal.advisor.policy.loads.mean(SAMPLE_S * LOOK_BACK_SAMPLES)
+        return self._deployment(name).resolver.recommender.policy.loads.mean(SAMPLE_S * LOOK_BACK_SAMPLES)
 
     def _report(self, samples: Samples, second: int) -> None:
         for (app, name), ongoing in samples.items():
@@ -78,7 +78,7 @@ class Ours:
                 self._engine.fold(metric, self._now)
 
     def _deployment(self, name: Name):
-        return self._engine.owner(name[0]).subject.deployments[name[1]]
+        return self._engine.owner(name[0]).state.deployments[name[1]]
 
 
 class Rays:

@@ -238,14 +238,14 @@ class Fleet(ExitStack):
             require(not counts[name], f"the worker counted {counts[name]:g} {name}")
         require(worker.stop() == 0, "the worker did not stop cleanly")
         deployments = [
-            each for owner in asyncio.run(self._owners(traffic)) for each in owner.subject.deployments.values()
+            each for owner in asyncio.run(self._owners(traffic)) for each in owner.state.deployments.values()
         ]
         for deployment, sent in zip(deployments, traffic.requests.tolist(), strict=True):
-            name, sources = f"{deployment.app}/{deployment.name}", deployment.signals.sources
+            name, sources = f"{deployment.app}/{deployment.name}", deployment.sources.by_name
             folded = [sources[f"gateway-{number}"].requests.value for number in range(SOURCES)]
             require(folded == sent, f"{name} has not folded its last reports")
-            require(deployment.goal.advisor.advised_at > stopped_at - 12, f"{name} has not decided of late")
-            require(len(deployment.trend.points()) == 120, f"{name}'s history is not full")
+            require(deployment.resolver.recommender.ran_at > stopped_at - 12, f"{name} has not decided of late")
+            require(len(deployment.history.points()) == 120, f"{name}'s history is not full")
 
     async def _store(self, rehearsal: Rehearsal, deployments: int) -> Traffic:
         async with open_bus(self.settings, wait=True) as bus, open_store(self.settings) as store:

@@ -55,8 +55,8 @@ class Partitions:
             self.done["cpu_s"] += time.process_time() - began
 
     def decided_since(self, since: float) -> int:
-        apps = [each.engine.owner(name).subject for each in self._partitions for name in each.engine.names()]
-        return sum(each.goal.advisor.advised_at > since for app in apps for each in app.deployments.values())
+        apps = [each.engine.owner(name).state for each in self._partitions for name in each.engine.names()]
+        return sum(each.resolver.recommender.ran_at > since for app in apps for each in app.deployments.values())
 
     @property
     def now(self) -> float:

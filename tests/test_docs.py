@@ -11,7 +11,7 @@ import pytest
 import typer
 
 from setpoint.cli.main import app
-from setpoint.core.engine.admission import validate_spec
+from setpoint.core.apps.admission import validate_spec
 from setpoint_adapters.files.documents import read_documents
 from setpoint_adapters.settings_loader import load_settings
 from setpoint_schemas import decode_command, decode_event, encode

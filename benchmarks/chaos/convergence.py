@@ -7,10 +7,10 @@ async def disagreements(traffic, cloud, fleet):
     found = []
     for app, spec in traffic.apps.items():
         owner = await fleet.owner(app)
-        if owner is None or owner.subject is None:
+        if owner is None or owner.state is None:
             found.append(f"{app} is not stored")
             continue
-        stored, running = owner.subject.deployments["llm"], cloud.deployment(app, "llm")
+        stored, running = owner.state.deployments["llm"], cloud.deployment(app, "llm")
         live = running.live(time.time())
         counts = {stored.target, running.ready(time.time()), len(live) + len(running.counted)}
         if len(counts | {traffic.target(app) or stored.target}) > 1:

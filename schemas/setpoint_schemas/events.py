@@ -124,6 +124,17 @@ class Metric(DeploymentEvent, frozen=True, kw_only=True, gc=False, tag="metric")
     requests: Annotated[Sample | None, doc("Arrivals so far: a counter that may reset.")] = None
     late: Annotated[Sample | None, doc("How many of them waited past `max_wait`: a counter too.")] = None
     gauges: Annotated[Annotated[dict[Id, Sample], Meta(max_length=MAX_GAUGES)] | None, doc("Named numbers.")] = None
+    started: Annotated[Sample | None, doc("Requests that have had their first token: a counter.")] = None
+    finished: Annotated[Sample | None, doc("Requests that have ended: a counter.")] = None
+    slow: Annotated[Sample | None, doc("Those whose mean time for a token passed `max_tpot`: a counter.")] = None
+    prompt_tokens: Annotated[Sample | None, doc("Tokens read: a counter.")] = None
+    output_tokens: Annotated[Sample | None, doc("Tokens generated: a counter.")] = None
+    ttft_seconds: Annotated[Sample | None, doc("The sum, over `started`, of the time to the first token.")] = None
+    itl_seconds: Annotated[Sample | None, doc("The sum of all the gaps between one token and the next.")] = None
+
+
+# The counters of a metric besides `requests` and `late`. One that is named here reaches policies as a rate.
+SERVING_COUNTERS = ("started", "finished", "slow", "prompt_tokens", "output_tokens", "ttft_seconds", "itl_seconds")
 
 
 class ScaleObserved(DeploymentEvent, frozen=True, kw_only=True, tag="scale.observed"):

@@ -13,7 +13,7 @@ MAX_GAUGES = 32
 MAX_AHEAD_S = 3600.0
 MAX_UNIX_S = 1e11  # The year 5138. Anything larger is in a finer unit.
 YEAR_S = 366 * 86_400.0
-COUNTER_RESET_BELOW = 0.9
+COUNTER_RESET_BELOW = 0.9  # A counter that falls below this share of its value was reset. A smaller fall corrects it.
 
 
 def doc(text: str) -> Meta:

@@ -105,7 +105,7 @@ async def test_an_order_from_before_is_still_known_for_a_repeat(specimen, settin
     async with open_store(settings) as store:
         pinned = await StateReader(store).owner("pinned")
     [pin] = [decode_event(line) for line in specimen.lines("recording") if json.loads(line)["type"] == "pin"]
-    assert pinned.ledger.knows(pin, pinned.as_of)
+    assert pinned.deduplicator.is_repeat(pin, pinned.as_of)
 
 
 def test_a_worker_recovers_from_the_specs_topic_alone(specimen):
@@ -121,7 +121,7 @@ def test_a_worker_recovers_from_the_specs_topic_alone(specimen):
     owners = run_virtually(recovered())
     kept = {name: {key: record[key] for key in ("app", "pool", "pins", "last_good")} for name, record in newest.items()}
     assert list(differences(kept, {name: spelled_out(each.accepted()) for name, each in owners.items()})) == []
-    assert owners["deleted"].subject is None
+    assert owners["deleted"].state is None
 
 
 def test_a_recording_gives_its_commands(specimen):

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from setpoint.core.base.sentence import Sentence
 from setpoint.core.metrics.history import ChartHistory
 from setpoint.core.policies.custom import CustomPolicy
 from setpoint.core.policies.custom_state import thaw
@@ -10,6 +11,8 @@ from setpoint.core.policies.custom_state import thaw
 def spelled_out(value):
     """Every field by its stored name, even where it is stored by position, left out, or packed in bytes."""
     match value:
+        case Sentence():
+            return str(value)
         case ChartHistory():
             return {"due": value.due, "points": spelled_out(value.points())}
         case CustomPolicy():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from setpoint.cli.output import complain, printable
-from setpoint.core.engine.admission import validate_spec
+from setpoint.core.apps.admission import validate_spec
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import counted
 from setpoint_schemas.specs import AppSpec, Spec

@@ -55,7 +55,7 @@ class StatusQueries:
 
     async def trend(self, app: str, deployment: str) -> list[TrendPoint]:
         stored, _ = await self._find(app)
-        return stored.owner.trend(_deployment_of(stored.status, deployment)[1])
+        return stored.owner.chart_points(_deployment_of(stored.status, deployment)[1])
 
     async def _find(self, name: str) -> tuple[StoredOwner, str | None]:
         try:

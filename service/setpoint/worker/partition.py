@@ -31,7 +31,7 @@ class Partition:
     def __init__(self, bus: Bus, number: int, start: Position, stored: Stored) -> None:
         self.engine = Engine()
         self.engine.clock = start.clock
-        self.router = Router(bus, number, start, self.engine.residents())
+        self.router = Router(bus, number, start, self.engine.names())
         self.checkpointer = Checkpointer(self.engine, stored.number, set(stored.snapshots))
         self.calls: list[PolicyCall] = []
         # When owners of any partition were deleted. It is filled only when recovery may forward old records again.

@@ -250,7 +250,7 @@ class TestState:
         for now in range(0, 12 * HOUR, 10):
             rps = scale * waves(now) * (now % 7000 < 6000)
             reading = Reading(None, Measure(rps, rps), 0, 0, None, {}, 0, rate_pending=False)
-            target = policy.advise(spec, PolicyInput(now, reading, target, target, 0, 1000)).replicas
+            target = policy.recommend(spec, PolicyInput(now, reading, target, target, 0, 1000)).replicas
             assert target <= 100
         assert len(msgspec.msgpack.encode(policy)) < 2500
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from setpoint.backtest.traces.trace import Floats, Kind, Traffic
-from setpoint.core.metrics.source import CounterRate
+from setpoint.core.metrics.source import advance_counter
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import counted
 from setpoint_schemas.times import format_duration
@@ -49,8 +49,7 @@ def from_counter(times: Floats, values: Floats) -> Traffic:
     times, values, risen = times[order], values[order], []
     counter = None
     for time, value in zip(times.tolist(), values.tolist(), strict=True):
-        counter = counter or CounterRate.first(value, time, time)
-        counter.add(value, time, time)
+        counter = advance_counter(counter, value, time, time)
         risen.append(counter.rise)
     notes = ["The values are a counter of requests, which are placed at random between its readings."]
     return Traffic(times[:-1], times[1:], np.diff(risen), notes)

@@ -1,4 +1,4 @@
-"""Asks a custom policy on its beat, and takes in its answers."""
+"""Requests calls of a custom policy at its interval, and passes the answers to the deployments."""
 
 from copy import deepcopy
 
@@ -15,35 +15,37 @@ from setpoint_schemas.conditions import Condition
 from setpoint_schemas.messages import PolicyAnswer
 from setpoint_schemas.policies import CustomSpec
 
-_LOST_AFTER_S = 10.0  # Past the policy's own time-out: the worker that was asked has died.
-_NOTHING = Reading(None, None, 0.0, 0.0, None, {}, 0, False)
+_LOST_AFTER_S = 10.0  # A call that is this far past its time-out was lost with its worker.
+_NOTHING_MEASURED = Reading(None, None, 0.0, 0.0, None, {}, 0, False)
 
 
 class CustomPolicyCaller(Struct):
+    """The calls of one custom policy. They run outside the core, one at a time, and each is answered by an event."""
+
     spec: CustomSpec
     app: str
-    deployment: str | None  # None when it decides for the whole app.
+    deployment: str | None  # None for a policy that decides for the whole app.
     due: float
-    call: int | None = None
+    call: int | None = None  # The number of the call that awaits its answer.
     lost_at: float = 0.0
     failure: Condition | None = None
 
-    def ask(self, deployments: list[Deployment], tick: TickContext) -> None:
+    def request(self, deployments: list[Deployment], tick: TickContext) -> None:
         now = tick.now
         if (due := self.due if self.call is None else max(self.due, self.lost_at)) > now:
             tick.requeue_at(due)
             return
         contexts = {each.name: self._context(each, now) for each in deployments}
         if not any(context.measured for context in contexts.values()):
-            return  # The deployments' own beats bring us back here once there is something to show.
+            return  # The deployments' own ticks lead here again, once there is something to show the policy.
         spec = self.spec
         self.call, self.lost_at = tick.next_seq(), now + spec.timeout + _LOST_AFTER_S
         self.due = next_interval(self.due if now - self.due < spec.interval else now, spec.interval, now)
         tick.requeue_at(self.due)
         tick.call_policy(PolicyCall(self.app, self.deployment, self.call, spec.name, spec.timeout, contexts))
 
-    def hear(self, answer: PolicyAnswer, deployments: list[Deployment], now: float) -> bool:
-        """Returns whether it was the answer awaited."""
+    def on_answer(self, answer: PolicyAnswer, deployments: list[Deployment], now: float) -> bool:
+        """Records the answer to the last call, and ignores any other. Returns whether it calls for a tick."""
         if answer.call != self.call:
             return False
         self.call = None
@@ -57,13 +59,13 @@ class CustomPolicyCaller(Struct):
             policy.state = answer.states.get(deployment.name, b"")
             if deployment.name in answer.replicas:
                 policy.answer = answer.replicas[deployment.name]
-                deployment.goal.advisor.due = deployment.due = now
+                deployment.resolver.recommender.due = deployment.due = now
         return True
 
     def _context(self, deployment: Deployment, now: float) -> Context:
-        goal, spec, fact = deployment.goal, deployment.spec, deployment.control.fact()
-        reading = goal.read(spec, deployment.signals, fact, now) or _NOTHING
-        inputs = goal.inputs(spec, reading, fact, now)
+        resolver, spec, fact = deployment.resolver, deployment.spec, deployment.controller.fact()
+        reading = resolver.collect(spec, deployment.sources, fact, now) or _NOTHING_MEASURED
+        inputs = resolver.policy_input(spec, deployment.sources, reading, fact, now)
         measured = [name for name in ("load", "rate", *reading.gauges) if reading.measure(name) is not None]
         return Context(
             app=self.app,
@@ -73,8 +75,8 @@ class CustomPolicyCaller(Struct):
             ready=inputs.ready,
             ongoing=reading.ongoing,
             queued=reading.queued,
-            rate=reading.rate.seen if reading.rate else 0.0,
-            gauges={name: gauge.seen for name, gauge in reading.gauges.items()},
+            rate=reading.rate.reported if reading.rate else 0.0,
+            gauges={name: gauge.reported for name, gauge in reading.gauges.items()},
             measured=frozenset(measured),
             min_replicas=inputs.min_replicas,
             max_replicas=inputs.max_replicas,
@@ -84,6 +86,6 @@ class CustomPolicyCaller(Struct):
 
 
 def _custom(deployment: Deployment) -> CustomPolicy:
-    policy = deployment.goal.advisor.policy
+    policy = deployment.resolver.recommender.policy
     assert isinstance(policy, CustomPolicy)
     return policy

@@ -1,10 +1,10 @@
-"""One deployment: its sources feed a goal, and its control carries the target out."""
+"""One deployment: its metrics set a target, and its controller carries the target out."""
 
 from math import inf
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
+from setpoint.core.base import stored_names
 from setpoint.core.base.actuator_health import ObserveError
 from setpoint.core.base.tick_context import DeploymentTick, TickContext
 from setpoint.core.controllers.config.sync import ConfigSync, check_config
@@ -18,16 +18,7 @@ from setpoint.core.target.schedules import bounds_at
 from setpoint_schemas.accepted import LastGood, Pinned
 from setpoint_schemas.commands import Scale
 from setpoint_schemas.errors import Refused
-from setpoint_schemas.events import (
-    CommandResult,
-    ConfigObserved,
-    Event,
-    Metric,
-    ObserveResult,
-    Pin,
-    ReplicaStatus,
-    RolloutRetry,
-)
+from setpoint_schemas.events import CommandResult, ConfigObserved, Event, Metric, ObserveResult, Pin, ReplicaStatus
 from setpoint_schemas.policies import DeploymentPolicySpec
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Decision
@@ -35,156 +26,148 @@ from setpoint_schemas.status import Decision
 _KEPT_DECISIONS = 8
 
 
-class Deployment(Struct):
+class Deployment(Struct, rename=stored_names.DEPLOYMENT):
+    """One scaled service. At a tick its app calls `start_tick`, `compute_target` and `reconcile`, in that order."""
+
     app: str
     name: str
     spec: DeploymentSpec
-    goal: TargetResolver
-    control: StoredController
+    resolver: TargetResolver
+    controller: StoredController
     due: float
-    signals: MetricSources = field(default_factory=MetricSources)
+    sources: MetricSources = field(default_factory=MetricSources)
     config: ConfigSync = field(default_factory=ConfigSync)
-    trend: ChartHistory = field(default_factory=ChartHistory)
+    history: ChartHistory = field(default_factory=ChartHistory)
     target: int | None = None
     limited_by: str | None = None
     decisions: list[Decision] = []
     retiring: bool = False
-    dozing: bool = True  # Its last turn left it at zero or without a fresh source, so a metric may be urgent.
-    sight: ObserveError = field(default_factory=ObserveError)
+    wake_on_metric: bool = True  # The target is zero, or no source is fresh, so a metric may call for a tick.
+    observe_error: ObserveError = field(default_factory=ObserveError)
 
     @classmethod
     def new(
         cls, app: str, name: str, spec: DeploymentSpec, policy: DeploymentPolicySpec | None, now: float
     ) -> "Deployment":
-        goal = TargetResolver(Recommender(policy, new_policy(policy), due=now), bounds_at(spec, now), created_at=now)
-        deployment = cls(app, name, spec, goal, new_controller(spec.control, app, name, now), due=now)
+        recommender = Recommender(policy, new_policy(policy), due=now)
+        resolver = TargetResolver(recommender, bounds_at(spec, now), created_at=now)
+        deployment = cls(app, name, spec, resolver, new_controller(spec.control, app, name, now), due=now)
         deployment.apply(spec, policy, now)
         return deployment
 
     def check(self, spec: DeploymentSpec) -> None:
+        """Raises `Refused` if `spec` may not follow the present one."""
         check_config(None if self.retiring else self.spec, spec)
         if spec.control == self.spec.control:
-            self.control.check(spec)
-        elif not self.control.empty:
+            self.controller.check(spec)
+        elif not self.controller.empty:
             raise Refused(
                 "control: it cannot change while replicas or a pool's room are held; drop the deployment first"
             )
 
-    def check_request(self, event: Pin | RolloutRetry) -> None:
-        self.control.check_request(event)
-
     def apply(self, spec: DeploymentSpec, policy: DeploymentPolicySpec | None, now: float) -> None:
-        goal, takes_control = self.goal, self.retiring or (self.spec.mode, spec.mode) == ("shadow", "active")
+        resolver = self.resolver
         if spec.control != self.spec.control:
-            self.control = new_controller(spec.control, self.app, self.name, now)
-            self._start_again(now)
-        if self.retiring:  # As if it had already been forgotten.
-            goal.pin, self.config = None, ConfigSync()
-        if takes_control:
-            goal.takes_over = not self.retiring
-            self._start_again(now)
-        self.control.apply(spec, now)
-        if spec.workload != self.spec.workload:  # It may now be no actuator's, and then none would say so.
-            self.sight = ObserveError()
-        goal.advisor.apply(policy, now)
-        goal.set_bounds(spec, now)
+            self.controller = new_controller(spec.control, self.app, self.name, now)
+            self._clear_target(now)
+        if self.retiring:  # The deployment starts again as if it had already been forgotten.
+            resolver.pin, self.config = None, ConfigSync()
+        if self.retiring or (self.spec.mode, spec.mode) == ("shadow", "active"):
+            resolver.takes_over = not self.retiring
+            self._clear_target(now)
+        self.controller.apply(spec, now)
+        if spec.workload != self.spec.workload:  # No actuator may watch the new workload, so none would clear an error.
+            self.observe_error = ObserveError()
+        resolver.recommender.apply(policy, now)
+        resolver.set_bounds(spec, now)
         self.spec, self.due, self.retiring = spec, now, False
 
     def recover(self, pin: Pinned | None, last_good: LastGood | None) -> None:
-        """The state was lost, and this is all that was kept beside the spec."""
-        self.goal.takes_over, self.goal.pin = True, pin
+        """Starts again after the state was lost, from the two things that are kept beside the spec."""
+        self.resolver.takes_over, self.resolver.pin = True, pin
         self.config.recover(self.spec)
-        self.control.recover(last_good)
+        self.controller.recover(last_good)
 
-    def measure(self, metric: Metric, now: float) -> bool:
-        """The hot path. Returns whether it calls for a tick."""
-        signals, name = self.signals, metric.source
-        source = signals.sources.get(name) or signals.admit(name, name in self.control, self.spec, now)
-        if not signals.take(metric, source, now) or not self.dozing:
+    def fold_metric(self, metric: Metric, now: float) -> bool:
+        """Records a metric, and returns whether it calls for a tick. This is the hot path."""
+        sources, name = self.sources, metric.source
+        source = sources.by_name.get(name) or sources.add(name, name in self.controller, self.spec, now)
+        if not sources.record(metric, source, now) or not self.wake_on_metric:
             return False
-        goal = self.goal
-        if goal.advisor.due == inf or (goal.wakes_on_load and source.shows_work):
-            goal.advisor.due = self.due = min(goal.advisor.due, now)
+        recommender = self.resolver.recommender
+        if recommender.due == inf or (self.resolver.wakes_on_load and source.shows_work):
+            recommender.due = self.due = min(recommender.due, now)
             return True
         return False
 
     def fold(self, event: Event, now: float) -> bool:
-        """Returns whether it calls for a tick."""
+        """Records any other event, and returns whether it calls for a tick."""
         if isinstance(event, Pin):
             pin = None if event.replicas is None else Pinned(replicas=event.replicas, since=now, until=event.until)
-            self.goal.set_pin(pin, now)
+            self.resolver.set_pin(pin, now)
             return True
         if isinstance(event, ObserveResult):
-            self.sight.record(event, now)
+            self.observe_error.record(event, now)
             return False
         if isinstance(event, ReplicaStatus):
-            self.signals.note_replica(event.replica, self.spec, now, ended=event.status in ("stopped", "failed"))
+            self.sources.mark_replica(event.replica, self.spec, now, ended=event.status in ("stopped", "failed"))
         urgent = isinstance(event, ConfigObserved | CommandResult) and self.config.fold(event, self.spec, now)
-        return self.control.fold(event, self.spec, now) or urgent or self.goal.base is None
+        return self.controller.fold(event, self.spec, now) or urgent or self.resolver.base is None
 
-    def begin(self, owner_tick: TickContext) -> DeploymentTick:
+    def start_tick(self, app_tick: TickContext) -> DeploymentTick:
         spec = self.spec
-        tick = owner_tick.for_deployment(self.name, spec.workload, spec.stale_after)
-        self.goal.keep_time(spec, tick)
+        tick = app_tick.for_deployment(self.name, spec.workload, spec.stale_after)
+        self.resolver.start_tick(spec, tick)
         return tick
 
-    def aim(self, tick: DeploymentTick) -> None:
-        """Sets the target, where no other deployment has a say in it."""
-        if self.goal.base is None and (first := self.start(tick)) is not None:
-            self.set_target(first, tick)
-        if (proposal := self.propose(tick)) is not None:
-            self.set_target(proposal, tick)
+    def compute_target(self, tick: DeploymentTick) -> None:
+        """Sets the target of a deployment that no allocator has a say in."""
+        if self.resolver.base is None and (change := self.first_target(tick)) is not None:
+            self.set_target(change, tick)
+        if (change := self.next_target(tick)) is not None:
+            self.set_target(change, tick)
 
-    def start(self, tick: DeploymentTick) -> TargetChange | None:
-        fact = self.control.fact()
-        fact = replace(fact, replicas=self.control.count_to_adopt(self.spec))
-        return self.goal.start(self.spec, fact, tick)
+    def first_target(self, tick: DeploymentTick) -> TargetChange | None:
+        return self.resolver.first_target(self.spec, self.controller.count_to_adopt(self.spec), tick)
 
-    def propose(self, tick: DeploymentTick) -> TargetChange | None:
-        return self.goal.propose(self.spec, self.signals, self.control.fact(), tick)
+    def next_target(self, tick: DeploymentTick) -> TargetChange | None:
+        return self.resolver.next_target(self.spec, self.sources, self.controller.fact(), tick)
 
-    def set_target(self, proposal: TargetChange, tick: DeploymentTick) -> None:
-        if proposal.reason != "bounds" or proposal.limited_by or self.limited_by == "pin":
-            self.limited_by = proposal.limited_by
-        if (replicas := proposal.replicas) == self.target:
+    def set_target(self, change: TargetChange, tick: DeploymentTick) -> None:
+        """Records a new target and sends its `scale` command. Only here does a decision's sentence get built."""
+        if change.reason != "bounds" or change.limited_by or self.limited_by == "pin":
+            self.limited_by = change.limited_by
+        if (replicas := change.replicas) == self.target:
             return
-        previous = self.control.fact().replicas if self.target is None else self.target
-        reason, detail = proposal.reason, f"{proposal.detail}."
-        self.target, self.trend.due = replicas, tick.now
-        self.decisions = [
-            *self.decisions[1 - _KEPT_DECISIONS :],
-            Decision(tick.now, replicas, previous, reason, detail),
-        ]
+        previous = self.controller.fact().replicas if self.target is None else self.target
+        decision = Decision(tick.now, replicas, previous, change.reason, f"{change.detail}.")
+        self.target, self.history.due = replicas, tick.now
+        self.decisions = [*self.decisions[1 - _KEPT_DECISIONS :], decision]
         if self.spec.mode == "active":
+            header, control = tick.next_header(change.reason), self.spec.control
             tick.send_command(
-                Scale(
-                    **tick.next_header(reason),
-                    replicas=replicas,
-                    previous=previous,
-                    control=self.spec.control,
-                    detail=detail,
-                )
+                Scale(**header, replicas=replicas, previous=previous, control=control, detail=decision.detail)
             )
 
-    def act(self, tick: DeploymentTick) -> bool:
-        """Ends the turn. Returns whether its last good version has changed."""
-        spec, control, advisor = self.spec, self.control, self.goal.advisor
-        active, last_good = spec.mode == "active", control.last_good()
-        control.reconcile(spec, self.target if active else None, self.signals, tick)
+    def reconcile(self, tick: DeploymentTick) -> bool:
+        """Carries the target and the config out. Returns whether the last good version has changed."""
+        spec, controller, recommender = self.spec, self.controller, self.resolver.recommender
+        active, last_good = spec.mode == "active", controller.last_good()
+        controller.reconcile(spec, self.target if active else None, self.sources, tick)
         if active:
             self.config.reconcile(spec, tick)
-        if tick.now >= self.trend.due or advisor.due == inf:
-            self.trend.add(tick.now, advisor.reading, self.target, control.fact().ready)
-        self.due, self.dozing = tick.due, not self.goal.base or advisor.due == inf
-        return control.last_good() != last_good
+        if tick.now >= self.history.due or recommender.due == inf:
+            self.history.add(tick.now, recommender.reading, self.target, controller.fact().ready)
+        self.due, self.wake_on_metric = tick.due, not self.resolver.base or recommender.due == inf
+        return controller.last_good() != last_good
 
     def retire(self, tick: DeploymentTick) -> bool:
-        """Returns whether it may be forgotten. In shadow mode nothing is stopped, so that is at once."""
-        ended = self.control.retire(self.spec, tick)
+        """Stops what a dropped deployment has started. Returns whether the deployment may be forgotten."""
+        ended = self.controller.retire(self.spec, tick)
         self.due = tick.due
         return ended
 
-    def _start_again(self, now: float) -> None:
-        self.goal.base = self.target = None
-        self.goal.advisor.policy.interrupt()
-        self.goal.advisor.due = now
+    def _clear_target(self, now: float) -> None:
+        self.resolver.base = self.target = None
+        self.resolver.recommender.policy.reset_windows()
+        self.resolver.recommender.due = now

@@ -1,73 +1,129 @@
-"""Applies an app's `ratio` policy to what its two deployments propose."""
+"""The `ratio` allocator, which keeps two deployments in proportion under a shared cap."""
+
+from collections.abc import Mapping
+from math import floor, inf
+
+from msgspec import Struct
 
 from setpoint.core.apps.deployment import Deployment
-from setpoint.core.policies.ratio import Side, balance
+from setpoint.core.base.tick_context import DeploymentTick
+from setpoint.core.policies.base import round_up
 from setpoint.core.target.resolver import TargetChange
 from setpoint_schemas.policies import RatioSpec
 
 
-def paired(
-    spec: RatioSpec,
-    deployments: dict[str, Deployment],
-    proposals: dict[str, TargetChange | None],
-    in_grace_period: bool,
-) -> dict[str, TargetChange | None]:
-    """One with no policy of its own follows the other, once that has a target."""
-    names = (spec.numerator, spec.denominator)
-    unguided = in_grace_period or any(_silent(deployments[name]) for name in names)
-    sides = [_side(deployments[name], proposals[name], in_grace_period, unguided) for name in names]
-    if sides[0] is None or sides[1] is None:
-        return {name: _alone(deployments[name], proposals[name]) for name in names}
-    counts = balance(spec, sides[0], sides[1])
-    capped = sum(counts) == spec.max_total
-    rule = f"the cap of {spec.max_total} on both" if capped else "the ratio"
-    said = f"{rule} makes it {counts[0]} {spec.numerator} to {counts[1]} {spec.denominator}"
-    adjusted: dict[str, TargetChange | None] = {}
-    for name, count in zip(names, counts, strict=True):
-        own = proposals[name] if _leads(deployments[name]) else None
-        if own is not None and own.replicas == count and own.reason != "bounds":
-            adjusted[name] = own
-        else:
-            detail = f"{own.detail}; {said}" if own else said[0].upper() + said[1:]
-            limited_by = None if own and own.replicas == count else "max_total" if capped else "ratio"
-            adjusted[name] = (
-                TargetChange(count, "ratio", detail, limited_by) if count != deployments[name].target else None
-            )
-    return adjusted
+class Side(Struct, frozen=True):
+    """The count that one of the two deployments wants, and its bounds."""
+
+    wanted: int
+    low: int
+    high: int
+
+    def clamp(self, replicas: int) -> int:
+        return min(max(replicas, self.low), self.high)
+
+
+class RatioAllocator(Struct, frozen=True):
+    """A deployment with a policy or a pin leads. One with neither follows the other, once that has a target."""
+
+    spec: RatioSpec
+
+    def includes(self, deployment: str) -> bool:
+        return deployment in (self.spec.numerator, self.spec.denominator)
+
+    def allocate(
+        self,
+        members: Mapping[str, Deployment],
+        wanted: Mapping[str, TargetChange | None],
+        ticks: Mapping[str, DeploymentTick],
+    ) -> Mapping[str, TargetChange | None]:
+        spec = self.spec
+        names, in_grace_period = (spec.numerator, spec.denominator), ticks[spec.numerator].in_grace_period
+        follower_holds = in_grace_period or any(_leads_without_metrics(members[name]) for name in names)
+        top, bottom = (_side(members[name], wanted[name], in_grace_period, follower_holds) for name in names)
+        if top is None or bottom is None:
+            return {name: _alone(members[name], wanted[name]) for name in names}
+        counts = balance(spec, top, bottom)
+        capped = sum(counts) == spec.max_total
+        changes: dict[str, TargetChange | None] = {}
+        for name, count in zip(names, counts, strict=True):
+            own = wanted[name] if _leads(members[name]) else None
+            if own is not None and own.replicas == count and own.reason != "bounds":
+                changes[name] = own
+            elif count == members[name].target:
+                changes[name] = None
+            else:
+                rule = f"cap of {spec.max_total} on both" if capped else "ratio"
+                outcome = f"{rule} makes it {counts[0]} {spec.numerator} to {counts[1]} {spec.denominator}"
+                detail = f"{own.detail}; the {outcome}" if own else f"The {outcome}"
+                limited_by = None if own and own.replicas == count else "max_total" if capped else "ratio"
+                changes[name] = TargetChange(count, "ratio", detail, limited_by)
+        return changes
+
+
+def balance(spec: RatioSpec, numerator: Side, denominator: Side) -> tuple[int, int]:
+    """The two counts. Bounds come first, then the cap, then the ratio."""
+    top, bottom = _in_ratio(spec, numerator, denominator)
+    cap = inf if spec.max_total is None else spec.max_total
+    if top + bottom <= cap:
+        return top, bottom
+    room = max(int(cap), numerator.low + denominator.low)
+    # Each side keeps one replica if it can, because neither is of any use without the other.
+    least_top = max(numerator.low, min(top, 1) if room > max(denominator.low, 1) else 0)
+    least_bottom = max(denominator.low, min(bottom, 1) if room > least_top else 0)
+    share = round(room * top / (top + bottom))
+    top = min(max(share, least_top, room - bottom), room - least_bottom, top)
+    return top, room - top
+
+
+def _in_ratio(spec: RatioSpec, numerator: Side, denominator: Side) -> tuple[int, int]:
+    """Grows the short side, and cuts the long side only where the short one is at its maximum."""
+    least, most = spec.min_ratio, spec.max_ratio or spec.min_ratio
+    top, bottom = numerator.wanted, denominator.wanted
+    if top < (needed := round_up(bottom * least)):
+        top = numerator.clamp(needed)
+        if top < needed:
+            bottom = denominator.clamp(max(1, floor(top / least + 1e-9)))
+    elif bottom < (needed := round_up(top / most)):
+        bottom = denominator.clamp(needed)
+        if bottom < needed:
+            top = numerator.clamp(max(1, floor(bottom * most + 1e-9)))
+    return top, bottom
 
 
 def _leads(deployment: Deployment) -> bool:
-    return deployment.spec.policy is not None or deployment.goal.pin is not None
+    return deployment.spec.policy is not None or deployment.resolver.pin is not None
 
 
-def _silent(deployment: Deployment) -> bool:
-    """It leads by a policy that has nothing to go on."""
-    goal = deployment.goal
-    return deployment.spec.policy is not None and goal.pin is None and goal.advisor.advice is None
+def _leads_without_metrics(deployment: Deployment) -> bool:
+    resolver = deployment.resolver
+    return deployment.spec.policy is not None and resolver.pin is None and resolver.recommender.recommendation is None
 
 
-def _alone(deployment: Deployment, proposal: TargetChange | None) -> TargetChange | None:
-    """With nobody to follow yet, a follower takes its first target and keeps to its bounds."""
-    if proposal is None or _leads(deployment):
-        return proposal
+def _alone(deployment: Deployment, own: TargetChange | None) -> TargetChange | None:
+    """The target while the other side has none. A follower takes its first target, and keeps to its bounds."""
+    if own is None or _leads(deployment):
+        return own
     if (target := deployment.target) is None:
-        return proposal if proposal.reason in ("initial", "adopted") else None
-    bounds = deployment.goal.bounds
+        return own if own.reason in ("initial", "adopted") else None
+    bounds = deployment.resolver.bounds
     if (count := min(max(target, bounds.low), bounds.high)) == target:
         return None
     return TargetChange(count, "bounds", f"It stood at {target}, outside its bounds of {bounds.low} to {bounds.high}")
 
 
-def _side(deployment: Deployment, proposal: TargetChange | None, in_grace_period: bool, unguided: bool) -> Side | None:
-    goal, reading = deployment.goal, deployment.goal.advisor.reading
-    if goal.pin is not None:
-        return Side(goal.pin.replicas, goal.pin.replicas, goal.pin.replicas)
-    low, high = goal.bounds.low, goal.bounds.high
-    if _leads(deployment):
-        if proposal is None:
-            return None
-        wanted, holds = proposal.replicas, in_grace_period or reading is None
+def _side(deployment: Deployment, own: TargetChange | None, in_grace_period: bool, follower_holds: bool) -> Side | None:
+    """None for a leader that has no target yet. A side that `holds` may grow, but not shrink."""
+    resolver, reading = deployment.resolver, deployment.resolver.recommender.reading
+    if resolver.pin is not None:
+        return Side(resolver.pin.replicas, resolver.pin.replicas, resolver.pin.replicas)
+    low, high = resolver.bounds.low, resolver.bounds.high
+    if not _leads(deployment):
+        wanted = max(low, int(reading is not None and reading.busy)) + deployment.spec.overprovision
+        holds = follower_holds
+    elif own is not None:
+        wanted, holds = own.replicas, in_grace_period or reading is None
     else:
-        wanted, holds = max(low, int(reading is not None and reading.busy)) + deployment.spec.overprovision, unguided
-    standing = proposal.replicas if proposal and deployment.target is None else deployment.target or 0
-    return Side(min(max(wanted, standing) if holds else wanted, high), low, high)
+        return None
+    present = own.replicas if own and deployment.target is None else deployment.target or 0
+    return Side(min(max(wanted, present) if holds else wanted, high), low, high)

@@ -1,4 +1,4 @@
-"""An app's status document, drawn from its state."""
+"""An app's status document, drawn from its state. The conditions about metrics and the target are raised here."""
 
 from collections.abc import Iterator
 from math import inf
@@ -20,69 +20,73 @@ def app_status(app: App, now: float) -> AppStatus:
 
 
 def _deployment_status(app: App, deployment: Deployment, now: float) -> DeploymentStatus:
-    spec, goal, control, config = deployment.spec, deployment.goal, deployment.control, deployment.config
-    consultation = app.consultations.get(deployment.name) or app.consultations.get(WHOLE_APP)
-    failures = [consultation.failure] if consultation and consultation.failure else []
+    spec, resolver, controller, config = deployment.spec, deployment.resolver, deployment.controller, deployment.config
+    caller = app.custom_callers.get(deployment.name) or app.custom_callers.get(WHOLE_APP)
+    failures = [caller.failure] if caller and caller.failure else []
     return DeploymentStatus(
         mode=spec.mode,
         control=spec.control,
-        policy=type_of(goal.advisor.spec),
+        policy=type_of(resolver.recommender.spec),
         pool=spec.pool,
         retiring=deployment.retiring,
         goal=GoalStatus(
             target=deployment.target,
-            min_replicas=goal.bounds.low,
-            max_replicas=goal.bounds.high,
+            min_replicas=resolver.bounds.low,
+            max_replicas=resolver.bounds.high,
             overprovision=spec.overprovision,
             limited_by=deployment.limited_by,
-            advice=f"{goal.advisor.advice.detail}." if goal.advisor.advice else None,
+            advice=f"{resolver.recommender.recommendation.detail}." if resolver.recommender.recommendation else None,
         ),
-        fact=control.fact(),
+        fact=controller.fact(),
         inputs=_inputs(deployment, now),
         conditions=[
-            *_goal_conditions(deployment, now),
+            *_target_conditions(deployment, now),
             *failures,
-            *deployment.sight.conditions(),
-            *control.conditions(spec, now),
+            *deployment.observe_error.conditions(),
+            *controller.conditions(spec, now),
             *config.conditions(spec, now),
         ],
-        waiting=[*_goal_waits(deployment), *control.waits(spec, now), *config.waits(spec, now)],
+        waiting=[*_target_waits(deployment), *controller.waits(spec, now), *config.waits(spec, now)],
         decisions=deployment.decisions,
-        fleet=control.status(spec),
+        fleet=controller.status(spec),
         config=config.status(spec),
     )
 
 
 def _inputs(deployment: Deployment, now: float) -> Inputs:
-    signals, reading = deployment.signals, deployment.goal.advisor.reading
-    fresh = signals.count_fresh(deployment.spec, now)
-    heard_at = signals.heard_at if signals.heard_at > -inf else None
-    inputs = Inputs(fresh_sources=fresh, stale_sources=len(signals.sources) - fresh, heard_at=heard_at)
+    sources, reading = deployment.sources, deployment.resolver.recommender.reading
+    fresh = sources.count_fresh(deployment.spec, now)
+    received_at = sources.received_at if sources.received_at > -inf else None
+    inputs = Inputs(fresh_sources=fresh, stale_sources=len(sources.by_name) - fresh, heard_at=received_at)
     if reading is None or not fresh:
         return inputs
     if reading.load is not None:
-        inputs = replace(inputs, load=reading.load.seen, ongoing=reading.ongoing, queued=reading.queued)
+        inputs = replace(inputs, load=reading.load.reported, ongoing=reading.ongoing, queued=reading.queued)
     return replace(
         inputs,
-        rate=reading.rate and reading.rate.seen,
+        rate=reading.rate and reading.rate.reported,
         late_rate=reading.late_rate,
-        gauges={name: gauge.seen for name, gauge in reading.gauges.items()},
+        gauges={name: gauge.reported for name, gauge in reading.gauges.items()},
         silent_replicas=reading.silent_replicas,
     )
 
 
-def _goal_conditions(deployment: Deployment, now: float) -> Iterator[Condition]:
-    goal = deployment.goal
+def _target_conditions(deployment: Deployment, now: float) -> Iterator[Condition]:
+    resolver = deployment.resolver
     if deployment.retiring:
         return
-    if (pin := goal.pin) is not None:
+    if (pin := resolver.pin) is not None:
         end = "it is unpinned" if pin.until is None else format_time(pin.until)
         yield Condition("Pinned", pin.since, f"The target is held at {pin.replicas} until {end}.")
-    if goal.advisor.spec is not None and not goal.advisor.unanswered and (stale := _staleness(deployment, now)):
+    if (
+        resolver.recommender.spec is not None
+        and not resolver.recommender.awaiting_custom_policy
+        and (stale := _staleness(deployment, now))
+    ):
         yield stale
-    advice, high = goal.advisor.advice, goal.bounds.high
-    if advice is not None and pin is None:
-        wanted = max(advice.replicas, advice.wanted or 0) + deployment.spec.overprovision
+    recommendation, high = resolver.recommender.recommendation, resolver.bounds.high
+    if recommendation is not None and pin is None:
+        wanted = max(recommendation.replicas, recommendation.wanted or 0) + deployment.spec.overprovision
         since = deployment.decisions[-1].ts if deployment.decisions else now
         if deployment.target == high < wanted:
             yield Condition("AtMax", since, f"It wants {wanted} replicas, but max_replicas is {high}.")
@@ -91,16 +95,16 @@ def _goal_conditions(deployment: Deployment, now: float) -> Iterator[Condition]:
 
 
 def _staleness(deployment: Deployment, now: float) -> Condition | None:
-    goal, spec, signals = deployment.goal, deployment.spec, deployment.signals
-    since = goal.dark_at(spec, signals)
+    resolver, spec, sources = deployment.resolver, deployment.spec, deployment.sources
+    since = resolver.stale_at(spec, sources)
     if since == inf:
         message = "Only replicas have ever reported, and at zero only a gateway's metrics can wake it."
-        return Condition("MetricsStale", signals.heard_at, message)
+        return Condition("MetricsStale", sources.received_at, message)
     if now < since:
         return None
-    if goal.advisor.blind_since < inf:
-        cause = f"The sources do not report what the {type_of(goal.advisor.spec)} policy needs"
-    elif signals.heard_at == -inf:
+    if resolver.recommender.missing_signal_since < inf:
+        cause = f"The sources do not report what the {type_of(resolver.recommender.spec)} policy needs"
+    elif sources.received_at == -inf:
         cause = "No metric has ever come"
     else:
         cause = f"No fresh metric has come for {format_duration(now - since + spec.stale_after)}"
@@ -108,16 +112,16 @@ def _staleness(deployment: Deployment, now: float) -> Condition | None:
     return Condition("MetricsStale", since, f"{cause}, so {effect}.")
 
 
-def _goal_waits(deployment: Deployment) -> Iterator[Wait]:
-    goal, advice = deployment.goal, deployment.goal.advisor.advice
+def _target_waits(deployment: Deployment) -> Iterator[Wait]:
+    resolver, recommendation = deployment.resolver, deployment.resolver.recommender.recommendation
     if deployment.retiring:
         return
     if deployment.target is None:
-        lacking = "a count from its policy" if goal.advisor.unanswered else "a metric"
+        lacking = "a count from its policy" if resolver.recommender.awaiting_custom_policy else "a metric"
         yield Wait(f"an actuator's report or {lacking}, to set the first target")
-    elif advice is not None and advice.wanted is not None and goal.pin is None:
-        wanted = min(max(advice.wanted, goal.bounds.low), goal.bounds.high)
-        if wanted != goal.base:
-            yield Wait(f"the policy's delay, before going from {goal.base} to {wanted}", advice.until)
-    if goal.bounds.until < inf:
-        yield Wait("a schedule to end" if goal.bounds.scheduled else "the next schedule", goal.bounds.until)
+    elif recommendation is not None and recommendation.wanted is not None and resolver.pin is None:
+        wanted = min(max(recommendation.wanted, resolver.bounds.low), resolver.bounds.high)
+        if wanted != resolver.base:
+            yield Wait(f"the policy's delay, before going from {resolver.base} to {wanted}", recommendation.until)
+    if resolver.bounds.until < inf:
+        yield Wait("a schedule to end" if resolver.bounds.scheduled else "the next schedule", resolver.bounds.until)

@@ -1,10 +1,11 @@
-"""Which events an owner has already had, so that a repeat or an outdated report changes nothing."""
+"""Which events an owner has already had, so that a repeated or outdated one changes nothing."""
 
 from hashlib import blake2b
 
 import msgspec
 from msgspec import Struct
 
+from setpoint.core.base import stored_names
 from setpoint_schemas import events
 from setpoint_schemas.events import Event
 
@@ -18,64 +19,63 @@ def fingerprint(content: object) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-class _Latest(Struct, array_like=True):
+class _LatestReport(Struct, array_like=True, rename=stored_names.LATEST_REPORT):
+    """The newest `ts` on one subject, with the fingerprints of the reports that had it."""
+
     ts: float
-    heard_at: float
+    received_at: float
     fingerprints: list[int]
 
 
 class Deduplicator(Struct):
-    """Metrics do not pass through here: each source orders its own."""
+    """Drops events already seen in the last hour, and reports older than the latest. `Source` does this for metrics."""
 
-    latest: dict[str, _Latest] = {}
-    seen_at: dict[int, float] = {}
+    latest: dict[str, _LatestReport] = {}  # By subject.
+    seen_at: dict[int, float] = {}  # By fingerprint.
     swept_at: float = 0.0
 
-    def knows(self, event: Event, now: float) -> bool:
-        return self._has_seen(_mark(event), now)
+    def is_repeat(self, event: Event, now: float) -> bool:
+        return self._has_seen(_fingerprint_of(event), now)
 
     def admit(self, event: Event, now: float) -> bool:
-        """Whether the event is news. If so, it is remembered."""
-        mark, subject = _mark(event), _subject(event)
-        if self._has_seen(mark, now):
+        """Remembers the event if it is neither repeated nor outdated, and returns whether that was so."""
+        digest, subject = _fingerprint_of(event), _subject(event)
+        if self._has_seen(digest, now):
             return False
-        if subject is not None and not self._admit_report(subject, event.ts, mark, now):
+        if subject is not None and not self._admit_report(subject, event.ts, digest, now):
             return False
         if subject is None or event.id is not None:  # A report without an id is caught by its `ts` alone.
-            self.seen_at[mark] = now
+            self.seen_at[digest] = now
         if now - self.swept_at > DEDUP_WINDOW_S / 6 or max(len(self.latest), len(self.seen_at)) > MAX_ENTRIES:
             self._sweep(now)
         return True
 
-    def _has_seen(self, mark: int, now: float) -> bool:
-        return mark in self.seen_at and now - self.seen_at[mark] <= DEDUP_WINDOW_S
+    def _has_seen(self, digest: int, now: float) -> bool:
+        return digest in self.seen_at and now - self.seen_at[digest] <= DEDUP_WINDOW_S
 
-    def _admit_report(self, subject: str, ts: float, mark: int, now: float) -> bool:
+    def _admit_report(self, subject: str, ts: float, digest: int, now: float) -> bool:
         latest = self.latest.get(subject)
         if latest is None or ts > latest.ts:
-            self.latest[subject] = _Latest(ts, now, [mark])
-        elif ts < latest.ts or mark in latest.fingerprints:
+            self.latest[subject] = _LatestReport(ts, now, [digest])
+        elif ts < latest.ts or digest in latest.fingerprints:
             return False
         else:
-            latest.fingerprints = [*latest.fingerprints[1 - _MAX_PER_INSTANT :], mark]
+            latest.fingerprints = [*latest.fingerprints[1 - _MAX_PER_INSTANT :], digest]
         return True
 
     def _sweep(self, now: float) -> None:
         keep = MAX_ENTRIES * 3 // 4
-        latest = [
-            (subject, report) for subject, report in self.latest.items() if now - report.heard_at <= DEDUP_WINDOW_S
-        ]
-        self.latest = dict(latest[-keep:])
-        self.seen_at = dict([(mark, at) for mark, at in self.seen_at.items() if now - at <= DEDUP_WINDOW_S][-keep:])
-        self.swept_at = now
+        latest = [(subject, each) for subject, each in self.latest.items() if now - each.received_at <= DEDUP_WINDOW_S]
+        seen_at = [(digest, at) for digest, at in self.seen_at.items() if now - at <= DEDUP_WINDOW_S]
+        self.latest, self.seen_at, self.swept_at = dict(latest[-keep:]), dict(seen_at[-keep:]), now
 
 
-def _mark(event: Event) -> int:
+def _fingerprint_of(event: Event) -> int:
     return fingerprint(event if event.id is None else event.id)
 
 
 def _subject(event: Event) -> str | None:
-    """What a report is about. Of two with one subject the later stands; events with none all count."""
+    """What a report is about. Of two reports on one subject the later stands; events with no subject all count."""
     match event:
         case events.ReplicaStatus():
             return f"replica/{event.deployment}/{event.replica}"

@@ -5,14 +5,25 @@ name here, and pass the table to its struct as `rename=`. `tests/formats` fails 
 """
 
 # core/base
+LATEST_REPORT = {"received_at": "heard_at"}
 INVENTORY_TRACKER = {"received_at": "heard_at"}
 OBSERVE_ERROR = {"condition": "trouble"}
 
 # core/metrics
+COUNTER_RATE = {"received_at": "heard_at"}
+SOURCE = {"received_at": "heard_at"}
+METRIC_SOURCES = {"by_name": "sources", "received_at": "heard_at", "gateway_received_at": "gateway_heard_at"}
+MEASURE = {"reported": "seen", "imputed": "assumed"}
 
 # core/policies
+ERROR_BUDGET = {"margin_gain": "caution", "recent_increase": "alarm"}
+FORECAST = {"trend_model": "rise", "error_model": "spread", "pending": "guesses"}
+PENDING_FORECAST = {"error_features": "omens"}
+STARTUP = {"scale_ups": "orders", "requested_at": "ordered_at"}
 
 # core/target
+RECOMMENDER = {"ran_at": "advised_at", "recommendation": "advice", "missing_signal_since": "blind_since"}
+TARGET_RESOLVER = {"recommender": "advisor"}
 
 # core/controllers
 COUNT_CONTROLLER = {"observed": "seen", "target": "ordered", "sent_at": "ordered_at"}
@@ -57,5 +68,21 @@ PLACEMENT = {"instance_ids": "seats"}
 PLACEMENTS = {"by_key": "all", "unreported": "strangers", "dirty_pages": "untold"}
 
 # core/apps
+APP = {"custom_callers": "consultations"}
+DEPLOYMENT = {
+    "resolver": "goal",
+    "controller": "control",
+    "sources": "signals",
+    "history": "trend",
+    "wake_on_metric": "dozing",
+    "observe_error": "sight",
+}
 
 # core/engine
+OWNER = {
+    "state": "subject",
+    "applied_at": "ordered_at",
+    "unpublished_causes": "unannounced",
+    "deduplicator": "ledger",
+    "clock": "pace",
+}

@@ -6,9 +6,10 @@ from math import inf
 
 from msgspec import Struct
 
+from setpoint.core.base import stored_names
 from setpoint.core.base.dedup import DEDUP_WINDOW_S
-from setpoint.core.metrics.reading import Measure, Reading
-from setpoint.core.metrics.source import Source
+from setpoint.core.metrics.reading import Measure, Reading, ReplicaReading
+from setpoint.core.metrics.source import CounterRate, Source
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import Metric
 from setpoint_schemas.specs import DeploymentSpec
@@ -19,69 +20,88 @@ _SPARE_SOURCES = 1000
 _PRUNE_S = 600.0
 
 
-class MetricSources(Struct):
-    sources: dict[str, Source] = {}
-    heard_at: float = -inf
-    gateway_heard_at: float = -inf
+class MetricSources(Struct, rename=stored_names.METRIC_SOURCES):
+    """The sources of one deployment. A source is fresh until it has been silent for the spec's `stale_after`."""
+
+    by_name: dict[str, Source] = {}
+    received_at: float = -inf  # The time of the last report from any source.
+    gateway_received_at: float = -inf
     pruned_at: float = -inf
 
-    def take(self, metric: Metric, source: Source, now: float) -> bool:
-        """Whether the report was news."""
-        if not source.take(metric, now):
+    def record(self, metric: Metric, source: Source, now: float) -> bool:
+        """Takes a report, unless it is repeated or outdated. Returns whether it was taken."""
+        if not source.record(metric, now):
             return False
-        self.heard_at = now
+        self.received_at = now
         if metric.kind == "replica":
             source.is_replica = True
         elif not source.is_replica:
-            self.gateway_heard_at = now
+            self.gateway_received_at = now
         return True
 
-    def admit(self, name: str, is_replica: bool, spec: DeploymentSpec, now: float) -> Source:
+    def add(self, name: str, is_replica: bool, spec: DeploymentSpec, now: float) -> Source:
+        """Adds a source at its first report. Raises `Refused` if the deployment already has too many."""
         limit = min(MAX_SOURCES, _SPARE_SOURCES + 2 * spec.max_replicas)
-        if len(self.sources) >= limit and now - self.pruned_at >= 1:
+        if len(self.by_name) >= limit and now - self.pruned_at >= 1:
             self._prune(now - spec.stale_after, now)
-        if len(self.sources) >= limit:
+        if len(self.by_name) >= limit:
             raise Refused(f"source: this deployment already has {limit} fresh sources, which is its limit")
-        source = self.sources[name] = Source(is_replica)
+        source = self.by_name[name] = Source(is_replica)
         return source
 
-    def note_replica(self, name: str, spec: DeploymentSpec, now: float, *, ended: bool) -> None:
-        """A source turned out to be a replica. The load of one that has ended is on the others by now."""
-        if source := self.sources.get(name):
+    def mark_replica(self, name: str, spec: DeploymentSpec, now: float, *, ended: bool) -> None:
+        """Notes that a source is a replica. One that has ended goes stale at once, since others have its load now."""
+        if source := self.by_name.get(name):
             source.is_replica = True
             if ended:
-                source.heard_at = min(source.heard_at, now - spec.stale_after)
+                source.received_at = min(source.received_at, now - spec.stale_after)
+
+    def collect(self, spec: DeploymentSpec, ready: int, now: float) -> Reading | None:
+        """Updates the rate of every counter, and sums the fresh sources. Returns None if no source is fresh."""
+        since = now - spec.stale_after
+        if now - self.pruned_at > _PRUNE_S:
+            self._prune(since - DEDUP_WINDOW_S, now)  # A stale source is kept a while, to recognise its repeats.
+        gateways: list[Source] = []
+        replicas: list[Source] = []
+        for source in self.by_name.values():
+            if source.received_at > since:
+                (replicas if source.is_replica else gateways).append(source)
+        if not gateways and not replicas:
+            return None
+        return _combine(
+            _sum(gateways, since) if gateways else _NONE, _sum(replicas, since) if replicas else _NONE, ready
+        )
+
+    def replicas(self, since: float) -> dict[str, ReplicaReading]:
+        """The figures of each replica that has reported after `since`, with the rates of the last `collect`."""
+        return {
+            name: ReplicaReading(source.ongoing, source.queued, source.gauges or {}, _rates(source, since))
+            for name, source in self.by_name.items()
+            if source.is_replica and source.received_at > since
+        }
 
     def replica_loads(self, spec: DeploymentSpec, now: float) -> Mapping[str, float]:
-        """By any replica's id. One that is silent counts as loaded like the mean of the others."""
-        since = now - spec.stale_after
-        loads = {name: each.load for name, each in self.sources.items() if each.is_replica and each.heard_at > since}
+        """The load of any replica, by its id. A silent replica counts as loaded like the mean of the others."""
+        loads = {name: replica.load for name, replica in self.replicas(now - spec.stale_after).items()}
         mean = sum(loads.values()) / max(len(loads), 1)
         return defaultdict(lambda: mean, loads)
 
     def count_fresh(self, spec: DeploymentSpec, now: float) -> int:
         since = now - spec.stale_after
-        return len([source for source in self.sources.values() if source.heard_at > since])
-
-    def read(self, spec: DeploymentSpec, ready: int, now: float) -> Reading | None:
-        """None when no source is fresh."""
-        since = now - spec.stale_after
-        if now - self.pruned_at > _PRUNE_S:
-            self._prune(since - DEDUP_WINDOW_S, now)  # Until then, a repeat of a source's last report is known for one.
-        gateways: list[Source] = []
-        replicas: list[Source] = []
-        for source in self.sources.values():
-            if source.heard_at > since:
-                (replicas if source.is_replica else gateways).append(source)
-        return _combine(_sum(gateways, since), _sum(replicas, since), ready) if gateways or replicas else None
+        return len([source for source in self.by_name.values() if source.received_at > since])
 
     def _prune(self, before: float, now: float) -> None:
-        self.sources = {name: source for name, source in self.sources.items() if source.heard_at > before}
+        self.by_name = {name: source for name, source in self.by_name.items() if source.received_at > before}
         self.pruned_at = now
 
 
+def _rates(source: Source, since: float) -> dict[str, float]:
+    counters = source.all_counters().items()
+    return {name: each.rate for name, each in counters if each.rate is not None and each.received_at > since}
+
+
 class _Sums(Struct, frozen=True, gc=False):
-    """Over the sources of one kind, each total with the number of sources behind it."""
+    """The totals over the sources of one kind. `loads` and `rates` count the sources that reported those."""
 
     sources: int = 0
     ongoing: float = 0.0
@@ -91,35 +111,37 @@ class _Sums(Struct, frozen=True, gc=False):
     rates: int = 0
     rate_pending: bool = False
     late_rate: float | None = None
-    gauges: dict[str, tuple[float, int]] = {}
+    gauges: dict[str, tuple[float, int]] = {}  # Each total, with the number of sources behind it.
+    counter_rates: dict[str, float] = {}
 
 
-_NO_SOURCES = _Sums()
+_NONE = _Sums()
 
 
 def _sum(sources: list[Source], since: float) -> _Sums:
-    if not sources:
-        return _NO_SOURCES
     ongoing = queued = rate = 0.0
     loads = rates = 0
     rate_pending, late_rate = False, None
     gauges: dict[str, tuple[float, int]] = {}
+    counter_rates: dict[str, float] = {}
     for source in sources:
         if source.ongoing is not None or source.queued is not None:
             ongoing += source.ongoing or 0.0
             queued += source.queued or 0.0
             loads += 1
-        if (requests := source.requests) is not None and requests.heard_at > since:
-            if (own := requests.take_rate()) is None:
+        if (requests := source.requests) is not None and requests.received_at > since:
+            if (own := requests.update_rate()) is None:
                 rate_pending = True
             else:
                 rate += own
                 rates += 1
-        if (late := source.late) is not None and late.heard_at > since and (own := late.take_rate()) is not None:
+        if (late := source.late) is not None and late.received_at > since and (own := late.update_rate()) is not None:
             late_rate = (late_rate or 0.0) + own
         if source.gauges:
             _add_gauges(gauges, source.gauges)
-    return _Sums(len(sources), ongoing, queued, loads, rate, rates, rate_pending, late_rate, gauges)
+        if source.counters:
+            _add_rates(counter_rates, source.counters, since)
+    return _Sums(len(sources), ongoing, queued, loads, rate, rates, rate_pending, late_rate, gauges, counter_rates)
 
 
 def _add_gauges(sums: dict[str, tuple[float, int]], gauges: dict[str, float]) -> None:
@@ -129,7 +151,14 @@ def _add_gauges(sums: dict[str, tuple[float, int]], gauges: dict[str, float]) ->
             sums[name] = (total + value, count + 1)
 
 
+def _add_rates(sums: dict[str, float], counters: dict[str, CounterRate], since: float) -> None:
+    for name, counter in counters.items():
+        if counter.received_at > since and (rate := counter.update_rate()) is not None:
+            sums[name] = sums.get(name, 0.0) + rate
+
+
 def _combine(gateways: _Sums, replicas: _Sums, ready: int) -> Reading:
+    """Gateways and replicas see the same requests, so the larger of the two sums counts, and they are not added."""
     load = rate = None
     if gateways.loads or replicas.loads:
         load = _larger(gateways.ongoing, replicas.ongoing + replicas.queued, replicas.loads, ready, gateways.queued)
@@ -139,15 +168,21 @@ def _combine(gateways: _Sums, replicas: _Sums, ready: int) -> Reading:
     late_rate = gateways.late_rate
     if replicas.late_rate is not None:
         late_rate = max(late_rate or 0.0, replicas.late_rate)
-    gauges = {}
-    for name in gateways.gauges | replicas.gauges:
-        gauges[name] = _larger(gateways.gauges.get(name, (0.0, 0))[0], *replicas.gauges.get(name, (0.0, 0)), ready)
+    gauges, counter_rates = {}, replicas.counter_rates
+    if gateways.gauges or replicas.gauges:
+        for name in gateways.gauges | replicas.gauges:
+            at_gateways, _ = gateways.gauges.get(name, (0.0, 0))
+            gauges[name] = _larger(at_gateways, *replicas.gauges.get(name, (0.0, 0)), ready)
+    if gateways.counter_rates:
+        larger = {name: max(own, counter_rates.get(name, 0.0)) for name, own in gateways.counter_rates.items()}
+        counter_rates = counter_rates | larger
     silent_replicas = ready - replicas.sources if ready > replicas.sources > 0 else 0
     rate_pending = gateways.rate_pending or replicas.rate_pending
-    return Reading(load, rate, ongoing, queued, late_rate, gauges, silent_replicas, rate_pending)
+    return Reading(load, rate, ongoing, queued, late_rate, gauges, silent_replicas, rate_pending, counter_rates)
 
 
 def _larger(at_gateways: float, at_replicas: float, reporting: int, ready: int, plus: float = 0.0) -> Measure:
-    """Gateways and replicas see the same requests, so the larger view counts, and not their sum."""
-    seen = plus + max(at_gateways, at_replicas)
-    return Measure(seen, plus + max(at_gateways, at_replicas * ready / reporting) if ready > reporting > 0 else seen)
+    reported = imputed = plus + (at_gateways if at_gateways > at_replicas else at_replicas)
+    if ready > reporting > 0:
+        imputed = plus + max(at_gateways, at_replicas * ready / reporting)
+    return Measure(reported, imputed)

@@ -14,12 +14,14 @@ _POINT = struct.Struct("<d4f")
 
 
 class ChartHistory(Struct, array_like=True):
+    """A point of load, rate, target and ready replicas for every ten seconds. No decision depends on it."""
+
     due: float = -inf
     packed: bytearray = field(default_factory=bytearray)
 
     def add(self, now: float, reading: Reading | None, target: int | None, ready: int | None) -> None:
         load, rate = (reading.load, reading.rate) if reading else (None, None)
-        values = (load and load.seen, rate and rate.seen, target, ready)
+        values = (load and load.reported, rate and rate.reported, target, ready)
         self.packed += _POINT.pack(now, *[nan if value is None else value for value in values])
         del self.packed[: -_POINTS * _POINT.size]
         self.due = (now // _STEP_S + 1) * _STEP_S

@@ -1,21 +1,23 @@
-"""A deployment's traffic at one moment, over all its fresh sources."""
+"""A deployment's traffic at one moment, as policies see it: summed over its fresh sources, and for each replica."""
 
 from msgspec import Struct
 
-
-class Measure(Struct, frozen=True, gc=False, array_like=True):
-    """`seen` was reported. `assumed` also counts each silent ready replica as loaded like the mean of the others."""
-
-    seen: float
-    assumed: float
-
-    def against(self, capacity: float) -> float:
-        """The value to size by, given what the present count can take: silence neither shrinks nor grows it."""
-        return self.seen if self.seen >= capacity else min(self.assumed, capacity)
+from setpoint.core.base import stored_names
 
 
-class Reading(Struct, frozen=True):
-    """None was not measured, which is not zero. Rates are means since the reading before."""
+class Measure(Struct, frozen=True, gc=False, array_like=True, rename=stored_names.MEASURE):
+    """A sum over sources. `imputed` also counts each silent ready replica, as loaded like the mean of the others."""
+
+    reported: float
+    imputed: float
+
+    def for_sizing(self, capacity: float) -> float:
+        """The value to size by, given what the present count can take, so that silence neither shrinks nor grows it."""
+        return self.reported if self.reported >= capacity else min(self.imputed, capacity)
+
+
+class Reading(Struct, frozen=True, gc=False):
+    """The sums. None was not measured, which is not zero. A rate is the mean since the reading before."""
 
     load: Measure | None
     rate: Measure | None
@@ -24,19 +26,35 @@ class Reading(Struct, frozen=True):
     late_rate: float | None
     gauges: dict[str, Measure]
     silent_replicas: int
-    rate_pending: bool  # A counter has been reported only once so far.
+    rate_pending: bool  # Whether some source has reported its `requests` only once so far.
+    counter_rates: dict[str, float] = {}  # The rates of all other counters, by name.
 
     @property
     def busy(self) -> bool:
-        """There is work, so at least one replica is needed."""
-        if self.load is None and self.rate is None:
-            return any(gauge.seen > 0 for gauge in self.gauges.values())
-        return (self.load is not None and self.load.seen > 0) or (self.rate is not None and self.rate.seen > 0)
+        """Whether there is work, so that at least one replica is needed."""
+        load, rate = self.load, self.rate
+        if load is None and rate is None:
+            return any(gauge.reported > 0 for gauge in self.gauges.values())
+        return (load is not None and load.reported > 0) or (rate is not None and rate.reported > 0)
 
     @property
     def idle(self) -> bool:
-        """There is proof that there is no work."""
+        """Whether there is proof that there is no work."""
         return not self.busy and (self.load is not None or self.rate is not None or bool(self.gauges))
 
     def measure(self, name: str) -> Measure | None:
+        """The load, the rate or a gauge."""
         return self.load if name == "load" else self.rate if name == "rate" else self.gauges.get(name)
+
+
+class ReplicaReading(Struct, frozen=True, gc=False):
+    """One replica's own figures. `rates` has each counter that it reports, `requests` and `late` included."""
+
+    ongoing: float | None
+    queued: float | None
+    gauges: dict[str, float]
+    rates: dict[str, float]
+
+    @property
+    def load(self) -> float:
+        return (self.ongoing or 0.0) + (self.queued or 0.0)

@@ -1,46 +1,41 @@
-"""The latest that one producer has said about one deployment."""
+"""The latest report of one source, and its counters."""
 
 from math import inf
-from typing import Self
+from operator import attrgetter
 
 from msgspec import Struct
 
+from setpoint.core.base import stored_names
 from setpoint.core.base.dedup import fingerprint
-from setpoint_schemas.events import Metric
+from setpoint_schemas.events import SERVING_COUNTERS, Metric
+from setpoint_schemas.values import COUNTER_RESET_BELOW
 
 _MIN_SPAN_S = 0.5  # Over a shorter time, one request would read as a flood.
-_SLIP = 0.9  # A counter that falls less was corrected, not reset: its whole value is no measure of recent traffic.
 _REMEMBERED_REPORTS = 16
 
+_serving_counts = attrgetter(*SERVING_COUNTERS)
+_NO_SERVING_COUNTS = (None,) * len(SERVING_COUNTERS)
 
-class CounterRate(Struct, gc=False, array_like=True):
-    """The `base` is where it stood when its rate was last taken, moved so that a fall counts for nothing."""
+
+class CounterRate(Struct, gc=False, array_like=True, rename=stored_names.COUNTER_RATE):
+    """A counter that may reset, and the rate at which it last rose.
+
+    `base` is the counter's value when the rate was last updated, shifted so that a fall counts for nothing.
+    """
 
     value: float
     ts: float
-    heard_at: float
+    received_at: float
     base: float
     base_ts: float
     rate: float | None = None
-
-    @classmethod
-    def first(cls, value: float, ts: float, now: float) -> Self:
-        return cls(value, ts, now, value, ts)
 
     @property
     def rise(self) -> float:
         return self.value - self.base
 
-    def add(self, value: float, ts: float, now: float) -> None:
-        if value < self.value:
-            if value < self.value * _SLIP:  # It was reset to zero.
-                self.base = -self.rise
-            else:
-                self.base, self.base_ts = value - self.rise, self.base_ts + (ts - self.ts)
-        self.value, self.ts, self.heard_at = value, ts, now
-
-    def take_rate(self) -> float | None:
-        """The mean since it was last taken. With no news it stands."""
+    def update_rate(self) -> float | None:
+        """Sets the rate to the mean since the last update, and returns it. With no new report the rate stands."""
         if (span_s := self.ts - self.base_ts) >= _MIN_SPAN_S:
             self.rate = (self.value - self.base) / span_s
             self.base, self.base_ts = self.value, self.ts
@@ -49,60 +44,85 @@ class CounterRate(Struct, gc=False, array_like=True):
         return self.rate
 
 
-class Source(Struct, gc=False, array_like=True):
+def advance_counter(counter: CounterRate | None, value: float, ts: float, now: float) -> CounterRate:
+    """Moves a counter to its reported value, or starts one there."""
+    if counter is None:
+        return CounterRate(value, ts, now, value, ts)
+    if value < counter.value:
+        if value < counter.value * COUNTER_RESET_BELOW:
+            counter.base = -counter.rise
+        else:  # The counter was corrected, so its whole value is no measure of recent traffic.
+            counter.base, counter.base_ts = value - counter.rise, counter.base_ts + (ts - counter.ts)
+    counter.value, counter.ts, counter.received_at = value, ts, now
+    return counter
+
+
+class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
+    """A gateway or a replica that reports one deployment's traffic.
+
+    `ts` is by the source's own clock, and only orders its reports. `received_at` is by the log's.
+    """
+
     is_replica: bool = False
     ts: float = -inf
-    heard_at: float = -inf
+    received_at: float = -inf
     ongoing: float | None = None
     queued: float | None = None
     gauges: dict[str, float] | None = None
     requests: CounterRate | None = None
     late: CounterRate | None = None
     fingerprints: tuple[int, ...] = ()
+    counters: dict[str, CounterRate] | None = None  # All but `requests` and `late`, by name.
 
-    def take(self, metric: Metric, now: float) -> bool:
-        """Whether the report was news."""
+    def record(self, metric: Metric, now: float) -> bool:
+        """Takes a report, unless it is repeated or outdated. Returns whether it was taken."""
         ts = metric.ts
-        if (ts <= self.ts or metric.id is not None) and not self._is_news(metric):
+        if (ts <= self.ts or metric.id is not None) and not self._admit(metric):
             return False
-        self.ts, self.heard_at = ts, now
+        self.ts, self.received_at = ts, now
         self.ongoing, self.queued, self.gauges = metric.ongoing, metric.queued, metric.gauges
         if metric.requests is not None:
-            if self.requests is None:
-                self.requests = CounterRate.first(metric.requests, ts, now)
-            else:
-                self.requests.add(metric.requests, ts, now)
+            self.requests = advance_counter(self.requests, metric.requests, ts, now)
         if metric.late is not None:
-            if self.late is None:
-                self.late = CounterRate.first(metric.late, ts, now)
-            else:
-                self.late.add(metric.late, ts, now)
-        elif metric.requests is not None:  # The two belong together, so it has stopped counting late ones.
+            self.late = advance_counter(self.late, metric.late, ts, now)
+        elif metric.requests is not None:  # The two belong together, so the source has stopped counting late requests.
             self.late = None
+        if (counts := _serving_counts(metric)) != _NO_SERVING_COUNTS:
+            counters = self.counters = self.counters or {}
+            for name, value in zip(SERVING_COUNTERS, counts, strict=True):
+                if value is not None:
+                    counters[name] = advance_counter(counters.get(name), value, ts, now)
         return True
 
-    @property
-    def load(self) -> float:
-        return (self.ongoing or 0.0) + (self.queued or 0.0)
+    def all_counters(self) -> dict[str, CounterRate]:
+        named = {"requests": self.requests, "late": self.late, **(self.counters or {})}
+        return {name: counter for name, counter in named.items() if counter is not None}
 
     @property
     def shows_work(self) -> bool:
         if self.ongoing is None and self.queued is None and self.requests is None:
             return any((self.gauges or {}).values())
-        return self.load > 0 or (self.requests is not None and self.requests.rise > 0)
+        return bool(self.ongoing or self.queued) or (self.requests is not None and self.requests.rise > 0)
 
-    def _is_news(self, metric: Metric) -> bool:
-        """Off the common path, where `ts` has risen and there is no id, so it may take its time."""
+    def _admit(self, metric: Metric) -> bool:
+        """Remembers a report that has an id, or whose `ts` has not risen. Returns whether it is new."""
         if metric.ts < self.ts:
             return False
         known = self.fingerprints
         if metric.id is not None:
-            mark = fingerprint(metric.id)
+            digest = fingerprint(metric.id)
         else:
-            mark = fingerprint((metric.ts, metric.ongoing, metric.queued, metric.requests, metric.late, metric.gauges))
-            counts = [each.value if each and each.ts == self.ts else None for each in (self.requests, self.late)]
-            known = (*known, fingerprint((self.ts, self.ongoing, self.queued, *counts, self.gauges)))
-        if mark in known:
+            counts = {name: getattr(metric, name) for name in ("requests", "late", *SERVING_COUNTERS)}
+            digest = _fingerprint_of(metric, counts)
+            last_counts = {name: each.value for name, each in self.all_counters().items() if each.ts == self.ts}
+            known = (*known, _fingerprint_of(self, last_counts))
+        if digest in known:
             return False
-        self.fingerprints = (*known[1 - _REMEMBERED_REPORTS :], mark)
+        self.fingerprints = (*known[1 - _REMEMBERED_REPORTS :], digest)
         return True
+
+
+def _fingerprint_of(report: Metric | Source, counts: dict[str, float]) -> int:
+    serving = [(name, counts[name]) for name in SERVING_COUNTERS if counts.get(name) is not None]
+    requests, late = counts.get("requests"), counts.get("late")
+    return fingerprint((report.ts, report.ongoing, report.queued, requests, late, report.gauges, *serving))

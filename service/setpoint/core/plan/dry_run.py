@@ -48,7 +48,7 @@ def plan(written: Opaque, announced: AcceptedSpec | None, stored: Owner | None, 
     """`announced` is from the specs topic and `stored` from the store. Raises `Refused` if the apply would be."""
     before = _newest(announced, stored, now)
     if before is not None:
-        now = max(now, before.as_of, before.ordered_at)
+        now = max(now, before.as_of, before.applied_at)
     engine, event = _engine(before), Apply(ts=now, spec=written)
     engine.fold(event, now)
     after = load(engine.snapshot(event.owner) or b"")
@@ -60,10 +60,10 @@ def plan(written: Opaque, announced: AcceptedSpec | None, stored: Owner | None, 
     if old is not None and not changes:
         return Plan(kind, new.name, "none", live, [], [])
     effects = _caused_commands(_engine(before), engine, now) if live else []
-    if before is not None and isinstance(before.subject, App) and isinstance(after.subject, App):
+    if before is not None and isinstance(before.state, App) and isinstance(after.state, App):
         targets = {effect.deployment: effect.count for effect in effects}
-        for name, was in before.subject.deployments.items():
-            effects += _deployment_effects(was, after.subject.deployments[name], targets.get(name, was.target))
+        for name, was in before.state.deployments.items():
+            effects += _deployment_effects(was, after.state.deployments[name], targets.get(name, was.target))
     effects.sort(key=lambda effect: effect.deployment or "")
     return Plan(kind, new.name, "create" if old is None else "update", live, changes, effects)
 
@@ -85,11 +85,11 @@ def _engine(owner: Owner | None) -> Engine:
 
 
 def _knows_what_runs(owner: Owner, now: float) -> bool:
-    if now >= owner.pace.recovering_until:
+    if now >= owner.clock.recovering_until:
         return True
-    subject = owner.subject
+    subject = owner.state
     return isinstance(subject, App) and all(
-        each.control.fact().replicas is not None for each in subject.deployments.values()
+        each.controller.fact().replicas is not None for each in subject.deployments.values()
     )
 
 
@@ -122,16 +122,16 @@ def _deployment_effects(before: Deployment, after: Deployment, target: int | Non
             yield _dropped(before)
     elif after.spec.mode == "active":
         yield from _config_update(before, after)
-        was, view = before.control.rollout_view(before.spec), after.control.rollout_view(after.spec, target)
+        was, view = before.controller.rollout_view(before.spec), after.controller.rollout_view(after.spec, target)
         if was is not None and view is not None:
-            describe = _uncounted_replacements if after.control.awaiting_inventory else _replacements
+            describe = _uncounted_replacements if after.controller.awaiting_inventory else _replacements
             yield from describe(after.name, was, view)
 
 
 def _dropped(deployment: Deployment) -> PlannedChange:
     if deployment.spec.control == "count" or deployment.spec.mode == "shadow":
         return PlannedChange("drop", deployment.name, 0, "It is dropped. What runs is left as it stands.")
-    count = None if deployment.control.awaiting_inventory else deployment.control.count_own()
+    count = None if deployment.controller.awaiting_inventory else deployment.controller.count_own()
     stopped = "the replicas that Setpoint started" if count is None else counted(count, "replica")
     return PlannedChange("drop", deployment.name, count, f"It is dropped, which stops {stopped}.")
 

@@ -1,15 +1,17 @@
 """What every policy is given, and what it answers."""
 
-from math import ceil
+from math import ceil, inf
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from setpoint.core.metrics.reading import Reading
+from setpoint.core.base.sentence import Text
+from setpoint.core.metrics.aggregation import MetricSources
+from setpoint.core.metrics.reading import Reading, ReplicaReading
 
 
-class PolicyInput(Struct, frozen=True):
-    """Counts leave out the spares of `overprovision` and a rollout's surge."""
+class PolicyInput(Struct, frozen=True, gc=False):
+    """A deployment at the moment of a decision. Counts leave out a rollout's surge and `overprovision`'s spares."""
 
     now: float
     reading: Reading
@@ -17,39 +19,42 @@ class PolicyInput(Struct, frozen=True):
     ready: int
     min_replicas: int
     max_replicas: int
-    cold: bool = False  # There is no target yet, or load has met a target of zero: answer with no delay.
-    waking: bool = False  # The second of those two.
-    obeyed: bool = True  # False in shadow mode and under a pin, where advice changes nothing that runs.
+    cold: bool = False  # There is no target yet, or the deployment is waking. The policy must answer with no delay.
+    waking: bool = False  # Load has met a target of zero.
+    in_control: bool = True  # False in shadow mode and under a pin, where a recommendation changes nothing that runs.
+    _sources: MetricSources = field(default_factory=MetricSources)
+    _fresh_since: float = -inf
+
+    def replicas(self) -> dict[str, ReplicaReading]:
+        """Each reporting replica's own figures, by the name of its source. Each call is a pass over all sources."""
+        return self._sources.replicas(self._fresh_since)
 
 
-class Recommendation(Struct, frozen=True):
-    """`replicas` is the target to have now, before bounds. While a delay runs, `wanted` would follow at `until`."""
+class Recommendation(Struct, frozen=True, gc=False):
+    """The count to have now, before bounds, and why. While a delay runs, `wanted` would follow at `until`."""
 
     replicas: int
-    detail: str
+    detail: Text  # One sentence, without its full stop.
     wanted: int | None = None
     until: float | None = None
 
 
 class Policy(Struct, tag_field="type"):
-    """A policy's fields are its memory, which is stored. Its settings come with each call, and may have changed.
-
-    Bounds, pins, spares, staleness, and the rule that only a measured zero reaches zero are applied around it.
-    """
+    """A rule for how many replicas a reading needs. A subclass's tag is the `type` of its settings in a spec."""
 
     def interval_s(self, spec: Any) -> float:
         """The time between decisions."""
         raise NotImplementedError
 
-    def advise(self, spec: Any, inputs: PolicyInput) -> Recommendation | None:
-        """None when the reading lacks what this policy needs. `detail` is one sentence, without its full stop."""
+    def recommend(self, spec: Any, inputs: PolicyInput) -> Recommendation | None:
+        """Makes one decision. Returns None when the reading lacks what this policy needs."""
         raise NotImplementedError
 
-    def interrupt(self) -> None:
-        """The metrics broke off, so delays and windows start again."""
+    def reset_windows(self) -> None:
+        """Starts delays and windows again, because the metrics broke off."""
         raise NotImplementedError
 
 
 def round_up(replicas: float) -> int:
     """A ceiling that forgives floating point, so that 2.1 / 0.3 is 7."""
-    return ceil(min(replicas, 1e12) - 1e-9)
+    return ceil((replicas if replicas < 1e12 else 1e12) - 1e-9)

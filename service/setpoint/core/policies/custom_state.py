@@ -1,4 +1,4 @@
-"""A custom policy's state as bytes. It comes back exactly as it was returned, tuples and sets included."""
+"""A custom policy's state as bytes. The state comes back exactly as it was returned, tuples and sets included."""
 
 from typing import Any
 

@@ -1,9 +1,11 @@
 """The Horizontal Pod Autoscaler's `AverageValue` rule, with its stabilisation and rate limits."""
 
 from math import floor
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from setpoint.core.base.sentence import Sentence
 from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
 from setpoint.core.policies.windows import Window
 from setpoint_schemas.policies import HpaBehavior, HpaRateLimit, HpaRules, HpaSpec
@@ -20,6 +22,16 @@ class _Direction(Struct, frozen=True):
     limits: tuple[HpaRateLimit, ...]
 
 
+class _Proposal(NamedTuple):
+    """The count that one metric asks for, with the figures behind it."""
+
+    replicas: int
+    metric: str
+    value: float
+    target: float
+    tolerated: bool
+
+
 _DOUBLE = HpaRateLimit(type="Percent", value=100, period_seconds=15)
 _UP = _Direction(+1, 0, (_DOUBLE, HpaRateLimit(type="Pods", value=4, period_seconds=15)))
 _DOWN = _Direction(-1, 300, (_DOUBLE,))
@@ -32,7 +44,7 @@ class HpaPolicy(Policy, tag="hpa"):
     def interval_s(self, spec: HpaSpec) -> float:
         return _SYNC_S
 
-    def advise(self, spec: HpaSpec, inputs: PolicyInput) -> Recommendation | None:
+    def recommend(self, spec: HpaSpec, inputs: PolicyInput) -> Recommendation | None:
         behavior, now = spec.behavior or HpaBehavior(), inputs.now
         if (proposed := _propose(spec, behavior, inputs)) is None:
             return None
@@ -48,14 +60,14 @@ class HpaPolicy(Policy, tag="hpa"):
         lowest, highest = min(self.proposals.within(up_s)), max(self.proposals.within(down_s))
         stable = int(highest if spec.behavior is None and not inputs.cold else min(max(current, lowest), highest))
         if stable != proposal:
-            window = format_duration(down_s if stable > proposal else up_s)
-            detail += f", or {stable} over the stabilisation window of {window}"
+            window = Sentence(format_duration, down_s if stable > proposal else up_s)
+            detail = Sentence("{}, or {} over the stabilisation window of {}".format, detail, stable, window)
         allowed = min(stable, max(2 * current, 4)) if spec.behavior is None else self._limit(behavior, current, stable)
         if allowed != stable:
-            detail += f", and the rate limit allows {allowed}"
+            detail = Sentence("{}, and the rate limit allows {}".format, detail, allowed)
         return Recommendation(allowed, detail, proposal)
 
-    def interrupt(self) -> None:
+    def reset_windows(self) -> None:
         self.proposals = Window()
 
     def _limit(self, behavior: HpaBehavior, current: int, wanted: int) -> int:
@@ -70,7 +82,7 @@ class HpaPolicy(Policy, tag="hpa"):
         return current + direction.sign * min(max(step, 0), abs(wanted - current))
 
 
-def _propose(spec: HpaSpec, behavior: HpaBehavior, inputs: PolicyInput) -> tuple[int, str] | None:
+def _propose(spec: HpaSpec, behavior: HpaBehavior, inputs: PolicyInput) -> tuple[int, Sentence] | None:
     """The largest proposal of any metric."""
     current, proposals, missing = inputs.target, [], []
     above, below = (_tolerance(spec, rules) for rules in (behavior.scale_up, behavior.scale_down))
@@ -78,19 +90,27 @@ def _propose(spec: HpaSpec, behavior: HpaBehavior, inputs: PolicyInput) -> tuple
         if (measure := inputs.reading.measure(metric.name)) is None:
             missing.append(metric.name)
             continue
-        value = measure.against(current * metric.target)
+        value = measure.for_sizing(current * metric.target)
         need = value / metric.target
-        said = f"Metric {metric.name} is {value:.5g}, which at {metric.target:g} a replica"
-        if not inputs.cold and current * (1 - below) - 1e-9 <= need <= current * (1 + above) + 1e-9:
-            proposals.append((current, f"{said} is within tolerance of {current}"))
-        else:
-            proposals.append((round_up(need), f"{said} needs {round_up(need)}"))
+        tolerated = not inputs.cold and current * (1 - below) - 1e-9 <= need <= current * (1 + above) + 1e-9
+        proposals.append(
+            _Proposal(current if tolerated else round_up(need), metric.name, value, metric.target, tolerated)
+        )
     if not proposals:
         return None
-    proposal, detail = max(proposals)
-    if missing and proposal < current:
-        return current, f"{detail}, but {missing[0]} is not reported and might need more"
-    return proposal, detail
+    largest = max(proposals)
+    detail = Sentence(_explain, largest)
+    if missing and largest.replicas < current:
+        return current, Sentence("{}, but {} is not reported and might need more".format, detail, missing[0])
+    return largest.replicas, detail
+
+
+def _explain(proposal: _Proposal) -> str:
+    verdict = "is within tolerance of" if proposal.tolerated else "needs"
+    return (
+        f"Metric {proposal.metric} is {proposal.value:.5g}, which at {proposal.target:g} a replica"
+        f" {verdict} {proposal.replicas}"
+    )
 
 
 def _reach(limit: HpaRateLimit, start: float, sign: int) -> int:

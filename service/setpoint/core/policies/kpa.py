@@ -4,6 +4,7 @@ from math import floor
 
 from msgspec import field
 
+from setpoint.core.base.sentence import Sentence, Text
 from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
 from setpoint.core.policies.windows import Delay, Window
 from setpoint_schemas.policies import KpaSpec
@@ -22,26 +23,26 @@ class KpaPolicy(Policy, tag="kpa"):
     def interval_s(self, spec: KpaSpec) -> float:
         return _INTERVAL_S
 
-    def advise(self, spec: KpaSpec, inputs: PolicyInput) -> Recommendation | None:
+    def recommend(self, spec: KpaSpec, inputs: PolicyInput) -> Recommendation | None:
         measure = inputs.reading.load if spec.metric == "concurrency" else inputs.reading.rate
         if measure is None:
             return None
         now, target = inputs.now, inputs.target
         if inputs.cold:
-            self.interrupt()
+            self.reset_windows()
         elif not self.samples.values and target > 1:  # With no history, hold what runs for one stable window.
             self.panicked_at, self.panic_floor = now, target
-        self.samples.add(now, measure.against(target * _per_replica(spec)), spec.stable_window, _INTERVAL_S)
+        self.samples.add(now, measure.for_sizing(target * _per_replica(spec)), spec.stable_window, _INTERVAL_S)
         stable = self.samples.mean(spec.stable_window)
         panic = self.samples.mean(spec.stable_window * spec.panic_window_percentage / 100)
-        advice = self.size(spec, now, target, inputs.ready, stable, panic)
-        if advice.replicas or inputs.cold:
+        recommendation = self.size(spec, now, target, inputs.ready, stable, panic)
+        if recommendation.replicas or inputs.cold:
             self.to_zero = Delay()
-            return advice
+            return recommendation
         if not spec.enable_scale_to_zero or target > 1:
-            return Recommendation(1, advice.detail)
+            return Recommendation(1, recommendation.detail)
         wait_s = max(spec.scale_to_zero_grace_period, spec.scale_to_zero_pod_retention_period)
-        return self.to_zero.advise(now, target, 0, wait_s, advice.detail)
+        return self.to_zero.recommend(now, target, 0, wait_s, recommendation.detail)
 
     def size(self, spec: KpaSpec, now: float, target: int, ready: int, stable: float, panic: float) -> Recommendation:
         """One decision, from the means of the two windows."""
@@ -54,25 +55,26 @@ class KpaPolicy(Policy, tag="kpa"):
         panicking = self.panicked_at is not None
         mean, window = (panic, "panic") if panicking and panic > stable else (stable, "stable")
         need = round_up(mean / each)
-        detail = f"A mean {spec.metric} of {mean:.5g} over the {window} window at {each:g} a replica needs {need}"
+        template = "A mean {} of {:.5g} over the {} window at {:g} a replica needs {}"
+        detail: Text = Sentence(template.format, spec.metric, mean, window, each, need)
         # Replicas above the target are on their way out, and the limit on shrinking must not call them back.
         least = min(floor(ready / spec.max_scale_down_rate), target)
         allowed = min(max(need, least), round_up(ready * spec.max_scale_up_rate))
         if allowed != need:
-            detail += f", and the rate limit allows {allowed}"
+            detail = Sentence("{}, and the rate limit allows {}".format, detail, allowed)
         if need and allowed < spec.activation_scale:
             allowed = spec.activation_scale
-            detail += f", raised to the activation scale of {allowed}"
+            detail = Sentence("{}, raised to the activation scale of {}".format, detail, allowed)
         if panicking and allowed < self.panic_floor:
             allowed = self.panic_floor
-            detail += f", but panic mode holds {allowed}"
+            detail = Sentence("{}, but panic mode holds {}".format, detail, allowed)
         self.panic_floor = allowed if panicking else 0
         self.desired.add(now, allowed, spec.scale_down_delay)
         if (delayed := int(max(self.desired.values))) != allowed:
-            detail += f", but the scale-down delay holds {delayed}"
+            detail = Sentence("{}, but the scale-down delay holds {}".format, detail, delayed)
         return Recommendation(delayed, detail, need)
 
-    def interrupt(self) -> None:
+    def reset_windows(self) -> None:
         self.samples, self.to_zero = Window(), Delay()
         self.panicked_at, self.panic_floor = None, 0
 

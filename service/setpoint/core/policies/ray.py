@@ -1,7 +1,8 @@
-"""Ray Serve's policy."""
+"""Ray Serve's policy: the mean load over a target for each replica, after a delay."""
 
 from msgspec import field
 
+from setpoint.core.base.sentence import Sentence, Text
 from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
 from setpoint.core.policies.windows import Delay, Window
 from setpoint_schemas.policies import RaySpec
@@ -14,26 +15,27 @@ class RayPolicy(Policy, tag="ray"):
     def interval_s(self, spec: RaySpec) -> float:
         return 1.0
 
-    def advise(self, spec: RaySpec, inputs: PolicyInput) -> Recommendation | None:
+    def recommend(self, spec: RaySpec, inputs: PolicyInput) -> Recommendation | None:
         if (measure := inputs.reading.load) is None:
             return None
         now, target, each = inputs.now, inputs.target, spec.target_ongoing_requests
-        self.loads.add(now, measure.against(target * each), spec.look_back_period_s)
+        self.loads.add(now, measure.for_sizing(target * each), spec.look_back_period_s)
         load = self._aggregate(spec)
         need = load / each
         enough = round_up(need)
-        detail = f"A load of {load:.5g} at {each:g} a replica needs {enough}"
+        detail: Text = Sentence("A load of {:.5g} at {:g} a replica needs {}".format, load, each, enough)
         if inputs.cold and not inputs.waking:
             return Recommendation(enough, detail)
         if inputs.waking or not inputs.ready:
             least = round_up(spec.upscaling_factor or 1) if load else 0
             return Recommendation(
-                max(least, target), f"{detail}, but no replica is ready yet" if load or target else detail
+                max(least, target),
+                Sentence("{}, but no replica is ready yet".format, detail) if load or target else detail,
             )
         factor = spec.upscaling_factor if need > inputs.ready else spec.downscaling_factor
         wanted = _damped(need, inputs.ready, factor) if factor else enough
         if wanted != enough:
-            detail += f", or {wanted} with the scaling factor"
+            detail = Sentence("{}, or {} with the scaling factor".format, detail, wanted)
         if wanted > target:
             delay_s = spec.upscale_delay_s
         elif target == 1 and spec.downscale_to_zero_delay_s is not None:
@@ -41,9 +43,9 @@ class RayPolicy(Policy, tag="ray"):
         else:
             delay_s = spec.downscale_delay_s
         # The last replica has a wait of its own.
-        return self.delay.advise(now, target, max(wanted, 1) if target > 1 else wanted, delay_s, detail)
+        return self.delay.recommend(now, target, max(wanted, 1) if target > 1 else wanted, delay_s, detail)
 
-    def interrupt(self) -> None:
+    def reset_windows(self) -> None:
         self.loads, self.delay = Window(), Delay()
 
     def _aggregate(self, spec: RaySpec) -> float:

@@ -2,8 +2,8 @@
 
 from typing import get_args
 
+from setpoint.core.policies.base import Policy, PolicyInput, Recommendation
 from setpoint.core.policies.custom import CustomPolicy
-from setpoint.core.policies.fixed import FixedPolicy
 from setpoint.core.policies.hpa import HpaPolicy
 from setpoint.core.policies.kpa import KpaPolicy
 from setpoint.core.policies.predictive import PredictivePolicy
@@ -11,9 +11,23 @@ from setpoint.core.policies.ray import RayPolicy
 from setpoint.core.policies.skypilot import SkyPilotPolicy
 from setpoint_schemas.policies import CustomSpec, PolicySpec
 
+
+class FixedPolicy(Policy, tag="fixed"):
+    """Stands in where a deployment has no policy, so that only bounds, a pin or its app's allocator move the count."""
+
+    def interval_s(self, spec: None) -> float:
+        return 10.0
+
+    def recommend(self, spec: None, inputs: PolicyInput) -> Recommendation | None:
+        return Recommendation(inputs.target, "It has no policy of its own")
+
+    def reset_windows(self) -> None:
+        pass
+
+
 AnyPolicy = PredictivePolicy | RayPolicy | SkyPilotPolicy | HpaPolicy | KpaPolicy | CustomPolicy | FixedPolicy
 
-_BY_TYPE: dict[str, type[AnyPolicy]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyPolicy)}
+_BY_TYPE: dict[str, type[AnyPolicy]] = {policy.__struct_config__.tag: policy for policy in get_args(AnyPolicy)}
 
 
 def type_of(spec: PolicySpec | None) -> str:
@@ -25,7 +39,7 @@ def new_policy(spec: PolicySpec | None) -> AnyPolicy:
 
 
 def keeps_memory(old: PolicySpec | None, new: PolicySpec | None) -> bool:
-    """Editing a policy's settings forgets nothing. Changing to another policy starts afresh."""
+    """Whether a policy's memory outlasts a change of spec. An edit of its settings forgets nothing."""
     if isinstance(old, CustomSpec) and isinstance(new, CustomSpec):
         return old.name == new.name
     return type(old) is type(new)

@@ -1,10 +1,11 @@
-"""The windows and delays that policies share."""
+"""The sliding windows and the delays that policies share."""
 
 from bisect import bisect_right
 from operator import mul, sub
 
 from msgspec import Struct
 
+from setpoint.core.base.sentence import Sentence, Text
 from setpoint.core.policies.base import Recommendation
 from setpoint_schemas.times import format_duration
 
@@ -17,7 +18,7 @@ class Window(Struct, array_like=True):
     values: list[float] = []
 
     def add(self, now: float, value: float, keep_s: float, first_s: float = 1.0) -> None:
-        """`first_s` is the time that the first value stands for."""
+        """Adds a value, and drops those older than `keep_s`. The very first value stands for `first_s`."""
         ends, values = self.ends, self.values
         if not ends:
             self.start = now - first_s
@@ -26,12 +27,12 @@ class Window(Struct, array_like=True):
         else:
             ends.append(now)
             values.append(value)
-        if expired := self._first_within(keep_s):
+        if ends[0] <= now - keep_s and (expired := self._first_within(keep_s)):
             self.start = ends[expired - 1]
             del ends[:expired], values[:expired]
 
     def within(self, length_s: float) -> list[float]:
-        """Oldest first. The latest is always there; one that is exactly `length_s` old is not."""
+        """The recent values, oldest first. The latest is always there; one that is exactly `length_s` old is not."""
         return self.values[self._first_within(length_s) :]
 
     def mean(self, length_s: float) -> float:
@@ -53,7 +54,7 @@ class Delay(Struct, array_like=True):
     direction: int = 0
     since: float = 0.0
 
-    def advise(self, now: float, target: int, wanted: int, delay_s: float, detail: str) -> Recommendation:
+    def recommend(self, now: float, target: int, wanted: int, delay_s: float, detail: Text) -> Recommendation:
         direction = (wanted > target) - (wanted < target)
         if direction != self.direction:
             self.direction, self.since = direction, now
@@ -62,4 +63,6 @@ class Delay(Struct, array_like=True):
         if now - self.since + 1e-6 < delay_s:
             return Recommendation(target, detail, wanted, self.since + delay_s)
         self.direction = 0
-        return Recommendation(wanted, f"{detail}, after a delay of {format_duration(delay_s)}" if delay_s else detail)
+        if delay_s:
+            detail = Sentence("{}, after a delay of {}".format, detail, Sentence(format_duration, delay_s))
+        return Recommendation(wanted, detail)

@@ -1,9 +1,11 @@
-"""Runs a deployment's policy on its beat, and holds its advice to the rules that are true under every policy."""
+"""Runs a deployment's policy at its interval, and holds its recommendation to the rules that every policy obeys."""
 
 from math import inf
 
 from msgspec import Struct
 
+from setpoint.core.base import stored_names
+from setpoint.core.base.sentence import Sentence
 from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.base.timing import next_interval
 from setpoint.core.metrics.reading import Reading
@@ -12,50 +14,52 @@ from setpoint.core.policies.registry import AnyPolicy, keeps_memory, new_policy
 from setpoint_schemas.policies import CustomSpec, DeploymentPolicySpec
 
 
-class Recommender(Struct):
+class Recommender(Struct, rename=stored_names.RECOMMENDER):
+    """A policy with its settings, and what it last read and recommended."""
+
     spec: DeploymentPolicySpec | None
     policy: AnyPolicy
-    due: float  # Infinite while no source is fresh: the next metric wakes it.
-    advised_at: float = -inf
+    due: float  # Infinite while no source is fresh, until the next metric makes the policy due.
+    ran_at: float = -inf
     reading: Reading | None = None
-    advice: Recommendation | None = None
-    blind_since: float = inf  # Sources are fresh, but do not report what the policy needs.
+    recommendation: Recommendation | None = None
+    missing_signal_since: float = inf  # Sources are fresh, but do not report what the policy needs.
 
     @property
-    def unanswered(self) -> bool:
-        """A custom policy has had usable metrics and given no count, which is no fault of the sources."""
+    def awaiting_custom_policy(self) -> bool:
+        """Whether a custom policy has had usable metrics and given no count, which is no fault of the sources."""
         usable = self.reading is not None and (self.reading.busy or self.reading.idle)
-        return isinstance(self.spec, CustomSpec) and usable and self.advice is None
+        return isinstance(self.spec, CustomSpec) and usable and self.recommendation is None
 
     def apply(self, spec: DeploymentPolicySpec | None, now: float) -> None:
         if not keeps_memory(self.spec, spec):
-            self.policy, self.advice = new_policy(spec), None
+            self.policy, self.recommendation = new_policy(spec), None
         if spec != self.spec:
             self.spec, self.due = spec, now
 
-    def advise(self, inputs: PolicyInput | None, tick: DeploymentTick) -> Recommendation | None:
-        """There is no situation when no source is fresh."""
-        policy: Policy = self.policy  # `apply` keeps it of the kind that takes this spec.
-        if tick.gap_at > self.advised_at:
-            policy.interrupt()
-        self.advised_at = tick.now
-        if inputs is None:
-            self.reading, self.advice, self.due, self.blind_since = None, None, inf, inf
-        else:
-            self.reading, self.advice = inputs.reading, policy.advise(self.spec, inputs)
-            self.due = next_interval(self.due, policy.interval_s(self.spec), tick.now)
-            self.blind_since = min(self.blind_since, tick.now) if self.advice is None else inf
-        if self.advice is None:
-            policy.interrupt()
-        return None if inputs is None else _guarded(self.advice, inputs, tick)
+    def suspend(self, now: float) -> None:
+        """Takes the place of `run` when no source is fresh."""
+        self.policy.reset_windows()
+        self.ran_at, self.due, self.missing_signal_since = now, inf, inf
+        self.reading = self.recommendation = None
 
-
-def _guarded(advice: Recommendation | None, inputs: PolicyInput, tick: DeploymentTick) -> Recommendation | None:
-    reading, target = inputs.reading, inputs.target
-    if advice is None:
-        return None
-    if advice.replicas < target and tick.in_grace_period and not inputs.cold:
-        return Recommendation(target, advice.detail)
-    if advice.replicas <= 0 and (target > 0 or inputs.cold) and not reading.idle:
-        return Recommendation(1, f"{advice.detail}, but one stays until no work is measured")
-    return advice
+    def run(self, inputs: PolicyInput, tick: DeploymentTick) -> Recommendation | None:
+        policy: Policy = self.policy  # `apply` keeps the policy of the class that takes this spec.
+        now, target = tick.now, inputs.target
+        if tick.gap_at > self.ran_at:
+            policy.reset_windows()
+        self.ran_at = now
+        recommendation = policy.recommend(self.spec, inputs)
+        self.reading, self.recommendation = inputs.reading, recommendation
+        self.due = next_interval(self.due, policy.interval_s(self.spec), now)
+        if recommendation is None:
+            self.missing_signal_since = min(self.missing_signal_since, now)
+            policy.reset_windows()
+            return None
+        self.missing_signal_since = inf
+        if recommendation.replicas < target and tick.in_grace_period and not inputs.cold:
+            return Recommendation(target, recommendation.detail)
+        if recommendation.replicas <= 0 and (target > 0 or inputs.cold) and not inputs.reading.idle:
+            detail = Sentence("{}, but one stays until no work is measured".format, recommendation.detail)
+            return Recommendation(1, detail)
+        return recommendation

@@ -1,9 +1,11 @@
-"""How many replicas a deployment should have, and why."""
+"""How many replicas a deployment should have, and why: the recommendation under pins, fallback, bounds and spares."""
 
 from math import inf
 
 from msgspec import Struct
 
+from setpoint.core.base import stored_names
+from setpoint.core.base.sentence import Sentence, Text
 from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint.core.metrics.reading import Reading
@@ -15,26 +17,28 @@ from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Fact
 from setpoint_schemas.times import format_duration, format_time
 
-_SETTLE_S = 5.0  # An actuator's first reports come in a burst, and a part of it would count too few replicas.
+_FIRST_REPORTS_S = 5.0  # An actuator's first reports come in a burst, and a part of it would count too few replicas.
 
 
-class TargetChange(Struct, frozen=True):
+class TargetChange(Struct, frozen=True, gc=False):
+    """A target to move to, which may be the present one, with the `reason` and `detail` of its `scale` command."""
+
     replicas: int
     reason: str
-    detail: str
+    detail: Text
     limited_by: str | None = None
 
 
-class TargetResolver(Struct):
-    """Policies work on `base`. The target is that plus the spares, within the maximum."""
+class TargetResolver(Struct, rename=stored_names.TARGET_RESOLVER):
+    """All that sets a deployment's target. Policies work on `base`, and the target is that plus the spares."""
 
-    advisor: Recommender
+    recommender: Recommender
     bounds: Bounds
     created_at: float
     base: int | None = None
     pin: Pinned | None = None
-    takes_over: bool = False  # It ran before Setpoint (re)gained control, so `initial_replicas` does not apply.
-    reported_at: float = inf
+    takes_over: bool = False  # Replicas ran before Setpoint gained control, so `initial_replicas` does not apply.
+    reported_at: float = inf  # The actuator's first report after the state was lost.
 
     @property
     def wakes_on_load(self) -> bool:
@@ -42,15 +46,15 @@ class TargetResolver(Struct):
 
     def set_pin(self, pin: Pinned | None, now: float) -> None:
         self.pin = pin
-        self.advisor.due = min(self.advisor.due, now)
+        self.recommender.due = min(self.recommender.due, now)
 
     def set_bounds(self, spec: DeploymentSpec, now: float) -> None:
-        was_shut, self.bounds = self.bounds.high == 0, bounds_at(spec, now)
-        if was_shut and self.wakes_on_load:
-            self.advisor.due = min(self.advisor.due, now)
+        was_held_at_zero, self.bounds = self.bounds.high == 0, bounds_at(spec, now)
+        if was_held_at_zero and self.wakes_on_load:
+            self.recommender.due = min(self.recommender.due, now)
 
-    def keep_time(self, spec: DeploymentSpec, tick: DeploymentTick) -> None:
-        """Starts each turn: schedules and pins begin and end."""
+    def start_tick(self, spec: DeploymentSpec, tick: DeploymentTick) -> None:
+        """Lets schedules begin and end, and a pin expire."""
         if tick.now >= self.bounds.until:
             self.set_bounds(spec, tick.now)
         tick.requeue_at(self.bounds.until)
@@ -60,119 +64,141 @@ class TargetResolver(Struct):
             else:
                 tick.requeue_at(self.pin.until)
 
-    def start(self, spec: DeploymentSpec, fact: Fact, tick: DeploymentTick) -> TargetChange | None:
-        """The first target, where it needs no metric."""
-        if self.base is not None or self.pin is not None or self._awaits_reports(fact, tick):
+    def first_target(self, spec: DeploymentSpec, running: int | None, tick: DeploymentTick) -> TargetChange | None:
+        """Sets the first target where that needs no metric: from the spec, or from the replicas that are running."""
+        if self.base is not None or self.pin is not None or self._wait_for_reports(running, tick):
             return None
         if spec.initial_replicas is not None and not self.takes_over:
-            count = spec.initial_replicas
-            return self._settle(spec, count, "initial", f"It starts from initial_replicas, {count}")
-        if fact.replicas or (fact.replicas == 0 and spec.control == "count"):
-            base = max(fact.replicas - spec.overprovision, min(fact.replicas, 1))
-            return self._settle(spec, base, "adopted", f"It starts from the {fact.replicas} that run")
-        if spec.control == "replicas":
-            return self._settle(spec, self.bounds.low, "initial", f"It starts from its minimum, {self.bounds.low}")
-        return None
-
-    def propose(
-        self, spec: DeploymentSpec, signals: MetricSources, fact: Fact, tick: DeploymentTick
-    ) -> TargetChange | None:
-        """None while there is nothing to start from."""
-        advised = self._consult(spec, signals, fact, tick) if tick.now >= self.advisor.due else None
-        tick.requeue_at(self.advisor.due)
-        if self.advisor.due == inf and tick.now < (dark_at := self.dark_at(spec, signals)):
-            tick.requeue_at(dark_at)  # So that the stored status comes to say so.
-        if (pin := self.pin) is not None:
-            self.base = max(pin.replicas - spec.overprovision, min(pin.replicas, 1))
-            end = "" if pin.until is None else f" until {format_time(pin.until)}"
-            return TargetChange(pin.replicas, "pin", f"It is pinned at {pin.replicas}{end}", "pin")
-        if advised is None and self.base is None:
+            count, reason = spec.initial_replicas, "initial"
+            detail = f"It starts from initial_replicas, {count}"
+        elif running or (running == 0 and spec.control == "count"):
+            count, reason, detail = _without_spares(spec, running), "adopted", f"It starts from the {running} that run"
+        elif spec.control == "replicas":
+            count, reason, detail = self.bounds.low, "initial", f"It starts from its minimum, {self.bounds.low}"
+        else:
             return None
-        wanted = advised or TargetChange(self.base or 0, "bounds", f"It stood at {self.base}")
-        if spec.fallback_replicas is not None:
-            wanted = self._fall_back(spec, signals, wanted, tick)
-        return self._settle(spec, wanted.replicas, wanted.reason, wanted.detail)
+        return self._set_base(spec, TargetChange(count, reason, detail))
 
-    def inputs(self, spec: DeploymentSpec, reading: Reading, fact: Fact, now: float) -> PolicyInput:
-        base = self.bounds.low if self.base is None else self.base
+    def next_target(
+        self, spec: DeploymentSpec, sources: MetricSources, fact: Fact, tick: DeploymentTick
+    ) -> TargetChange | None:
+        """Runs the policy if it is due, and sets the target. Returns None while there is nothing to start from."""
+        recommender = self.recommender
+        wanted = self._run_policy(spec, sources, fact, tick) if tick.now >= recommender.due else None
+        tick.requeue_at(recommender.due)
+        if recommender.due == inf and tick.now < (stale_at := self.stale_at(spec, sources)):
+            tick.requeue_at(stale_at)  # That tick stores a status which says that the metrics are stale.
+        if (pin := self.pin) is not None:
+            self.base = _without_spares(spec, pin.replicas)
+            return TargetChange(pin.replicas, "pin", Sentence(_describe_pin, pin), "pin")
+        if wanted is None:
+            if self.base is None:
+                return None
+            wanted = TargetChange(self.base, "bounds", Sentence("It stood at {}".format, self.base))
+        if spec.fallback_replicas is not None:
+            wanted = self._fall_back(spec, sources, wanted, tick)
+        return self._set_base(spec, wanted)
+
+    def collect(self, spec: DeploymentSpec, sources: MetricSources, fact: Fact, now: float) -> Reading | None:
+        """Takes a reading. Until an actuator has reported, the target is taken to be ready."""
+        return sources.collect(spec, self._with_spares(spec, self.base or 0) if fact.ready is None else fact.ready, now)
+
+    def policy_input(
+        self, spec: DeploymentSpec, sources: MetricSources, reading: Reading, fact: Fact, now: float
+    ) -> PolicyInput:
+        low, high = self.bounds.low, self.bounds.high
+        base = low if self.base is None else self.base
         target = self._with_spares(spec, base)
         ready = target if fact.ready is None else fact.ready
-        if fact.replicas is not None and fact.replicas > target:  # A rollout's surge is not capacity to plan on.
-            ready = min(ready, target)
-        ready = max(ready - max(0, target - base), min(ready, 1))
-        waking = self.wakes_on_load and reading.busy
-        cold = self.base is None or waking
-        obeyed = spec.mode == "active" and self.pin is None
-        return PolicyInput(now, reading, base, ready, self.bounds.low, self.bounds.high, cold, waking, obeyed)
+        if ready > target and (fact.replicas or 0) > target:  # A rollout's surge is not capacity to count on.
+            ready = target
+        if target > base:
+            ready = max(ready - (target - base), min(ready, 1))
+        waking = base == 0 and self.wakes_on_load and reading.busy
+        cold, in_control = self.base is None or waking, spec.mode == "active" and self.pin is None
+        return PolicyInput(
+            now, reading, base, ready, low, high, cold, waking, in_control, sources, now - spec.stale_after
+        )
 
-    def read(self, spec: DeploymentSpec, signals: MetricSources, fact: Fact, now: float) -> Reading | None:
-        ready = self._with_spares(spec, self.base or 0) if fact.ready is None else fact.ready
-        return signals.read(spec, ready, now)
-
-    def dark_at(self, spec: DeploymentSpec, signals: MetricSources) -> float:
+    def stale_at(self, spec: DeploymentSpec, sources: MetricSources) -> float:
         """When the last usable report went stale, or will."""
-        heard_at = signals.heard_at
-        if self.base == 0 and not spec.overprovision and heard_at > -inf:
+        received_at = sources.received_at
+        if self.base == 0 and not spec.overprovision and received_at > -inf:
             # No replica is left to report, so only a gateway can be missed.
-            heard_at = signals.gateway_heard_at if signals.gateway_heard_at > -inf else inf
-        return min(max(heard_at, self.created_at), self.advisor.blind_since) + spec.stale_after
+            received_at = sources.gateway_received_at if sources.gateway_received_at > -inf else inf
+        return min(max(received_at, self.created_at), self.recommender.missing_signal_since) + spec.stale_after
 
-    def _awaits_reports(self, fact: Fact, tick: DeploymentTick) -> bool:
+    def _wait_for_reports(self, running: int | None, tick: DeploymentTick) -> bool:
+        """After a loss of state, waits for the actuator's first reports. Returns whether that wait goes on."""
         if not tick.recovering:
             return False
-        if fact.replicas is not None:
+        if running is not None:
             self.reported_at = min(self.reported_at, tick.now)
-        if tick.now >= self.reported_at + _SETTLE_S:
+        if tick.now >= self.reported_at + _FIRST_REPORTS_S:
             return False
-        tick.requeue_at(self.reported_at + _SETTLE_S)
+        tick.requeue_at(self.reported_at + _FIRST_REPORTS_S)
         return True
 
-    def _consult(
-        self, spec: DeploymentSpec, signals: MetricSources, fact: Fact, tick: DeploymentTick
+    def _run_policy(
+        self, spec: DeploymentSpec, sources: MetricSources, fact: Fact, tick: DeploymentTick
     ) -> TargetChange | None:
-        reading = self.read(spec, signals, fact, tick.now)
-        inputs = None if reading is None else self.inputs(spec, reading, fact, tick.now)
-        advice = self.advisor.advise(inputs, tick)
-        if inputs is None or (self.base is None and tick.recovering):
+        if (reading := self.collect(spec, sources, fact, tick.now)) is None:
+            self.recommender.suspend(tick.now)
             return None
-        if inputs.waking:
-            if advice is None:
-                return TargetChange(1, "wake", "Work arrived with no replica to serve it")
-            return TargetChange(advice.replicas, "wake", advice.detail)
-        if advice is None:
+        inputs = self.policy_input(spec, sources, reading, fact, tick.now)
+        recommendation = self.recommender.run(inputs, tick)
+        if self.base is None and tick.recovering:
             return None
-        return TargetChange(advice.replicas, "load" if advice.replicas else "idle", advice.detail)
+        if recommendation is None:
+            return TargetChange(1, "wake", "Work arrived with no replica to serve it") if inputs.waking else None
+        reason = "wake" if inputs.waking else "load" if recommendation.replicas else "idle"
+        return TargetChange(recommendation.replicas, reason, recommendation.detail)
 
     def _fall_back(
-        self, spec: DeploymentSpec, signals: MetricSources, wanted: TargetChange, tick: DeploymentTick
+        self, spec: DeploymentSpec, sources: MetricSources, wanted: TargetChange, tick: DeploymentTick
     ) -> TargetChange:
+        """Raises the count to `fallback_replicas` once the metrics are stale."""
         floor = (spec.fallback_replicas or 0) - spec.overprovision
-        if wanted.replicas >= floor or self.advisor.spec is None:
+        if wanted.replicas >= floor or self.recommender.spec is None:
             return wanted
-        if tick.now < (dark_at := self.dark_at(spec, signals)):
-            tick.requeue_at(dark_at)
-            gateway_silent = -inf < signals.gateway_heard_at <= tick.now - spec.stale_after
-            if wanted.replicas == 0 and gateway_silent:  # At zero it would fall back at once, and so go round.
+        if tick.now < (stale_at := self.stale_at(spec, sources)):
+            tick.requeue_at(stale_at)
+            gateway_silent = -inf < sources.gateway_received_at <= tick.now - spec.stale_after
+            if wanted.replicas == 0 and gateway_silent:  # At zero the fallback would apply at once, again and again.
                 return TargetChange(1, "fallback", f"{wanted.detail}, but one stays while the gateway is silent")
             return wanted
         if tick.in_grace_period:  # The silence may have been the broker's.
             return wanted
-        silence = format_duration(tick.now - dark_at + spec.stale_after)
+        silence = format_duration(tick.now - stale_at + spec.stale_after)
         return TargetChange(floor, "fallback", f"No usable metric has come for {silence}, so it falls back to {floor}")
 
-    def _settle(self, spec: DeploymentSpec, wanted: int, reason: str, detail: str) -> TargetChange:
-        bounds, before, limited_by = self.bounds, self.base, None
-        self.base = base = min(max(wanted, bounds.low), bounds.high)
-        target = self._with_spares(spec, base)
-        if base != wanted:
-            limited_by = "min_replicas" if base > wanted else "max_replicas"
-            detail += f"; {'a schedule sets' if bounds.scheduled else 'the spec sets'} {limited_by} to {base}"
-        if before is not None and not bounds.low <= before <= bounds.high and (limited_by or wanted == before):
-            reason = "schedule" if bounds.scheduled else "bounds"
-        if target > base:
-            detail += f"; spares add {target - base}"
+    def _set_base(self, spec: DeploymentSpec, wanted: TargetChange) -> TargetChange:
+        """Holds the wanted count within the bounds, makes it the base, and adds the spares."""
+        low, high, before, count = self.bounds.low, self.bounds.high, self.base, wanted.replicas
+        self.base = base = low if count < low else high if count > high else count
+        if base == count and not spec.overprovision:
+            return wanted
+        reason, detail, limited_by = wanted.reason, wanted.detail, None
+        if base != count:
+            limited_by = "min_replicas" if base > count else "max_replicas"
+            set_by = "a schedule" if self.bounds.scheduled else "the spec"
+            detail = Sentence("{}; {} sets {} to {}".format, detail, set_by, limited_by, base)
+            if before is not None and not low <= before <= high:
+                reason = "schedule" if self.bounds.scheduled else "bounds"
+        if (target := self._with_spares(spec, base)) > base:
+            detail = Sentence("{}; spares add {}".format, detail, target - base)
             reason = "overprovision" if base == before else reason
         return TargetChange(target, reason, detail, limited_by)
 
     def _with_spares(self, spec: DeploymentSpec, base: int) -> int:
         return self.pin.replicas if self.pin else min(base + spec.overprovision, self.bounds.high)
+
+
+def _without_spares(spec: DeploymentSpec, replicas: int) -> int:
+    """The base behind a count that Setpoint did not choose. The last replica is never a spare."""
+    return max(replicas - spec.overprovision, min(replicas, 1))
+
+
+def _describe_pin(pin: Pinned) -> str:
+    end = "" if pin.until is None else f" until {format_time(pin.until)}"
+    return f"It is pinned at {pin.replicas}{end}"

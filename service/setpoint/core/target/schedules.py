@@ -20,6 +20,8 @@ _CRON_NICKNAMES = {
 
 
 class Bounds(Struct, frozen=True):
+    """The minimum and maximum in force, whether a schedule set them, and when they may next change."""
+
     low: int
     high: int
     scheduled: bool = False
@@ -27,7 +29,7 @@ class Bounds(Struct, frozen=True):
 
 
 def bounds_at(spec: DeploymentSpec, now: float) -> Bounds:
-    """Where schedules overlap, the higher of each bound holds. A minimum never passes the maximum."""
+    """The bounds at `now`. Where schedules overlap, the higher of each holds. The minimum never passes the maximum."""
     lows, highs, until = [], [], inf
     for schedule in spec.schedules:
         # The first start that could still be running. Asking again at its end finds any that overlaps it.

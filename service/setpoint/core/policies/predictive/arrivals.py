@@ -20,7 +20,7 @@ class Arrivals(Struct, array_like=True):
             return None
         # Until it is known, take a request to last `max_wait`: a load that clears in that time cannot be late.
         service_s = self.service_s or max(1.0, spec.max_wait)
-        unheard = reading.load.against(inputs.target * replica_rps * service_s) - reading.load.seen
+        unheard = reading.load.for_sizing(inputs.target * replica_rps * service_s) - reading.load.reported
         served = (reading.ongoing + unheard) / service_s
         if capacity.backlog(spec, inputs):
             served = max(served, inputs.ready * replica_rps)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from setpoint.core.policies.base import PolicyInput
-from setpoint.core.policies.predictive.learning import HOUR_S, WEEK_S, blend
+from setpoint.core.policies.predictive.learning import HOUR_S, WEEK_S, ewma
 from setpoint_schemas.policies import PredictiveSpec
 
 _LEAST_FACTOR = 0.1  # Any lower is a stall, which no number of replicas would cure.
@@ -50,23 +50,23 @@ class Capacity(Struct, array_like=True):
             self.memory_s, self.queued_at = HOUR_S, inputs.now
         was_behind, self.behind = self.behind, self._is_behind(spec, inputs, rate)
         service_s = max(elapsed_s, reading.ongoing / (max(1, inputs.ready) * self.rps(spec)))
-        self.settled_ongoing = blend(self.settled_ongoing, reading.ongoing, elapsed_s, service_s)
-        self.settled_ready = min(inputs.ready, blend(self.settled_ready, inputs.ready, elapsed_s, service_s))
+        self.settled_ongoing = ewma(self.settled_ongoing, reading.ongoing, elapsed_s, service_s)
+        self.settled_ready = min(inputs.ready, ewma(self.settled_ready, inputs.ready, elapsed_s, service_s))
         if self.behind and was_behind:
             self.memory_s = min(WEEK_S, max(self.memory_s, _RELAPSE * (inputs.now - self.queued_at)))
             self.queued_at = inputs.now
             # Replicas that have just come, or just filled up, have finished nothing yet.
             if self.settled_ready >= _CLOSE * inputs.ready and self.settled_ongoing >= _CLOSE * reading.ongoing:
                 self._measure(inputs, elapsed_s)
-        self.load, self.queued = None if reading.load is None else reading.load.seen, reading.queued
+        self.load, self.queued = None if reading.load is None else reading.load.reported, reading.queued
 
-    def interrupt(self) -> None:
+    def reset_windows(self) -> None:
         self.load, self.behind = None, False
 
     def _fade(self, inputs: PolicyInput, rate: float, elapsed_s: float) -> None:
         if not self.behind:
-            self.mean_rate = blend(self.mean_rate, rate, elapsed_s, _SPELL_S)
-            self.mean_ongoing = blend(self.mean_ongoing, inputs.reading.ongoing, elapsed_s, _SPELL_S)
+            self.mean_rate = ewma(self.mean_rate, rate, elapsed_s, _SPELL_S)
+            self.mean_ongoing = ewma(self.mean_ongoing, inputs.reading.ongoing, elapsed_s, _SPELL_S)
         # By Little's law, a replica serves its slots in the time that a request takes.
         quicker = _CLOSE * self.slots * self.mean_rate > self.factor * self.stated_rps * self.mean_ongoing
         memory_s = _SPELL_S if quicker else self.memory_s
@@ -84,8 +84,8 @@ class Capacity(Struct, array_like=True):
         reading, stated_rps = inputs.reading, self.settled_ready * self.stated_rps
         if reading.rate is None or reading.load is None or self.load is None:
             return
-        served_rps = reading.rate.seen - (reading.load.seen - self.load) / elapsed_s
+        served_rps = reading.rate.reported - (reading.load.reported - self.load) / elapsed_s
         evidence_s = max(elapsed_s, _EVIDENCE_REQUESTS / (stated_rps * self.factor))
-        self.factor = min(1.0, max(_LEAST_FACTOR, blend(self.factor, served_rps / stated_rps, elapsed_s, evidence_s)))
+        self.factor = min(1.0, max(_LEAST_FACTOR, ewma(self.factor, served_rps / stated_rps, elapsed_s, evidence_s)))
         self.slots = reading.ongoing / self.settled_ready
         self.mean_rate, self.mean_ongoing = stated_rps * self.factor, reading.ongoing

@@ -10,15 +10,15 @@ DAY_S = 86_400.0
 WEEK_S = 7 * DAY_S
 
 # The variance of a weight about which nothing is known: ten samples must agree before it moves halfway.
-_FIRST_DOUBT = 0.1
+_FIRST_VARIANCE = 0.1
 
 
-def blend(mean: float, sample: float, elapsed_s: float, memory_s: float) -> float:
+def ewma(mean: float, sample: float, elapsed_s: float, memory_s: float) -> float:
     """A moving average. With `memory_s` as the time covered so far, it is the plain mean."""
     return mean + (sample - mean) * elapsed_s / (elapsed_s + memory_s)
 
 
-class Regression(Struct, array_like=True):
+class RecursiveLeastSquares(Struct, array_like=True):
     """Recursive least squares that forgets, so that it follows traffic whose habits change."""
 
     weights: list[float]
@@ -27,7 +27,7 @@ class Regression(Struct, array_like=True):
     @classmethod
     def starting_from(cls, *weights: float) -> Self:
         places = range(len(weights))
-        return cls(list(weights), [[_FIRST_DOUBT * (row == column) for column in places] for row in places])
+        return cls(list(weights), [[_FIRST_VARIANCE * (row == column) for column in places] for row in places])
 
     def predict(self, inputs: list[float]) -> float:
         total: float = sum(map(mul, self.weights, inputs))
@@ -40,8 +40,8 @@ class Regression(Struct, array_like=True):
         step = (outcome - self.predict(inputs)) / variance
         self.weights = [weight + gain * step for weight, gain in zip(self.weights, gains, strict=True)]
         # Steady traffic teaches nothing, and doubt would grow without end.
-        doubt = max(row[index] for index, row in enumerate(self.covariance))
-        growth = 1 + elapsed_s / DAY_S if doubt < _FIRST_DOUBT else 1.0
+        largest_variance = max(row[index] for index, row in enumerate(self.covariance))
+        growth = 1 + elapsed_s / DAY_S if largest_variance < _FIRST_VARIANCE else 1.0
         self.covariance = [
             [(cell - gain * other / variance) * growth for cell, other in zip(row, gains, strict=True)]
             for row, gain in zip(self.covariance, gains, strict=True)

@@ -13,5 +13,5 @@ def test_owners_come_due_in_order_of_time_and_name_however_often_they_are_moved(
             timers.set(name, expected[name])
         assert timers.earliest() == min(expected.values())
         due = [name for at, name in sorted((at, name) for name, at in expected.items()) if at <= now + 1]
-        assert timers.take_due(now + 1) == due
+        assert timers.pop_due(now + 1) == due
         expected |= dict.fromkeys(due, inf)

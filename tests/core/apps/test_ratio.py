@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from setpoint.core.policies.ratio import Side, balance
+from setpoint.core.apps.ratio import Side, balance
 from setpoint_schemas.policies import RatioSpec
 from support.policies import policies
 from support.world import World

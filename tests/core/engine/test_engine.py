@@ -2,10 +2,11 @@ import msgspec
 import pytest
 
 from setpoint import Refused
+from setpoint.core.base.sentence import Sentence
 from setpoint.core.engine.engine import Engine
-from setpoint.core.engine.owner import NewerFormat
+from setpoint.core.engine.owner import NewerFormat, dump
 from setpoint.core.policies.ray import RayPolicy
-from setpoint_schemas.events import Apply, Delete, Metric
+from setpoint_schemas.events import Apply, Delete, Demand, Metric
 from support.policies import policies
 from support.world import EPOCH, World
 
@@ -47,7 +48,7 @@ def test_a_repeated_apply_does_not_revive_a_deleted_app_and_the_tombstone_goes(e
     engine.fold(Apply(ts=EPOCH, spec=app(initial_replicas=2)), EPOCH + 2)
     assert counts(engine.tick(EPOCH + 2)) == {}
     engine.tick(engine.next_due())
-    assert engine.names() == []
+    assert not engine.names()
 
 
 def test_seq_rises_even_when_all_state_is_lost(engine):
@@ -71,7 +72,7 @@ def test_a_fault_in_one_owner_stops_no_other_and_is_retried(engine, monkeypatch)
     for name in ("shop", "other"):
         engine.fold(metric(EPOCH, name, ongoing=70), EPOCH)
     with monkeypatch.context() as patch:
-        patch.setattr(RayPolicy, "advise", lambda *_: 1 / 0)
+        patch.setattr(RayPolicy, "recommend", lambda *_: 1 / 0)
         effects = engine.tick(EPOCH)
     assert (counts(effects), [fault.owner for fault in effects.faults]) == ({"other": 7}, ["shop"])
     assert engine.status("shop").conditions[0].type == "DecisionFailed"
@@ -150,3 +151,45 @@ def test_an_event_that_calls_for_action_is_urgent_even_when_routine_work_is_over
     assert (engine.next_due(), engine.urgent) == (EPOCH + 1, False)
     engine.fold(Delete(ts=EPOCH + 1.2, app="shop"), EPOCH + 1.2)
     assert engine.urgent
+
+
+BUILT_IN = [name for name in policies() if name != "custom"]
+
+
+def steady_engine(policy):
+    """An engine whose deployment has been held at its minimum by a light load for ten minutes."""
+    engine = Engine()
+    engine.fold(Apply(ts=EPOCH, spec=app(policy=policies()[policy], min_replicas=3, overprovision=1)), EPOCH)
+    run_steadily(engine, range(600))
+    return engine
+
+
+def run_steadily(engine, seconds):
+    commands = []
+    for second in seconds:
+        engine.fold(metric(EPOCH + second, ongoing=5, requests=5 * second), EPOCH + second)
+        commands += engine.tick(EPOCH + second).commands
+    return commands
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_decision_that_changes_nothing_builds_no_sentence(name, monkeypatch):
+    engine, built = steady_engine(name), []
+    monkeypatch.setattr(Sentence, "__str__", lambda sentence: built.append(sentence) or sentence())
+    assert run_steadily(engine, range(600, 660)) == []
+    assert built == []
+    assert "need" in engine.status("shop").deployments["api"].goal.advice
+    assert built
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_reading_the_engine_changes_nothing(name):
+    engine, now = steady_engine(name), EPOCH + 600
+    engine.fold(metric(now, ongoing=50, requests=9000), now)
+    before = dump(engine.owner("shop"))
+    engine.status("shop")
+    engine.snapshot("shop")
+    engine.next_due()
+    engine.check(Demand(ts=now, pool="unknown", requester="shop/api", bundles=[], seq=1), now)
+    assert dump(engine.owner("shop")) == before
+    assert not engine.dropped
