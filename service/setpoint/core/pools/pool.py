@@ -14,9 +14,8 @@ from setpoint_schemas.messages import RESEND_S, ClaimPage
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.specs import PoolSpec
 
-RESTATE_S = (
-    1.5 * RESEND_S
-)  # For a pool that starts with instances, the time in which each replica's place is told again.
+# A pool that starts with instances places no replica for this long, while deployments repeat where theirs run.
+RESTATE_S = 1.5 * RESEND_S
 
 
 class Pool(PoolState, tag="pool"):
@@ -33,7 +32,7 @@ class Pool(PoolState, tag="pool"):
             self.demands.check(event)
 
     def fold(self, event: events.Event, now: float) -> bool:
-        """Returns whether it calls for a tick. Repeated and outdated reports have been filtered out."""
+        """Records an event that is neither repeated nor outdated, and returns whether a tick is needed."""
         if isinstance(event, events.ObserveResult):
             self.observe_error.record(event, now)
             return False
@@ -45,7 +44,7 @@ class Pool(PoolState, tag="pool"):
         return news or isinstance(event, ClaimPage)
 
     def decide(self, tick: PoolTick) -> None:
-        """`tick` already carries the pool's name."""
+        """Sends the commands and messages that are due."""
         if self.recovering != tick.recovering:
             self.recovering, self.lost_state, self.schedule_at = tick.recovering, True, tick.now
         self.idle_from = max(self.idle_from, tick.gap_at, self.resumed_at)
@@ -55,21 +54,21 @@ class Pool(PoolState, tag="pool"):
             self._tear_down(tick)
         else:
             self._run(tick)
-        self.placements.settle(self.instances, tick.now)
+        self.placements.follow_instances(self.instances, tick.now)
         for page in self.placements.waiting_pages() if self.deleting else ():
             self.placements.explain(page, "it was deleted", blocked=True)
         self.placements.answer(self.spec.pool, tick)
         self.instances.send_transitions(tick)
         if tick.now < self.actuator.silent_at:
-            tick.requeue_at(self.actuator.silent_at)  # So that the stored status comes to say so.
+            tick.requeue_at(self.actuator.silent_at)  # The stored status must come to show the silence.
         if self.deleting and not self.instances.unsent:
-            self.gone = self.spec.mode == "shadow" or not (self.may_own_more or self._own())
+            self.gone = self.spec.mode == "shadow" or not (self.may_own_more or self._own_instances())
 
     def status(self, now: float) -> PoolStatus:
         return describe(self, now)
 
-    def _own(self) -> list[Instance]:
-        """Those that Setpoint started, or has begun to stop."""
+    def _own_instances(self) -> list[Instance]:
+        """The instances that Setpoint started, or has begun to stop."""
         return [it for it in self.instances if it.request_id is not None or it.cloud_id is None or not it.staying]
 
     def _record(self, event: events.Event, now: float) -> bool:
@@ -107,7 +106,7 @@ class Pool(PoolState, tag="pool"):
         tick.requeue_at(self.schedule_at)
 
     def _shadow(self, tick: PoolTick) -> None:
-        """What it would launch stays queued."""
+        """Schedules without sending commands, so that what the pool would launch stays queued."""
         if self.consolidation is not None:
             abandon(self, tick.now)
         changes = len(self.instances.unsent)
@@ -118,12 +117,12 @@ class Pool(PoolState, tag="pool"):
 
     def _tear_down(self, tick: PoolTick) -> None:
         launches.time_out(self, tick)
-        for instance in self._own():
+        for instance in self._own_instances():
             self.instances.move(instance, "unwanted", "deleted", tick.now)
         launches.watch_deadlines(self, tick)
 
     def _schedule(self, tick: PoolTick, changes_before: int) -> None:
-        """If a plan is due, or this turn has moved an instance."""
+        """Runs the scheduler if a pass is due, or if this tick has moved an instance."""
         if tick.now < self.schedule_at and len(self.instances.unsent) == changes_before:
             return
         self.schedule_at = min(

@@ -11,7 +11,7 @@ from setpoint_schemas.specs import PoolSpec
 def apply_spec(pool: PoolState, new: PoolSpec, now: float) -> None:
     old = pool.spec
     if old.mode == "shadow" or _offerings(old) != _offerings(new):
-        for instance in pool.instances.queued():  # The next plan buys what is cheapest now.
+        for instance in pool.instances.queued():  # The next scheduling pass buys what is cheapest now.
             pool.instances.move(instance, "unwanted", "unneeded", now)
     if old.mode == "shadow":
         pool.instances.unsent, pool.idle_from = [], now
@@ -27,7 +27,7 @@ def _offerings(spec: PoolSpec) -> dict[str, tuple[NodeCapacity, float]]:
 
 
 def _reprice(instance: Instance, old: PoolSpec, new: PoolSpec) -> None:
-    """It takes its type's new price, unless the type now stands for another machine."""
+    """Gives the instance its type's new price, unless the type now describes another machine."""
     before, after = old.node_types.get(instance.node_type), new.node_types.get(instance.node_type)
     if before == after:
         return

@@ -241,7 +241,7 @@ def test_a_mix_fits_keeps_to_its_limits_and_stops_only_at_them(types, wanted, sl
     mix = cheapest_mix(wanted, offers, quota)
     for purchase in mix:
         used = {}
-        for shape, count in purchase.load.items():
+        for shape, count in purchase.contents.items():
             shape.add_to(used, count)
         assert all(amount <= purchase.offer.capacity[name] for name, amount in used.items())
     left = quota.after(mix)

@@ -1,4 +1,4 @@
-"""Asking the cloud for what is queued, and giving up on what does not answer."""
+"""Launches queued instances, and times out those for which the cloud does not answer."""
 
 from collections import Counter, deque
 
@@ -10,7 +10,7 @@ from setpoint.core.pools.state.registry import Instance
 from setpoint_schemas.commands import InstanceLaunch
 
 FIRST_RETRY_S = 10.0
-CATCH_UP_S = 30.0  # For an actuator that is back, to report all that happened while it was away.
+CATCH_UP_S = 30.0  # The time that an actuator has, after an outage, to report what happened meanwhile.
 TIMEOUT_CODES = {"requested": "RequestTimeout", "allocated": "BootTimeout", "terminating": "TerminateTimeout"}
 
 
@@ -22,41 +22,44 @@ def launch(pool: PoolState, tick: PoolTick) -> None:
         pool.unanswered_since = tick.now
     pool.instances.send_transitions(tick)
     request_id = f"{spec.pool}-{tick.next_seq():x}"
-    shape = dict(sorted(Counter(instance.node_type for instance in chosen).items()))
-    node_types = {name: spec.node_types[name] for name in shape}
+    counts = dict(sorted(Counter(instance.node_type for instance in chosen).items()))
+    node_types = {name: spec.node_types[name] for name in counts}
     header = tick.next_header(chosen[0].reason, spec.request_timeout)
-    command = tick.send_command(InstanceLaunch(**header, request_id=request_id, shape=shape, node_types=node_types))
+    command = tick.send_command(InstanceLaunch(**header, request_id=request_id, shape=counts, node_types=node_types))
     for instance in chosen:
         pool.instances.request(instance, request_id, command.id, tick.now)
 
 
 def inherited(pool: PoolState, instance: Instance) -> bool:
-    """An earlier pool of this name launched it. A request id ends in a `seq`, which follows the clock."""
+    """Whether an earlier pool of this name launched the instance. A request id ends in a `seq`, which tells when."""
     name, _, seq = (instance.request_id or "").rpartition("-")
     first = f"{seq_at(pool.created_at):x}"
     return name == pool.spec.pool and len(seq) == len(first) and seq < first
 
 
 def _next_to_launch(pool: PoolState) -> list[Instance]:
-    """The types take turns. None may fill the last tenth of the slots, so one that is stuck cannot stop the rest."""
+    """The queued instances that get a launch slot, chosen round-robin by node type.
+
+    No type may fill the last tenth of the slots, so that a type which is stuck cannot stop the others.
+    """
     limit = pool.spec.max_concurrent_launches
     each = max(1, limit - max(1, limit // 10)) if len(pool.spec.node_types) > 1 else limit
     requested = Counter(instance.node_type for instance in pool.instances if instance.state == "requested")
-    lines: dict[str, deque[Instance]] = {}
+    queues: dict[str, deque[Instance]] = {}
     for instance in pool.instances.queued():
-        lines.setdefault(instance.node_type, deque()).append(instance)
+        queues.setdefault(instance.node_type, deque()).append(instance)
     chosen = []
     for _ in range(limit - requested.total()):
-        name = min((name for name, line in lines.items() if line), key=requested.__getitem__, default=None)
+        name = min((name for name, queue in queues.items() if queue), key=requested.__getitem__, default=None)
         if name is None or requested[name] >= each:
             break
         requested[name] += 1
-        chosen.append(lines[name].popleft())
+        chosen.append(queues[name].popleft())
     return chosen
 
 
 def deadline(pool: PoolState, instance: Instance) -> float | None:
-    """When its wait for the cloud is given up."""
+    """When the instance's present state times out, if that state has a time-out."""
     if (setting := TIMEOUTS.get(instance.state)) is None or _no_longer_awaited(instance):
         return None
     if instance.cloud_id is None and instance.requested_at is not None:
@@ -76,7 +79,7 @@ def time_out(pool: PoolState, tick: PoolTick) -> None:
 
 
 def watch_deadlines(pool: PoolState, tick: PoolTick) -> None:
-    """Ask for a turn for the waits that began in this one."""
+    """Asks for a tick for each time-out that began in this tick."""
     for instance in pool.instances:
         if instance.since == tick.now and (due := _give_up_at(pool, instance, tick.now)) is not None:
             tick.watch(due)
@@ -97,11 +100,12 @@ def _no_longer_awaited(instance: Instance) -> bool:
 
 def _give_up(pool: PoolState, instance: Instance, now: float) -> None:
     move, code = pool.instances.move, TIMEOUT_CODES.get(instance.state)
-    if instance.foreign and instance.staying:  # Nothing waits for it any longer, but it is not Setpoint's to end.
+    if instance.foreign and instance.staying:  # The pool stops waiting for a foreign instance, but may not end one.
         pool.instances.give_notice(instance, "evicted")
         pool.schedule_at = now
         return
-    if instance.staying and instance.since > pool.resumed_at and code is not None:  # Else the actuator was at fault.
+    # A time-out that spans an outage of the actuator is no fault of the node type.
+    if instance.staying and instance.since > pool.resumed_at and code is not None:
         pool.launch_failed(instance, code, None, now)
     if instance.state == "terminating" and instance.cloud_id is None:
         move(instance, "gone", "timeout", now)

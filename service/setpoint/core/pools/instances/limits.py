@@ -1,4 +1,4 @@
-"""Which instances go when a pool is over its limits, or has lost a node type."""
+"""Removes instances when a pool is over its limits, or when their node type has left its spec."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from setpoint_schemas.specs import PoolSpec
 
 
 class _LimitUsage:
-    """Some instances, held against the limits. The tests say whether one of them is part of an excess."""
+    """The count and cost of some instances. The `over_` methods say whether an instance is part of an excess."""
 
     def __init__(self, spec: PoolSpec, instances: Iterable[Instance]) -> None:
         self.spec, self.by_type, self.count, self.cost = spec, Counter[str](), 0, 0.0
@@ -36,7 +36,7 @@ class _LimitUsage:
 
 
 def trim_queue(pool: PoolState, now: float) -> None:
-    """Nothing is launched past a limit, whoever's instances fill it and however little is known of them."""
+    """Cancels the queued instances that would pass a limit, counting every instance that the pool knows of."""
     if queued := pool.instances.queued():
         usage = _LimitUsage(pool.spec, pool.instances)
         for instance in reversed(queued):
@@ -46,7 +46,10 @@ def trim_queue(pool: PoolState, now: float) -> None:
 
 
 def enforce_limits(pool: PoolState, now: float) -> None:
-    """Replicas on a type that was removed serve until they are replaced, if the pool is within its limits."""
+    """Ends the instances that exceed a limit.
+
+    An instance of a removed type only gets a notice, so that its replicas serve until they are replaced.
+    """
     excess, pool.lowered = _excess(pool), set()
     staying = _LimitUsage(pool.spec, (instance for instance in pool.instances if excess and instance.staying))
     for instance in excess:
@@ -58,8 +61,8 @@ def enforce_limits(pool: PoolState, now: float) -> None:
 
 
 def drain_removed_types(pool: PoolState, now: float) -> None:
-    """Where a cap leaves no room for their replacements, instances of a removed type go a few at a time."""
-    if pool.short_of_room("AtMax", "CostCapped") and all(instance.state == "running" for instance in pool.instances):
+    """Drains instances of removed types a few at a time, when a limit leaves no room for their replacements."""
+    if pool.has_shortage("AtMax", "CostCapped") and all(instance.state == "running" for instance in pool.instances):
         removed = [instance for instance in pool.instances if _on_removed_type(pool, instance)]
         for instance in removed[
             : max(1, resolve_count_or_percent(pool.spec.max_disruption, len(pool.instances.live), ceil))
@@ -73,22 +76,25 @@ def _on_removed_type(pool: PoolState, instance: Instance) -> bool:
 
 
 def _excess(pool: PoolState) -> list[Instance]:
-    """The least useful ones. Busy strangers count only on the operator's word: a limit that was lowered."""
+    """The least useful instances that must go for the pool to be within its limits.
 
-    def answers_to(instance: Instance, *limits: str) -> bool:
+    Busy instances that Setpoint did not launch are evicted only after a limit was lowered.
+    """
+
+    def subject_to(instance: Instance, *limits: str) -> bool:
         return not instance.foreign or not pool.lowered.isdisjoint(limits)
 
     def over_type(instance: Instance) -> bool:
-        return usage.over_type(instance) and answers_to(instance, instance.node_type)
+        return usage.over_type(instance) and subject_to(instance, instance.node_type)
 
     def over_pool(instance: Instance) -> bool:
-        return usage.over_pool(instance) and answers_to(instance, WHOLE_POOL)
+        return usage.over_pool(instance) and subject_to(instance, WHOLE_POOL)
 
     def over_pool_and_minimum(instance: Instance) -> bool:
         return over_pool(instance) and usage.by_type[instance.node_type] > pool.minimum(instance.node_type)
 
     staying = [it for it in pool.instances if it.staying and it.notice != "interrupted"]
-    counted = [it for it in reversed(staying) if answers_to(it, it.node_type, WHOLE_POOL)]
+    counted = [it for it in reversed(staying) if subject_to(it, it.node_type, WHOLE_POOL)]
     counted.sort(key=lambda it: (-STAYING[it.state], it.busy or not it.empty, len(it.replicas), it.busy))
     usage, excess = _LimitUsage(pool.spec, counted), dict[str, Instance]()
     for over in (over_type, over_pool_and_minimum, over_pool):
@@ -96,7 +102,8 @@ def _excess(pool: PoolState) -> list[Instance]:
             if instance.id not in excess and over(instance):
                 excess[instance.id] = instance
                 usage.add(instance, -1)
-    for instance in reversed(list(excess.values())):  # A dear one that went last may have made room for the first.
+    # Removing an expensive instance last may have made room for one that was removed earlier.
+    for instance in reversed(list(excess.values())):
         usage.add(instance, 1)
         if over_type(instance) or over_pool(instance):
             usage.add(instance, -1)

@@ -1,4 +1,4 @@
-"""What actuators say about instances. Each function returns whether there is something to decide."""
+"""Records what actuators report about instances. Each public function returns whether a tick is needed."""
 
 from itertools import chain
 
@@ -6,7 +6,7 @@ from setpoint.core.pools.state.pool_state import PoolState
 from setpoint.core.pools.state.registry import MAX_INSTANCES, Instance
 from setpoint_schemas.events import CommandResult, InstanceStatus, Inventory, LaunchFailed, TerminateFailed
 
-ENDED_S = 600.0  # A cloud's listings lag, so one may still show an instance that another said had ended.
+ENDED_S = 600.0  # How long an ended instance is remembered, since a cloud's listings may still show it.
 MAX_ENDED = 10_000
 
 
@@ -28,7 +28,7 @@ def record_status(pool: PoolState, report: InstanceStatus, now: float) -> bool:
 
 
 def record_launch_failure(pool: PoolState, report: LaunchFailed, now: float) -> bool:
-    # The newest fail, so that those which were asked for first are the ones to come.
+    # The newest instances fail, so that those which were requested first are the ones to arrive.
     awaited = list(pool.instances.awaited(report.request_id, report.node_type))[::-1][: report.count]
     for instance in awaited:
         _fail_launch(pool, instance, report.code, report.message, now)
@@ -37,7 +37,7 @@ def record_launch_failure(pool: PoolState, report: LaunchFailed, now: float) -> 
 
 
 def record_result(pool: PoolState, result: CommandResult, now: float) -> bool:
-    """A launch that was not carried out at all. A drain or a termination is left to its time-out."""
+    """Fails a launch that the actuator did not carry out. A failed drain or termination is left to its time-out."""
     if result.error is None:
         return False
     awaited = [it for it in pool.instances if it.launch_id == result.command and it.cloud_id is None]
@@ -75,7 +75,7 @@ def _arriving(pool: PoolState, report: InstanceStatus) -> Instance | None:
 
 
 def _receive(pool: PoolState, report: InstanceStatus, now: float) -> Instance | None:
-    """The first word of an instance: it goes to the request that launched it, or else is adopted."""
+    """Matches a newly reported instance to the request that launched it, or else adopts the instance."""
     instances = pool.instances
     if (instance := _arriving(pool, report)) is not None:
         instances.identify(instance, report.cloud_id)
@@ -85,19 +85,19 @@ def _receive(pool: PoolState, report: InstanceStatus, now: float) -> Instance | 
         node_type = pool.spec.node_types.get(report.node_type)
         price = node_type.price if node_type else 0.0
         instance = instances.adopt(report.node_type, price, report.cloud_id, report.request_id, now)
-        pool.placements.found(report.cloud_id, instances, now)
+        pool.placements.instance_found(report.cloud_id, instances, now)
     return instance
 
 
 def _match_to_request(pool: PoolState, instance: Instance, report: InstanceStatus, now: float) -> bool:
-    """One that was adopted as a stranger turns out to come from a request, which need wait for it no more."""
+    """Credits an adopted instance to the request that a later report names, which then awaits one fewer."""
     if instance.request_id is not None or report.request_id is None:
         return False
     instance.request_id = report.request_id
     if instance.presumed_busy:
         instance.busy = instance.presumed_busy = False
-    if (double := _arriving(pool, report)) is not None:
-        pool.instances.move(double, "gone", "adopted", now)
+    if (duplicate := _arriving(pool, report)) is not None:
+        pool.instances.move(duplicate, "gone", "adopted", now)
     return True
 
 
@@ -113,7 +113,8 @@ def _advance(pool: PoolState, instance: Instance, report: InstanceStatus, now: f
             if booted := instances.move(instance, "running", "running", now):
                 pool.backoff.succeeded(instance)
             if instance.notice == "evicted" and instance.staying and (booted or instance.foreign):
-                instances.give_notice(instance, None)  # A stranger that was slow to boot, or had been drained.
+                # A foreign instance was slow to boot, or had been drained, and is usable again.
+                instances.give_notice(instance, None)
         case "interrupted" if instance.notice != "interrupted":
             instances.give_notice(instance, "interrupted")
             if instance.node_type in pool.spec.node_types:
@@ -126,7 +127,7 @@ def _advance(pool: PoolState, instance: Instance, report: InstanceStatus, now: f
 
 
 def _may_end(pool: PoolState, instance: Instance) -> bool:
-    """A drain that Setpoint did not order ends only an instance that is its own, or known to be idle."""
+    """Whether `drained` ends the instance. Without a drain of Setpoint's, a foreign instance is left alone."""
     if instance.state == "draining":
         return True
     return pool.spec.mode == "active" and not instance.foreign
@@ -146,7 +147,7 @@ def _end(pool: PoolState, instance: Instance, reason: str, now: float) -> bool:
 
 def _forget_unreported(pool: PoolState, cloud_id: str) -> bool:
     known = cloud_id in pool.placements.unreported
-    pool.placements.lost(cloud_id)
+    pool.placements.instance_lost(cloud_id)
     return known
 
 

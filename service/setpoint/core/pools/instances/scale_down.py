@@ -1,4 +1,4 @@
-"""Gives back the instances that are idle, and those under notice that their work has left."""
+"""Drains the instances that are idle, and those under notice whose work has left."""
 
 from collections import Counter
 
@@ -8,7 +8,7 @@ from setpoint.core.pools.state.registry import Instance
 
 
 def idle(pool: PoolState) -> list[tuple[Instance, float]]:
-    """Those that may go for being idle, each with the time at which it does."""
+    """The idle instances above their type's minimum, each with the time at which its drain is due."""
     running = [it for it in pool.instances if it.in_service]
     counts, found = Counter(it.node_type for it in running), []
     for instance in sorted((it for it in running if it.empty), key=lambda it: it.used_at):
@@ -28,9 +28,9 @@ def scale_down(pool: PoolState, tick: PoolTick) -> None:
 
 
 def _drain_under_notice(pool: PoolState, tick: PoolTick) -> None:
-    """Work serves on until it has somewhere else to run. A drain would end it."""
+    """Drains each instance under notice once its work has somewhere else to run."""
     booting = any(instance.bundles and instance.state != "running" for instance in pool.instances)
-    bundles_wait = booting or pool.short_of_room("WaitingForCapacity")
+    bundles_wait = booting or pool.has_shortage("WaitingForCapacity")
     for instance in pool.instances:
         if not instance.staying or instance.notice is None:
             continue

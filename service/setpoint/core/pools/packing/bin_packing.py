@@ -1,10 +1,10 @@
 """The cheapest mix of new instances that holds a demand.
 
-This is vector bin packing with prices, which is NP-hard. Each shape is given a worth, and the instance whose load is
-worth the most for its price is bought, as often as that load recurs. The worths are then corrected to what each shape
-turned out to cost, and it is all done again. Last, instances are taken back in pairs to see if their load fits on
-something cheaper. A single shape, which is the usual case, is then solved exactly.
-The work depends on the number of shapes and types, not on the counts, and it is capped.
+This is vector bin packing with prices, which is NP-hard. Each shape is given a shadow price, and the instance whose
+contents have the highest value for its price is bought, as often as those contents recur. The shadow prices are then
+corrected to what each shape turned out to cost, and the search is repeated. Last, pairs of instances are repacked
+where their contents fit on something cheaper. A single shape, which is the usual case, is then solved exactly.
+The work depends on the number of shapes and types, not on the counts, and is capped.
 """
 
 from collections import Counter
@@ -20,15 +20,18 @@ from setpoint.core.pools.packing.knapsack import Item, cheapest_counts
 from setpoint.core.pools.packing.resources import Amounts, ResourceShape
 
 ROUNDS = 8
-CANDIDATES = 12  # Shapes weighed for one load at a time.
-EFFORT = 150_000  # Shapes weighed in all, after which the best mix so far is taken.
-SURCHARGES = (0.1, 1.0, 100.0)  # On each instance, in highest prices, when their number is what runs out.
+CANDIDATES = 12  # How many shapes are considered for one instance at a time.
+EFFORT = 150_000  # How many shapes are considered in all, after which the best mix so far is taken.
+# Multiples of the highest price that are added to each instance's, when the quota of instances runs out.
+SURCHARGES = (0.1, 1.0, 100.0)
 EPSILON = 1e-9
 
 ShapeCounts = dict[ResourceShape, int]
 
 
 class Offer(Struct, frozen=True):
+    """A node type that may be bought: at most `headroom` instances in all, each able to hold any of `shapes`."""
+
     node_type: str
     price: float
     capacity: Amounts
@@ -37,15 +40,15 @@ class Offer(Struct, frozen=True):
 
 
 class Purchase(Struct, frozen=True):
-    """`count` instances, each of which holds `load`."""
+    """`count` instances of one offer, each of which holds `contents`."""
 
     offer: Offer
     count: int
-    load: ShapeCounts
+    contents: ShapeCounts
 
 
 class Quota(Struct):
-    """What may still be bought."""
+    """How many more instances, and how much more hourly cost, a pool's limits allow."""
 
     instances: int
     hourly_cost: float = inf
@@ -74,13 +77,15 @@ def cost(purchases: Iterable[Purchase]) -> float:
 
 
 def cheapest_mix(wanted: ShapeCounts, offers: Sequence[Offer], quota: Quota) -> list[Purchase]:
-    """As much of `wanted` as the allowance lets in, for the least."""
+    """The cheapest purchases found that hold as much of `wanted` as the quota allows."""
     offers = [offer for offer in offers if quota.most(offer)]
     wanted = {shape: count for shape, count in wanted.items() if any(shape in offer.shapes for offer in offers)}
     return _Search(wanted, offers, quota).run() if wanted else []
 
 
 class _Search:
+    """One run of the heuristic that the module describes."""
+
     def __init__(self, wanted: ShapeCounts, offers: Sequence[Offer], quota: Quota) -> None:
         self.wanted, self.offers, self.quota = wanted, offers, quota
         self.shares = [{s: s.share_of(offer.capacity) for s in wanted if s in offer.shapes} for offer in offers]
@@ -137,11 +142,11 @@ class _Search:
         return min(mixes, key=self._rank)
 
     def _correct_prices(self, mix: list[Purchase]) -> None:
-        """Move each worth halfway to the share of the bill that fell on that shape."""
+        """Moves each shadow price halfway to the share of the cost that fell on its shape."""
         paid = dict.fromkeys(self.wanted, 0.0)
         for purchase in mix:
-            markup = (purchase.offer.price + self.surcharge) / self._value_of(purchase.load)
-            for shape, count in purchase.load.items():
+            markup = (purchase.offer.price + self.surcharge) / self._value_of(purchase.contents)
+            for shape, count in purchase.contents.items():
                 paid[shape] += self.shadow_price[shape] * markup * count * purchase.count
         met = packed(mix)
         self.shadow_price = {
@@ -149,69 +154,69 @@ class _Search:
             for s, shadow_price in self.shadow_price.items()
         }
 
-    def _value_of(self, load: ShapeCounts) -> float:
-        return sum(self.shadow_price[shape] * count for shape, count in load.items())
+    def _value_of(self, contents: ShapeCounts) -> float:
+        return sum(self.shadow_price[shape] * count for shape, count in contents.items())
 
     def _greedy(self, wanted: ShapeCounts, quota: Quota, first: int | None = None) -> list[Purchase]:
-        """Buy the best value until nothing is left, but begin with one instance of offer `first`."""
+        """Buys the offer of best value until nothing is left, beginning with one instance of offer `first`."""
         left, quota, mix = dict(wanted), quota.after([]), []
 
-        def buy(index: int, load: ShapeCounts, most: int) -> None:
+        def buy(index: int, contents: ShapeCounts, most: int) -> None:
             offer = self.offers[index]
-            if load and (count := min(most, quota.most(offer), *(left[s] // n for s, n in load.items()))):
-                mix.append(Purchase(offer, count, load))
+            if contents and (count := min(most, quota.most(offer), *(left[s] // n for s, n in contents.items()))):
+                mix.append(Purchase(offer, count, contents))
                 quota.spend(offer, count)
-                for shape, each in load.items():
+                for shape, each in contents.items():
                     left[shape] -= each * count
 
         if first is not None:
-            buy(first, self._load(first, left), 1)
-        # An offer's value only falls as demand is met, so it is weighed again only when it comes to the top.
+            buy(first, self._contents(first, left), 1)
+        # An offer's value only falls as demand is met, so an offer is valued again only at the top of the heap.
         heap: list[tuple[float, float, int, ShapeCounts]] = [
             (-inf, 0.0, index, {}) for index in range(len(self.offers))
         ]
         while heap:
-            *_, index, load = heappop(heap)
-            buy(index, load, quota.instances)
+            *_, index, contents = heappop(heap)
+            buy(index, contents, quota.instances)
             offer = self.offers[index]
-            if quota.most(offer) and (load := self._load(index, left)):
-                value = round(self._value_of(load) / (offer.price + self.surcharge), 6)
-                heappush(heap, (-value, offer.price, index, load))
+            if quota.most(offer) and (contents := self._contents(index, left)):
+                value = round(self._value_of(contents) / (offer.price + self.surcharge), 6)
+                heappush(heap, (-value, offer.price, index, contents))
         return mix
 
-    def _load(self, index: int, left: ShapeCounts) -> ShapeCounts:
-        """The load of most worth for one instance, found by filling it in a few ways."""
+    def _contents(self, index: int, left: ShapeCounts) -> ShapeCounts:
+        """The most valuable contents found for one instance of an offer, by filling the instance in a few ways."""
         shares, capacity = self.shares[index], self.offers[index].capacity
         shapes = [shape for shape, count in left.items() if count and shape in shares]
         shapes.sort(key=lambda shape: (-round(self.shadow_price[shape] / shares[shape], 9), -shares[shape]))
         self.effort += len(shapes)
         leaders = sorted(shapes[:CANDIDATES], key=shares.__getitem__, reverse=True)[:2] if len(shapes) > 1 else []
-        loads = [self._fill(capacity, shapes, left, leader) for leader in (None, *leaders)]
-        return max(loads, key=self._value_of)
+        candidates = [self._fill(capacity, shapes, left, leader) for leader in (None, *leaders)]
+        return max(candidates, key=self._value_of)
 
     def _fill(
         self, capacity: Amounts, shapes: list[ResourceShape], left: ShapeCounts, leader: ResourceShape | None
     ) -> ShapeCounts:
-        """After all that fits of the leader, add whatever is worth the most for the part of the free room it takes."""
-        free, load = dict(capacity), Counter[ResourceShape]()
+        """Fills an instance with `leader` first, then with the shapes of most value for the free room they use."""
+        free, contents = dict(capacity), Counter[ResourceShape]()
         if leader is not None:
-            load[leader] = leader.times_in(free, left[leader])
-            leader.add_to(free, -load[leader])
+            contents[leader] = leader.times_in(free, left[leader])
+            leader.add_to(free, -contents[leader])
         waiting, fits = iter(shapes), dict[ResourceShape, int]()
         while True:
-            fits = {s: fit for s in fits if (fit := s.times_in(free, left[s] - load[s]))}
-            more = ((s, fit) for s in waiting if (fit := s.times_in(free, left[s] - load[s])))
+            fits = {s: fit for s in fits if (fit := s.times_in(free, left[s] - contents[s]))}
+            more = ((s, fit) for s in waiting if (fit := s.times_in(free, left[s] - contents[s])))
             fits.update(islice(more, CANDIDATES - len(fits)))
             if not fits:
-                return dict(load)
+                return dict(contents)
             self.effort += len(fits)
             shape = max(fits, key=lambda shape: self.shadow_price[shape] / _share_of_free(shape, free))
             count = fits[shape] if len(fits) == 1 else max(1, fits[shape] // 3)
-            load[shape] += count
+            contents[shape] += count
             shape.add_to(free, -count)
 
     def _repack_a_pair(self, mix: list[Purchase]) -> list[Purchase] | None:
-        """A cheaper mix that differs from this one in two instances, or in that change repeated."""
+        """A cheaper mix that differs from `mix` in two instances, or in that change repeated."""
         choices = [(index,) for index in reversed(range(len(mix)))]
         for indexes in (*choices, *combinations_with_replacement(reversed(range(len(mix))), 2)):
             taken = Counter(indexes)
@@ -229,10 +234,10 @@ class _Search:
         return None
 
     def _cheaper(self, old: list[Purchase], quota: Quota) -> list[Purchase]:
-        load, limit = packed(old), cost(old) - EPSILON
+        contents, limit = packed(old), cost(old) - EPSILON
         firsts = [index for index, offer in enumerate(self.offers) if offer.price < limit]
-        tries = (self._greedy(load, quota, first) for first in firsts if self.effort < EFFORT)
-        return min((new for new in tries if cost(new) < limit and packed(new) == load), key=cost, default=[])
+        tries = (self._greedy(contents, quota, first) for first in firsts if self.effort < EFFORT)
+        return min((new for new in tries if cost(new) < limit and packed(new) == contents), key=cost, default=[])
 
     def _allowed(self, mix: list[Purchase]) -> bool:
         left = self.quota.after(mix)
@@ -240,9 +245,10 @@ class _Search:
 
 
 def packed(mix: Iterable[Purchase]) -> Counter[ResourceShape]:
+    """How many of each shape a mix holds."""
     total = Counter[ResourceShape]()
     for purchase in mix:
-        for shape, count in purchase.load.items():
+        for shape, count in purchase.contents.items():
             total[shape] += count * purchase.count
     return total
 

@@ -15,7 +15,7 @@ Amounts = dict[str, int]
 
 
 def amounts(resources: Mapping[str, float]) -> Amounts:
-    """Rounded down, so that six sixths fit in one."""
+    """Converts resources to millionths, rounding down so that six sixths fit in one."""
     return {name: max(1, int(amount * UNIT + 1e-3)) for name, amount in sorted(resources.items()) if amount > 0}
 
 
@@ -24,7 +24,7 @@ def units(packed: Mapping[str, int]) -> dict[str, float]:
 
 
 def total(parts: Iterable[Amounts]) -> dict[str, float]:
-    """In units, for showing. Only the largest are named."""
+    """The sum of some amounts in whole units, for display. Only the largest resources are named."""
     summed = Counter[str]()
     for part in parts:
         summed.update(part)
@@ -32,7 +32,7 @@ def total(parts: Iterable[Amounts]) -> dict[str, float]:
 
 
 class NodeCapacity(Struct, frozen=True, array_like=True):
-    """What one instance of a node type is."""
+    """The resources and the market of one instance of a node type."""
 
     capacity: Amounts
     market: Market
@@ -43,11 +43,11 @@ class NodeCapacity(Struct, frozen=True, array_like=True):
 
 
 class ResourceShape(Struct, frozen=True, array_like=True):
-    """Room that must be found on one instance."""
+    """The resources that one bundle, or one member of a replica, needs on a single instance."""
 
     needs: tuple[tuple[str, int], ...]
     market: Market | None = None
-    managed: bool = False  # Setpoint places it, so it must keep off instances that run unknown work.
+    managed: bool = False  # Setpoint places this work, and keeps it off instances that run unknown work.
     covered: bool = False
 
     @classmethod
@@ -61,7 +61,7 @@ class ResourceShape(Struct, frozen=True, array_like=True):
         return f"{{{written}}}" + (f" ({self.market})" if self.market else "")
 
     def times_in(self, free: Mapping[str, int], most: int) -> int:
-        """How many fit, up to `most`."""
+        """How many of this shape fit in `free`, up to `most`."""
         for name, amount in self.needs:
             fit = free.get(name, 0) // amount
             if fit < most:
@@ -71,7 +71,7 @@ class ResourceShape(Struct, frozen=True, array_like=True):
         return most
 
     def share_of(self, capacity: Mapping[str, int]) -> float:
-        """The largest share that it takes of any one resource. It must fit."""
+        """The largest share that this shape takes of any one resource. The shape must fit in `capacity`."""
         return max((amount / capacity[name] for name, amount in self.needs), default=0.0)
 
     def add_to(self, packed: Amounts, count: int) -> None:

@@ -17,7 +17,7 @@ from setpoint.core.pools.state.registry import Instance
 
 INTERVAL_S = 60.0
 TIMEOUT_S = 1800.0
-LEAST_SAVING = 0.1  # Of the price of what is emptied. A restart is not worth less.
+LEAST_SAVING = 0.1  # A share of the price of the emptied instances. A smaller saving does not justify a restart.
 MAX_SINGLES = 8
 
 
@@ -26,11 +26,11 @@ def consolidate(pool: PoolState, tick: PoolTick) -> None:
     if pool.consolidation is None and after is not None and pool.placements.by_key:
         if tick.now >= pool.consolidate_at:
             pool.consolidate_at = tick.now + INTERVAL_S
-            pool.consolidation = _begin(pool, tick.now - after, tick.now) if _is_steady(pool) else None
+            pool.consolidation = _propose(pool, tick.now - after, tick.now) if _is_steady(pool) else None
         tick.requeue_at(pool.consolidate_at)
     if pool.consolidation is not None:
         tick.requeue_at(pool.consolidation.began_at + TIMEOUT_S)
-        _follow(pool, pool.consolidation, tick.now)
+        _advance(pool, pool.consolidation, tick.now)
 
 
 def abandon(pool: PoolState, now: float) -> None:
@@ -42,12 +42,12 @@ def abandon(pool: PoolState, now: float) -> None:
 
 def _is_steady(pool: PoolState) -> bool:
     settled = all(instance.state == "running" for instance in pool.instances if instance.offers_room)
-    return settled and not (pool.placements.unreported or _has_shortage(pool) or idle(pool))
+    return settled and not (pool.placements.unreported or _demand_waits(pool) or idle(pool))
 
 
-def _has_shortage(pool: PoolState) -> bool:
-    """Something waits for room. What fits no node type would not take the room that a move counts on."""
-    return pool.short_of_room("AtMax", "CostCapped", "WaitingForCapacity")
+def _demand_waits(pool: PoolState) -> bool:
+    """Whether demand waits for room. Infeasible demand is left out, since it could use none that a move needs."""
+    return pool.has_shortage("AtMax", "CostCapped", "WaitingForCapacity")
 
 
 def _sources(pool: PoolState, move: Consolidation) -> list[Instance]:
@@ -55,9 +55,9 @@ def _sources(pool: PoolState, move: Consolidation) -> list[Instance]:
     return [it for it in sources if it and it.staying and it.notice in (None, "consolidation")]
 
 
-def _follow(pool: PoolState, move: Consolidation, now: float) -> None:
+def _advance(pool: PoolState, move: Consolidation, now: float) -> None:
     sources, targets = _sources(pool, move), [pool.instances.live.get(name) for name in move.targets]
-    called_off = _has_shortage(pool) or pool.spec.consolidate_after is None or now >= move.began_at + TIMEOUT_S
+    called_off = _demand_waits(pool) or pool.spec.consolidate_after is None or now >= move.began_at + TIMEOUT_S
     intact = all(it and it.offers_room for it in targets) and all(it.used_at <= move.began_at for it in sources)
     if not sources or called_off or any(map(pool.may_run_unknown_work, sources)) or not (intact or move.notified):
         abandon(pool, now)
@@ -67,14 +67,14 @@ def _follow(pool: PoolState, move: Consolidation, now: float) -> None:
             pool.instances.give_notice(instance, "consolidation")
 
 
-def _begin(pool: PoolState, unchanged_since: float, now: float) -> Consolidation | None:
+def _propose(pool: PoolState, unchanged_since: float, now: float) -> Consolidation | None:
     provisioner = Provisioner(pool, now)
     usable = provisioner.catalogue.best_first(pool.instances)
     best: tuple[float, list[Instance], ProvisioningPlan] | None = None
     for sources in _candidate_sets(pool, usable, unchanged_since):
         names = {instance.id for instance in sources}
         provisioning = provisioner.simulate(
-            _load(pool, sources), [it for it in usable if it.id not in names], urgent=False
+            _contents(pool, sources), [it for it in usable if it.id not in names], urgent=False
         )
         price = sum(instance.price for instance in sources)
         saving = price - cost(provisioning.purchases)
@@ -106,11 +106,11 @@ def _candidate_sets(pool: PoolState, usable: list[Instance], unchanged_since: fl
     yield from ([instance] for instance in list(different.values())[: MAX_SINGLES if budget > 0 else 0])
 
 
-def _load(pool: PoolState, sources: list[Instance]) -> Counter[ResourceShape]:
-    """A group moves whole, so its members elsewhere need room too."""
-    load = Counter[ResourceShape]()
+def _contents(pool: PoolState, sources: list[Instance]) -> Counter[ResourceShape]:
+    """The shapes that need new room if `sources` are emptied. A group moves whole, with its members elsewhere."""
+    contents = Counter[ResourceShape]()
     for key, host in {key: instance for instance in sources for key in instance.replicas}.items():
-        market = pool.spec.node_types[host.node_type].market  # An adopted replica has not named its own.
+        market = pool.spec.node_types[host.node_type].market  # An adopted replica has not named its market.
         for shape, count in pool.placements.group_of(key):
-            load[replace(shape, market=shape.market or market)] += count
-    return load
+            contents[replace(shape, market=shape.market or market)] += count
+    return contents

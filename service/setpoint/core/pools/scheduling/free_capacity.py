@@ -1,4 +1,4 @@
-"""Free room on the instances that a pool has, or has on their way."""
+"""The free resources of the instances that a pool has or awaits."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +12,10 @@ Assignments = list[tuple[Instance, int]]
 
 
 class FreeCapacity:
-    """A scratch copy of the free room. Each shape passes each instance once, however often it is asked for."""
+    """A scratch copy of the free resources, from which shapes are allocated without changing the pool.
+
+    Each shape visits each instance once, however often that shape is allocated.
+    """
 
     def __init__(self, pool: PoolState, catalogue: Catalogue, instances: list[Instance]) -> None:
         self._pool, self._catalogue, self._instances = pool, catalogue, instances
@@ -20,7 +23,7 @@ class FreeCapacity:
         self._passed: dict[ResourceShape, int] = {}
 
     def allocate(self, shape: ResourceShape, count: int) -> Assignments:
-        """As many of `count` as fit, each on the first instance that has room."""
+        """Allocates as many of `count` as fit, each on the first instance that has room."""
         assignments, node_types, index = (
             Assignments(),
             self._catalogue.node_types_for(shape),
@@ -41,7 +44,7 @@ class FreeCapacity:
     def allocate_all(
         self, wanted: Mapping[ResourceShape, int]
     ) -> tuple[dict[ResourceShape, Assignments], Counter[ResourceShape]]:
-        """The seats that were found, and what found none. A shape that needs nothing is left out of both."""
+        """Returns the assignments, and the counts that found no room. A shape that needs nothing is in neither."""
         assignments, rest = {}, Counter[ResourceShape]()
         for shape in self._catalogue.hardest_first(shape for shape in wanted if shape.needs):
             assignments[shape] = self.allocate(shape, wanted[shape])

@@ -1,4 +1,4 @@
-"""Where a load would go: into free room first, then onto the cheapest new instances that the limits allow."""
+"""Decides where shapes go: into free capacity first, then onto the cheapest new instances that the limits allow."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -15,28 +15,32 @@ from setpoint.core.pools.state.registry import MAX_INSTANCES, Instance
 
 
 class ProvisioningPlan(Struct, frozen=True):
+    """Where some shapes would go: on existing instances, on new ones, or nowhere."""
+
     assignments: dict[ResourceShape, Assignments]
     purchases: list[Purchase]
     unmet: ShapeCounts
 
 
 class Provisioner:
+    """Chooses and queues new instances for a pool."""
+
     def __init__(self, pool: PoolState, now: float) -> None:
         self.pool, self.now, self.catalogue = pool, now, Catalogue(pool.spec)
-        self.uncovered = set[ResourceShape]()  # Said to be covered, but there is no room for the cover.
+        self.uncovered = set[ResourceShape]()  # Shapes whose on-demand cover has itself found no room.
 
     def can_wait(self, shape: ResourceShape) -> bool:
         return shape.covered and shape not in self.uncovered
 
     def quota(self) -> Quota:
-        """An instance counts against the limits from when it is queued until it is gone."""
+        """What may still be bought. An instance counts against the limits from when it is queued until it is gone."""
         spec, instances = self.pool.spec, self.pool.instances
         budget = inf if spec.max_hourly_cost is None else spec.max_hourly_cost - instances.hourly_cost
         slots = min(spec.max_instances, MAX_INSTANCES) - len(instances.live)
         return Quota(slots, budget, dict(Counter(instance.node_type for instance in instances)))
 
     def offers(self, shapes: Collection[ResourceShape] = ()) -> list[Offer]:
-        """The types that are not in backoff."""
+        """An offer for each node type that is not in backoff."""
         return [
             Offer(
                 name,
@@ -50,7 +54,10 @@ class Provisioner:
         ]
 
     def simulate(self, wanted: ShapeCounts, instances: list[Instance], urgent: bool = True) -> ProvisioningPlan:
-        """Changes nothing. Only what is `urgent`, and has no cover, goes back to a type that was just reclaimed."""
+        """Works out where `wanted` would go, without changing the pool.
+
+        A type that was just reclaimed is bought only for shapes that are `urgent` and have no cover.
+        """
         assignments, unmet = FreeCapacity(self.pool, self.catalogue, instances).allocate_all(wanted)
         if not unmet:
             return ProvisioningPlan(assignments, [], {})
@@ -63,12 +70,12 @@ class Provisioner:
         return ProvisioningPlan(assignments, purchases, unmet - packed(purchases))
 
     def commit(self, provisioning: ProvisioningPlan, reason: str) -> list[Instance]:
-        """Queue its purchases, and add their room to its seats. Returns the new instances."""
+        """Queues the purchases, adds their room to the assignments, and returns the new instances."""
         bought = []
         for purchase in provisioning.purchases:
             for _ in range(purchase.count):
                 bought.append(self.queue(purchase.offer, reason))
-                for shape, count in purchase.load.items():
+                for shape, count in purchase.contents.items():
                     provisioning.assignments[shape].append((bought[-1], count))
         return bought
 
@@ -76,31 +83,33 @@ class Provisioner:
         return self.pool.instances.queue(offer.node_type, offer.price, reason, self.now)
 
     def _spread(self, mix: list[Purchase], offers: list[Offer], instances: list[Instance]) -> list[Purchase]:
-        """Trade each spot instance for the least used type that would do as well, so that one wave takes fewer."""
+        """Swaps each spot instance for the least used type that would do, so that one reclaim ends fewer."""
         spec = self.pool.spec
         spot = {offer.node_type: offer for offer in offers if spec.node_types[offer.node_type].market == "spot"}
-        left, fleet, spread = self.quota().after(mix), Counter(it.node_type for it in instances), []
+        left, in_use, spread = self.quota().after(mix), Counter(it.node_type for it in instances), []
         for purchase in mix:
             highest_price = purchase.offer.price * (1 + spec.spot_spread) + EPSILON
-            alike = [offer for offer in spot.values() if offer.price <= highest_price and _holds(offer, purchase.load)]
+            alike = [
+                offer for offer in spot.values() if offer.price <= highest_price and _holds(offer, purchase.contents)
+            ]
             if purchase.offer.node_type not in spot or len(alike) < 2:
                 spread.append(purchase)
-                fleet[purchase.offer.node_type] += purchase.count
+                in_use[purchase.offer.node_type] += purchase.count
                 continue
             counts = Counter[str]()
             for _ in range(purchase.count):
                 left.spend(purchase.offer, -1)
                 open_to = [offer for offer in alike if left.most(offer)] or [purchase.offer]
-                choice = min(open_to, key=lambda it: (fleet[it.node_type] + counts[it.node_type], it.price))
+                choice = min(open_to, key=lambda it: (in_use[it.node_type] + counts[it.node_type], it.price))
                 left.spend(choice, 1)
                 counts[choice.node_type] += 1
-            fleet.update(counts)
-            spread += [Purchase(spot[name], count, purchase.load) for name, count in counts.items()]
+            in_use.update(counts)
+            spread += [Purchase(spot[name], count, purchase.contents) for name, count in counts.items()]
         return spread
 
 
-def _holds(offer: Offer, load: ShapeCounts) -> bool:
+def _holds(offer: Offer, contents: ShapeCounts) -> bool:
     total = Amounts()
-    for shape, count in load.items():
+    for shape, count in contents.items():
         shape.add_to(total, count)
-    return load.keys() <= offer.shapes and all(amount <= offer.capacity[name] for name, amount in total.items())
+    return contents.keys() <= offer.shapes and all(amount <= offer.capacity[name] for name, amount in total.items())

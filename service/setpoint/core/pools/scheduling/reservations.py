@@ -1,4 +1,4 @@
-"""When more instances run than demand needs, which are kept for it: the cheapest that hold it."""
+"""Chooses the cheapest running instances that hold a pool's bundles, when more run than the bundles need."""
 
 from collections import Counter
 
@@ -11,13 +11,13 @@ from setpoint.core.pools.state.registry import Instance
 
 
 def repack_reservations(pool: PoolState, catalogue: Catalogue, now: float) -> None:
-    """It only moves reservations. The instances that lose theirs are idle, and go as any other."""
+    """Moves reservations onto the cheapest instances. Those left empty are drained like any idle instance."""
     demands, (kept, optional) = pool.demands, _split_running(pool, catalogue)
     holders = [instance for alike in optional.values() for instance in alike if instance.bundles]
-    load = Counter[ResourceShape]()
+    contents = Counter[ResourceShape]()
     for instance in holders:
-        load.update({demands.shapes[key]: count for key, count in instance.bundles.items()})
-    assignments, rest = FreeCapacity(pool, catalogue, kept).allocate_all(load)
+        contents.update({demands.shapes[key]: count for key, count in instance.bundles.items()})
+    assignments, rest = FreeCapacity(pool, catalogue, kept).allocate_all(contents)
     offers = [
         Offer(name, alike[0].price, catalogue.capacity[name], len(alike), catalogue.shapes_on(name, rest))
         for name, alike in optional.items()
@@ -27,7 +27,7 @@ def repack_reservations(pool: PoolState, catalogue: Catalogue, now: float) -> No
         return
     for purchase in mix:
         alike = optional[purchase.offer.node_type]
-        for shape, count in purchase.load.items():
+        for shape, count in purchase.contents.items():
             assignments[shape] += [(instance, count) for instance in alike[: purchase.count]]
         del alike[: purchase.count]
     for instance in holders:
@@ -38,7 +38,7 @@ def repack_reservations(pool: PoolState, catalogue: Catalogue, now: float) -> No
 
 
 def _split_running(pool: PoolState, catalogue: Catalogue) -> tuple[list[Instance], dict[str, list[Instance]]]:
-    """The running instances that stay whatever is reserved on them, and the others by type. Both fullest first."""
+    """The running instances that stay whatever is reserved on them, and the others by type, each fullest first."""
     running = [it for it in catalogue.best_first(pool.instances) if it.in_service and it.launched_as is None]
     counts, kept, optional = Counter[str](), [], dict[str, list[Instance]]()
     for instance in sorted(running, key=lambda it: not (it.replicas or pool.may_run_unknown_work(it))):

@@ -1,4 +1,4 @@
-"""Finds room for all that has none. Room once found is kept, so that a plan does not change under a launch."""
+"""Finds room for the bundles and replicas that have none. Room once found is kept while its instance launches."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -18,10 +18,12 @@ from setpoint.core.pools.state.placements import GroupShape, members
 from setpoint.core.pools.state.pool_state import PoolState
 from setpoint.core.pools.state.registry import Instance
 
-Queue = dict[GroupShape, list[str]]  # Replicas with no seats, oldest first.
+Queue = dict[GroupShape, list[str]]  # The keys of the replicas that have no instance, oldest first.
 
 
 class Scheduler:
+    """One scheduling pass over a pool."""
+
     def __init__(self, pool: PoolState, now: float) -> None:
         self.pool, self.now, self.provisioner = pool, now, Provisioner(pool, now)
         self.catalogue = self.provisioner.catalogue
@@ -29,8 +31,8 @@ class Scheduler:
     def schedule(self, place_replicas: bool) -> None:
         pool = self.pool
         self._drop_lost_room()
-        pool.placements.settle(pool.instances, self.now)
-        bundles = pool.demands.settle(pool.instances, self.now)
+        pool.placements.follow_instances(pool.instances, self.now)
+        bundles = pool.demands.release_surplus(pool.instances, self.now)
         self._move_to_readier_instances()
         if pool.demands.decreased:
             pool.demands.decreased = False
@@ -61,7 +63,7 @@ class Scheduler:
                     pool.placements.unassign(key, pool.instances, self.now)
 
     def _move_to_readier_instances(self) -> None:
-        """Move what waits for an instance onto one that is further along, and bundles to where the work is."""
+        """Moves waiting work onto instances that are nearer to running, and bundles onto busy instances."""
         by_rank: dict[int, list[Instance]] = {}
         for instance in self.pool.instances:
             if instance.offers_room:
@@ -70,23 +72,25 @@ class Scheduler:
         better: list[Instance] = []
         for rank in sorted(by_rank):
             if better and (holders := [it for it in by_rank[rank] if it.bundles or (rank and it.replicas)]):
-                room = FreeCapacity(self.pool, self.catalogue, self.catalogue.best_first(better))
+                free = FreeCapacity(self.pool, self.catalogue, self.catalogue.best_first(better))
                 for instance in holders:
-                    self._move_off(instance, room)
+                    self._move_off(instance, free)
             better += by_rank[rank]
 
-    def _move_off(self, instance: Instance, room: FreeCapacity) -> None:
+    def _move_off(self, instance: Instance, free: FreeCapacity) -> None:
         demands, placements = self.pool.demands, self.pool.placements
         for key in filter(placements.waiting.__contains__, list(instance.replicas)):
             assignments = []
-            for shape, seat in zip(members(placements.group_of(key)), placements.by_key[key].instance_ids, strict=True):
-                found = room.allocate(shape, 1) if seat == instance.id else []
-                assignments.append(found[0][0] if found else self.pool.instances.live[seat])
+            for shape, instance_id in zip(
+                members(placements.group_of(key)), placements.by_key[key].instance_ids, strict=True
+            ):
+                found = free.allocate(shape, 1) if instance_id == instance.id else []
+                assignments.append(found[0][0] if found else self.pool.instances.live[instance_id])
             placements.reassign(
                 key, _with_colocated(placements.group_of(key), assignments), self.pool.instances, self.now
             )
         for key, count in list(instance.bundles.items()):
-            for other, moved in room.allocate(shape := demands.shapes[key], count):
+            for other, moved in free.allocate(shape := demands.shapes[key], count):
                 demands.reserve(instance, shape, -moved, self.now)
                 demands.reserve(other, shape, moved, self.now)
 
@@ -106,7 +110,7 @@ class Scheduler:
                     self.provisioner.queue(offer, "minimum")
 
     def _place(self, bundles: ShapeCounts, queue: Queue) -> None:
-        """Leaves in `bundles` and `queue` what found no room."""
+        """Places bundles and replicas, and leaves in `bundles` and `queue` those that found no room."""
         feasible = {
             group: keys for group, keys in queue.items() if all(self.catalogue.node_types_for(s) for s, _ in group)
         }
@@ -119,13 +123,13 @@ class Scheduler:
         self._commit(provisioning, bundles, feasible)
 
     def _place_uncovered(self, queue: Queue) -> None:
-        """Spot replicas whose cover found no room are better off on a type that was just reclaimed than on none."""
+        """Places spot replicas whose on-demand cover found no room, even on a type that was just reclaimed."""
         if exposed := {group: keys for group, keys in queue.items() if keys and queue.get(_cover_of(group))}:
             self.provisioner.uncovered.update(shape for group in exposed for shape, _ in group)
             self._place({}, exposed)
 
     def _place_whole_groups(self, group: GroupShape, keys: list[str]) -> None:
-        """As many as there is room for. Nothing is bought for a part of one."""
+        """Places as many whole groups as there is room for. Nothing is bought for a part of a group."""
         counts = range(1, len(keys) + 1)
         most = bisect_left(counts, True, key=lambda count: bool(self._simulate({}, {group: keys[:count]}).unmet))
         admitted = {group: keys[:most]}
@@ -162,7 +166,7 @@ def _cover_of(group: GroupShape) -> GroupShape:
 
 
 def _with_colocated(group: GroupShape, assignments: Sequence[Instance | None]) -> list[Instance | None]:
-    """A member that needs nothing, such as a router, goes where the first that needs something does."""
+    """Assigns each member that needs nothing, such as a router, beside the first member that needs something."""
     pairs = list(zip(members(group), assignments, strict=True))
-    host = next((seat for shape, seat in pairs if shape.needs), None)
-    return [seat if shape.needs else host for shape, seat in pairs]
+    host = next((instance for shape, instance in pairs if shape.needs), None)
+    return [instance if shape.needs else host for shape, instance in pairs]

@@ -1,4 +1,4 @@
-"""Why some demand has no room, in words."""
+"""Explains why some demand has no room."""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,7 +15,7 @@ MAX_SHAPE_TEXT = 200
 def explain_shortages(
     provisioner: Provisioner, bundles: ShapeCounts, queue: Mapping[GroupShape, Sequence[str]]
 ) -> None:
-    """Sets the pool's conditions, and what each page of claims is told."""
+    """Sets the pool's conditions, and the cause that each waiting deployment is told."""
     pool, placements = provisioner.pool, provisioner.pool.placements
     short: dict[GroupShape, int] = {((shape, 1),): count for shape, count in bundles.items() if count}
     short |= {group: len(keys) for group, keys in queue.items() if keys}
@@ -31,7 +31,7 @@ def explain_shortages(
     pool.unmet = total([unmet])
     since = {condition.type: condition.since for condition in pool.shortages}
     pool.shortages = [
-        Condition(type_, since.get(type_, provisioner.now), _first(said)) for type_, said in sentences.items()
+        Condition(type_, since.get(type_, provisioner.now), _abridged(said)) for type_, said in sentences.items()
     ]
     for name in placements.waiting_pages():
         if pool.spec.mode == "shadow":
@@ -42,12 +42,14 @@ def explain_shortages(
             placements.explain(name, "instances are on their way", blocked=False)
 
 
-def _first(sentences: list[str]) -> str:
+def _abridged(sentences: list[str]) -> str:
     more = [f"And {len(sentences) - MAX_SHOWN:,} more."] if len(sentences) > MAX_SHOWN else []
     return " ".join(sentences[:MAX_SHOWN] + more)
 
 
 class _Causes:
+    """Finds the limit or the backoff that keeps a group from being placed."""
+
     def __init__(self, provisioner: Provisioner) -> None:
         self.provisioner, self.quota = provisioner, provisioner.quota()
         self.offers = {offer.node_type: offer for offer in provisioner.offers()}

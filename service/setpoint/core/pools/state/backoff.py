@@ -1,4 +1,4 @@
-"""What went wrong with launches, and which node types are resting because of it."""
+"""A pool's launch errors, and the node types that are in backoff because of them."""
 
 from collections.abc import Container
 from math import inf
@@ -12,12 +12,14 @@ from setpoint_schemas.pool_status import LaunchError
 
 MAX_BACKOFF_S = 1800.0
 RECLAIMED_HOLD_S = 1800.0
-MAX_ERROR_GROUPS = 300  # More than one request can have.
+MAX_ERROR_GROUPS = 300  # This is more groups than one launch request can have.
 MAX_CODES = 8
 MAX_MESSAGE = 300
 
 
 class Backoff(Struct, rename=stored_names.NODE_TYPE_BACKOFF):
+    """One node type's failures in a row. The type is not launched before `until`."""
+
     failures: int = 0
     failed_at: float = -inf
     until: float = -inf
@@ -30,14 +32,16 @@ class Backoff(Struct, rename=stored_names.NODE_TYPE_BACKOFF):
 
 
 class LaunchBackoff(Struct, rename=stored_names.LAUNCH_BACKOFF):
-    errors: dict[str, LaunchError] = {}  # By request and node type, oldest first.
+    """The recent launch errors, and the backoff of each node type that has failed."""
+
+    errors: dict[str, LaunchError] = {}  # The errors by launch request and node type, oldest first.
     by_type: dict[str, Backoff] = {}
 
     def in_backoff(self, node_type: str, now: float) -> bool:
         return node_type in self.by_type and now < self.by_type[node_type].until
 
     def recently_reclaimed(self, node_type: str, now: float) -> bool:
-        """It was reclaimed a short while ago, and is likely to be again."""
+        """Whether an instance of the type was reclaimed a short while ago, so that another is likely to be."""
         return node_type in self.by_type and now < self.by_type[node_type].reclaimed_until
 
     def keep_only(self, node_types: Container[str]) -> None:
@@ -48,7 +52,7 @@ class LaunchBackoff(Struct, rename=stored_names.LAUNCH_BACKOFF):
         return min((end for end in ends if end > now), default=inf)
 
     def failed(self, instance: Instance, code: str, message: str | None, first_s: float, now: float) -> None:
-        """The rest doubles once for each request, however many of its instances fail."""
+        """Records a failed instance. The backoff doubles once for each request, however many instances fail."""
         backoff = self.by_type.setdefault(instance.node_type, Backoff())
         request_id = instance.request_id or ""
         if (key := launch_key(request_id, instance.node_type)) not in self.errors:
@@ -61,7 +65,7 @@ class LaunchBackoff(Struct, rename=stored_names.LAUNCH_BACKOFF):
             del self.errors[next(iter(self.errors))]
 
     def explain(self, request_id: str, node_type: str, code: str, message: str | None, now: float) -> None:
-        """Add a cause to a group. A late error does only this: it may say why the request timed out."""
+        """Adds a cause to a group of errors. A late error does only this, since it may explain a time-out."""
         if (group := self.errors.get(launch_key(request_id, node_type))) is not None:
             if code not in group.codes and len(group.codes) < MAX_CODES:
                 group.codes.append(code)
@@ -69,12 +73,12 @@ class LaunchBackoff(Struct, rename=stored_names.LAUNCH_BACKOFF):
 
     def reclaimed(self, node_type: str, first_s: float, now: float) -> None:
         backoff = self.by_type.setdefault(node_type, Backoff())
-        backoff.failures += now >= backoff.until  # A wave of notices is one failure.
+        backoff.failures += now >= backoff.until  # Notices that come during one backoff are one failure.
         backoff.reclaimed_until = now + RECLAIMED_HOLD_S
         backoff.extend(first_s, "Interrupted", now)
 
     def succeeded(self, instance: Instance) -> None:
-        """Only a launch made since the last failure shows that the type has recovered."""
+        """Ends the backoff of the instance's type, if the instance was requested after the type's last failure."""
         backoff = self.by_type.get(instance.node_type)
         failed_too = launch_key(instance.request_id, instance.node_type) in self.errors
         if (

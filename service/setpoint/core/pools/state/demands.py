@@ -1,13 +1,13 @@
-"""Room that is asked for by count. Whoever asks places the work, so the pool only keeps enough room aside."""
+"""Demands for bundles. The requester places the work itself, so the pool only reserves enough room."""
 
 from collections import Counter
-from math import inf
 
 import msgspec
 from msgspec import Struct
 
 from setpoint.core.base import stored_names
 from setpoint.core.pools.packing.resources import ResourceShape
+from setpoint.core.pools.state.expiry import may_forget, withdraw_abandoned
 from setpoint.core.pools.state.lifecycle import STAYING
 from setpoint.core.pools.state.registry import Instance, InstanceRegistry
 from setpoint_schemas.errors import Refused
@@ -15,8 +15,6 @@ from setpoint_schemas.events import Demand
 
 MAX_REQUESTERS = 10_000
 MAX_SHAPES = 500
-WITHDRAWN_S = 3600.0  # How long a withdrawn demand is kept, so that a message which it overtook cannot undo it.
-ABANDONED_S = 86_400.0  # A deployment repeats what it needs every minute. After this long, its withdrawal was lost.
 
 
 def key_of(shape: ResourceShape) -> str:
@@ -30,10 +28,12 @@ class _Requested(Struct, array_like=True, rename=stored_names.REQUESTED):
 
 
 class Demands(Struct, rename=stored_names.DEMANDS):
+    """Each requester's latest demand, and the total of each shape."""
+
     requests: dict[str, _Requested] = {}
     shapes: dict[str, ResourceShape] = {}
     totals: dict[str, int] = {}
-    decreased: bool = False  # Since the last plan.
+    decreased: bool = False  # Some total has fallen since the last scheduling pass.
 
     def check(self, demand: Demand) -> None:
         if demand.requester not in self.requests and len(self.requests) >= MAX_REQUESTERS:
@@ -44,7 +44,7 @@ class Demands(Struct, rename=stored_names.DEMANDS):
             raise Refused(f"bundles: a pool takes at most {MAX_SHAPES} different bundles; round their sizes up")
 
     def record(self, demand: Demand, now: float) -> bool:
-        """Returns whether anything changed."""
+        """Replaces a requester's demand, and returns whether its counts changed."""
         before = self.requests.get(demand.requester, _Requested(-1, now, {}))
         if demand.seq is not None and demand.seq <= before.seq:
             return False
@@ -57,24 +57,23 @@ class Demands(Struct, rename=stored_names.DEMANDS):
             del self.requests[demand.requester]
         return counts != before.counts
 
-    def expire(self, listening_since: float, now: float) -> float:
-        """Withdraw for deployments that are no more. Returns when to look again."""
-        ends = []
-        for request in (request for request in self.requests.values() if request.counts and request.seq >= 0):
-            if now < (end := max(request.received_at, listening_since) + ABANDONED_S):
-                ends.append(end)
-            else:
-                self._recount(request.counts, {})
-                request.counts = {}
-        return min(ends, default=inf)
+    def expire(self, gap_at: float, now: float) -> float:
+        """Withdraws deployments' abandoned demands, and returns when to look again. Other requesters' stand."""
 
-    def settle(self, instances: InstanceRegistry, now: float) -> dict[ResourceShape, int]:
-        """Give back the room that is no longer asked for, or no longer there. Returns what has none."""
+        def withdraw(request: _Requested) -> None:
+            self._recount(request.counts, {})
+            request.counts = {}
+
+        repeated = (request for request in self.requests.values() if request.counts and request.seq >= 0)
+        return withdraw_abandoned(repeated, withdraw, gap_at, now)
+
+    def release_surplus(self, instances: InstanceRegistry, now: float) -> dict[ResourceShape, int]:
+        """Releases the reservations that are no longer asked for or usable, and returns the bundles with none."""
         holders = [instance for instance in instances if instance.bundles]
         holders.sort(key=lambda it: (STAYING.get(it.state, 0), not it.busy, -sum(it.bundles.values())))
         left = dict(self.totals)
         for instance in holders:
-            # One that is only queued gives up all or nothing: what is left may fit on a cheaper type.
+            # A queued instance gives up all of its bundles or none, since the rest may fit on a cheaper type.
             oversized = instance.state == "queued" and any(n > left[key] for key, n in instance.bundles.items())
             for key, count in list(instance.bundles.items()):
                 kept = min(count, left[key]) if instance.offers_room and not oversized else 0
@@ -83,9 +82,7 @@ class Demands(Struct, rename=stored_names.DEMANDS):
                     self.reserve(instance, self.shapes[key], kept - count, now)
         self.totals = {key: total for key, total in self.totals.items() if total}
         self.shapes = {key: self.shapes[key] for key in self.totals}
-        self.requests = {
-            name: it for name, it in self.requests.items() if it.counts or now < it.received_at + WITHDRAWN_S
-        }
+        self.requests = {name: it for name, it in self.requests.items() if it.counts or not may_forget(it, now)}
         return {self.shapes[key]: count for key, count in left.items() if count}
 
     def reserve(self, instance: Instance, shape: ResourceShape, count: int, now: float) -> None:

@@ -41,7 +41,7 @@ TIMEOUTS: dict[InstanceState, str] = {
     "termination_failed": "terminate_timeout",
 }
 
-# The states in which an instance offers room, each with its distance from being of use.
+# The states in which an instance offers room, each with its number of steps from `running`.
 STAYING: dict[InstanceState, int] = {"running": 0, "allocated": 1, "requested": 2, "queued": 3}
 
 FINAL: frozenset[InstanceState] = frozenset(MOVES.values()) - {state for state, _ in MOVES}

@@ -1,24 +1,25 @@
-"""The pool's side of the talk with deployments: which replica has which room."""
+"""The placements of managed replicas: which instances each has, and what its deployment is told."""
 
 from collections.abc import Iterator, Sequence
-from math import inf
 
 from msgspec import Struct
 
 from setpoint.core.base import stored_names
 from setpoint.core.base.tick_context import PoolTick
 from setpoint.core.pools.packing.resources import ResourceShape
-from setpoint.core.pools.state.demands import ABANDONED_S, WITHDRAWN_S
+from setpoint.core.pools.state.expiry import may_forget, withdraw_abandoned
 from setpoint.core.pools.state.registry import Instance, InstanceRegistry
 from setpoint_schemas.messages import RESEND_S, Claim, ClaimPage, Grant, Notice, PlacementPage
 
 URGENCY: tuple[Notice | None, ...] = (None, "consolidation", "evicted", "interrupted", "gone")
 ASK_AFTER_S = 2 * RESEND_S
 
-GroupShape = tuple[tuple[ResourceShape, int], ...]  # The members of one replica.
+GroupShape = tuple[tuple[ResourceShape, int], ...]  # The shapes of one replica's members, with the count of each.
 
 
 class Page(Struct, rename=stored_names.PLACEMENT_PAGE):
+    """The latest `ClaimPage` of one number from one deployment."""
+
     app: str
     deployment: str
     number: int
@@ -35,27 +36,29 @@ class Page(Struct, rename=stored_names.PLACEMENT_PAGE):
 
 
 class Placement(Struct, omit_defaults=True, rename=stored_names.PLACEMENT):
-    """One replica. Its seats may change until it is granted them, and never after."""
+    """Where one replica is. Its instances may change until the placement is granted, and never after."""
 
     page: str
-    instance_ids: list[str] = []  # An instance for each member; "" where that is not known.
+    instance_ids: list[str] = []  # The instance of each member, or "" where that is not known.
     cloud_ids: tuple[str, ...] = ()
     notice: Notice | None = None
 
 
 class Placements(Struct, rename=stored_names.PLACEMENTS):
+    """The claims of all deployments. A replica's key is `app/deployment/replica`."""
+
     pages: dict[str, Page] = {}
     by_key: dict[str, Placement] = {}
-    waiting: dict[str, None] = {}  # Not granted yet, oldest first.
-    unlocated: set[str] = set()  # Adopted, and nobody knows where they run.
-    unreported: dict[str, list[str]] = {}  # Those on instances that have not been reported yet, by cloud id.
+    waiting: dict[str, None] = {}  # The replicas that have no grant yet, oldest first.
+    unlocated: set[str] = set()  # Adopted replicas whose instances are unknown.
+    unreported: dict[str, list[str]] = {}  # The replicas on instances that no actuator has reported yet, by cloud id.
     dirty_pages: set[str] = set()
 
     def group_of(self, key: str) -> GroupShape:
         return self.pages[self.by_key[key].page].group
 
     def record(self, message: ClaimPage, instances: InstanceRegistry, now: float) -> bool:
-        """Returns whether anything changed. The page is answered either way."""
+        """Records a page of claims, and returns whether anything changed. The page is answered either way."""
         name = f"{message.app}/{message.deployment}/{message.page}"
         if name not in self.pages:
             shapes = (ResourceShape.of(need.resources, message.market, True, message.covered) for need in message.needs)
@@ -72,16 +75,14 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
         news = [self._record_claim(name, replica, claim, instances, now) for replica, claim in claims.items()]
         return bool(dropped) or any(news)
 
-    def expire(self, instances: InstanceRegistry, listening_since: float, now: float) -> float:
-        """Close the pages of apps that are no more. Returns when to look again."""
-        ends = []
-        for page in (page for page in self.pages.values() if page.replicas):
-            if now < (end := max(page.received_at, listening_since) + ABANDONED_S):
-                ends.append(end)
-            else:
-                self._drop([page.key_of(replica) for replica in page.replicas], instances, now)
-                page.replicas = []
-        return min(ends, default=inf)
+    def expire(self, instances: InstanceRegistry, gap_at: float, now: float) -> float:
+        """Closes the abandoned pages, and returns when to look again."""
+
+        def close(page: Page) -> None:
+            self._drop([page.key_of(replica) for replica in page.replicas], instances, now)
+            page.replicas = []
+
+        return withdraw_abandoned((page for page in self.pages.values() if page.replicas), close, gap_at, now)
 
     def assign(self, key: str, assignments: Sequence[Instance | None], now: float) -> None:
         self.by_key[key].instance_ids = [instance.id if instance else "" for instance in assignments]
@@ -91,8 +92,8 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
 
     def unassign(self, key: str, instances: InstanceRegistry, now: float) -> None:
         placement = self.by_key[key]
-        for shape, seat in zip(members(self.group_of(key)), placement.instance_ids, strict=False):
-            if (instance := instances.live.get(seat)) is not None:
+        for shape, instance_id in zip(members(self.group_of(key)), placement.instance_ids, strict=False):
+            if (instance := instances.live.get(instance_id)) is not None:
                 instance.reserve(instance.replicas, key, shape, -1, now)
         placement.instance_ids = []
 
@@ -103,17 +104,18 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
             self.unassign(key, instances, now)
             self.assign(key, assignments, now)
 
-    def found(self, cloud_id: str, instances: InstanceRegistry, now: float) -> None:
-        """An instance was adopted: it may be where some replicas said they were."""
+    def instance_found(self, cloud_id: str, instances: InstanceRegistry, now: float) -> None:
+        """Assigns a newly adopted instance to the replicas that were said to run on it."""
         for key in self.unreported.pop(cloud_id, []):
             self.reassign(key, [instances.find(where) for where in self.by_key[key].cloud_ids], instances, now)
 
-    def lost(self, cloud_id: str) -> None:
+    def instance_lost(self, cloud_id: str) -> None:
+        """Tells the replicas on an unreported instance that the instance is gone."""
         for key in self.unreported.pop(cloud_id, []):
             self._notify(key, "gone")
 
-    def settle(self, instances: InstanceRegistry, now: float) -> None:
-        """Pass on what happened to instances. A replica that was only waiting for one looks for room again."""
+    def follow_instances(self, instances: InstanceRegistry, now: float) -> None:
+        """Passes changes of instances on to their replicas. A replica with no grant yet looks for room again."""
         changed = [instances.live[name] for name in sorted(instances.changed) if name in instances.live]
         for instance in (*instances.ended_in_use, *changed):
             for key in filter(self.by_key.__contains__, list(instance.replicas)):
@@ -126,21 +128,26 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
                 elif ended:
                     self._notify(key, "gone")
                 elif placement.notice != "gone":
-                    notices = (instances.live[seat].notice for seat in placement.instance_ids if seat in instances.live)
+                    notices = (
+                        instances.live[instance_id].notice
+                        for instance_id in placement.instance_ids
+                        if instance_id in instances.live
+                    )
                     self._notify(key, max(notices, key=URGENCY.index))
         instances.ended_in_use, instances.changed = [], set()
 
     def grant(self, instances: InstanceRegistry) -> None:
+        """Grants each waiting replica whose instances all run."""
         for key in list(self.waiting):
             placement = self.by_key[key]
-            assignments = [instances.live[seat] for seat in placement.instance_ids]
+            assignments = [instances.live[instance_id] for instance_id in placement.instance_ids]
             if assignments and all(instance.state == "running" for instance in assignments):
                 placement.cloud_ids = tuple(instance.cloud_id or "" for instance in assignments)
                 del self.waiting[key]
                 self.dirty_pages.add(placement.page)
 
     def explain(self, name: str, shortage: str, blocked: bool) -> None:
-        """What a page's waiting replicas wait for. They are `blocked` unless it is only a boot."""
+        """Records what a page's replicas wait for. They are `blocked` unless they wait only for a boot."""
         page = self.pages[name]
         if (page.shortage, page.blocked) != (shortage, blocked):
             page.shortage, page.blocked = shortage, blocked
@@ -150,13 +157,13 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
         return list(dict.fromkeys(self.by_key[key].page for key in self.waiting))
 
     def answer(self, pool: str, tick: PoolTick) -> None:
-        """A page that is not heard of is sent again, so that an app which has forgotten it can say so."""
+        """Answers the pages that changed, and those not heard of lately, which their app may have forgotten."""
         for name, page in list(self.pages.items()):
             if name in self.dirty_pages or (page.replicas and tick.now >= page.answered_at + ASK_AFTER_S):
                 self._send_answer(page, pool, tick)
             if page.replicas:
                 tick.requeue_at(page.answered_at + ASK_AFTER_S)
-            elif tick.now >= page.received_at + WITHDRAWN_S:
+            elif may_forget(page, tick.now):
                 del self.pages[name]
         self.dirty_pages = set()
 
@@ -186,7 +193,7 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
         if known is not None:
             if known.page == name and cloud_ids in ((), known.cloud_ids):
                 return False
-            if known.page != name:  # Its app lost its state, and has adopted it.
+            if known.page != name:  # The replica's app lost its state, and has adopted the replica.
                 self.pages[known.page].replicas.remove(replica)
                 cloud_ids = cloud_ids or (known.cloud_ids if self.group_of(key) == page.group else ())
             self._remove(key, instances, now)
@@ -209,11 +216,11 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
                 instances.changed.add(instance.id)
 
     def _drop(self, keys: list[str], instances: InstanceRegistry, now: float) -> None:
-        """Those that shared a queued instance with them look for room again: they may fit on a cheaper type."""
-        assignments = dict.fromkeys(seat for key in keys for seat in self.by_key[key].instance_ids)
+        """Removes replicas. Others on the same queued instances are unassigned, since a cheaper type may now do."""
+        instance_ids = dict.fromkeys(instance_id for key in keys for instance_id in self.by_key[key].instance_ids)
         for key in keys:
             self._remove(key, instances, now)
-        for instance in (instances.live[seat] for seat in assignments if seat in instances.live):
+        for instance in (instances.live[instance_id] for instance_id in instance_ids if instance_id in instances.live):
             for key in list(instance.replicas) if instance.state == "queued" else ():
                 self.unassign(key, instances, now)
 

@@ -1,4 +1,4 @@
-"""All that a pool remembers."""
+"""The stored state of a pool."""
 
 from math import inf
 
@@ -17,7 +17,7 @@ WHOLE_POOL = "*"
 
 
 class Consolidation(Struct, rename=stored_names.CONSOLIDATION):
-    """Empty the `sources`, once the `targets` that were bought for it run."""
+    """A move of replicas off the `sources`, which begins once the `targets` that were bought for it run."""
 
     sources: list[str]
     targets: list[str]
@@ -30,7 +30,7 @@ class PoolState(Struct, rename=stored_names.POOL):
     spec: PoolSpec
     created_at: float
     deleting: bool = False
-    gone: bool = False  # It was deleted, and nothing is left to stop.
+    gone: bool = False  # The pool was deleted, and nothing is left to stop.
     instances: InstanceRegistry = field(default_factory=InstanceRegistry)
     demands: Demands = field(default_factory=Demands)
     placements: Placements = field(default_factory=Placements)
@@ -38,8 +38,8 @@ class PoolState(Struct, rename=stored_names.POOL):
     inventories: InventoryTracker = field(default_factory=InventoryTracker)
     ended: dict[str, float] = {}  # When each cloud id was last reported terminated, oldest first.
     observed_at: float | None = None
-    unanswered_since: float | None = None  # The first launch, while no actuator has said anything.
-    inventoried: bool = False  # An inventory has come, and all that it listed was in the books.
+    unanswered_since: float | None = None  # The time of the first launch, while no actuator has reported anything.
+    inventoried: bool = False  # An inventory has come, and the pool knew every instance in it.
     resumed_at: float = -inf  # When inventories came again after a silence.
     idle_from: float = -inf
     recovering: bool = False
@@ -58,19 +58,19 @@ class PoolState(Struct, rename=stored_names.POOL):
 
     @property
     def awaiting_inventory(self) -> bool:
-        """State was lost, and what the cloud holds is not known yet."""
+        """Whether the state was lost, and the cloud's instances are not all known yet."""
         return self.recovering and not self.inventoried
 
     @property
     def may_own_more(self) -> bool:
-        """Than its books show. It must not be forgotten then, however long its actuator stays away."""
+        """Whether the cloud may hold instances of this pool that its state does not list."""
         return self.awaiting_inventory or (self.lost_state and self.observed_at is None)
 
-    def short_of_room(self, *causes: ConditionType) -> bool:
+    def has_shortage(self, *causes: ConditionType) -> bool:
         return any(condition.type in causes for condition in self.shortages)
 
     def may_run_unknown_work(self, instance: Instance) -> bool:
-        """It may run work that is not in the books."""
+        """Whether the instance may run work for which the pool has reserved nothing."""
         return instance.busy or (instance.adopted and bool(self.placements.unlocated))
 
     def awaits_replicas(self, instance: Instance) -> bool:

@@ -1,4 +1,4 @@
-"""The instances of a pool. Every change of state goes through `Instances.move`."""
+"""The instances of a pool. Every change of state goes through `InstanceRegistry.move`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,31 +15,34 @@ from setpoint_schemas.messages import Notice
 from setpoint_schemas.values import InstanceState
 
 MAX_INSTANCES = 50_000
-MAX_USED = 2**64 - 1  # The most that can be stored. Only adopted replicas can pass a capacity, and so reach it.
+# The largest amount that can be stored. Only adopted replicas can pass a capacity, and so reach this.
+MAX_USED = 2**64 - 1
 
 
 class Instance(Struct, omit_defaults=True, rename=stored_names.INSTANCE):
+    """One cloud instance, from when it is queued or adopted until it is gone."""
+
     id: str
     node_type: str
     price: float
     state: InstanceState
     since: float
-    used_at: float  # When it began or ceased to run, or what it holds last changed.
-    reason: str  # Why it is in the books.
+    used_at: float  # When the instance began or ceased to run, or its reservations last changed.
+    reason: str  # Why the instance was queued or adopted.
     request_id: str | None = None
     launch_id: str | None = None
     requested_at: float | None = None
     cloud_id: str | None = None
-    seen_ts: float = 0.0  # Of the latest report.
-    launched_as: NodeCapacity | None = None  # Only if its type has been edited since.
+    seen_ts: float = 0.0  # The `ts` of the latest report.
+    launched_as: NodeCapacity | None = None  # Set only if the node type has been edited since the launch.
     busy: bool = False
     presumed_busy: bool = False
     notice: Notice | None = None
     terminations: int = 0
     code: str | None = None
     used: dict[str, int] = {}
-    bundles: dict[str, int] = {}  # How many of each, by the key of their shape.
-    replicas: dict[str, int] = {}  # How many members of each replica.
+    bundles: dict[str, int] = {}  # The number of bundles reserved here, by the key of their shape.
+    replicas: dict[str, int] = {}  # The number of members placed here, by the key of their replica.
 
     @property
     def staying(self) -> bool:
@@ -59,7 +62,7 @@ class Instance(Struct, omit_defaults=True, rename=stored_names.INSTANCE):
 
     @property
     def foreign(self) -> bool:
-        """Neither it nor its work is Setpoint's, so it is not Setpoint's to end."""
+        """Whether the instance is busy and was launched by someone else. Setpoint does not end such an instance."""
         return self.busy and self.request_id is None
 
     @property
@@ -67,7 +70,7 @@ class Instance(Struct, omit_defaults=True, rename=stored_names.INSTANCE):
         return self.requested_at is None and self.cloud_id is not None
 
     def reserve(self, holders: dict[str, int], key: str, shape: ResourceShape, count: int, now: float) -> None:
-        """Take room for one of its `bundles` or `placements`. A negative count gives it back."""
+        """Reserves room under `key` in `bundles` or `replicas`. A negative count releases room."""
         for name, amount in shape.needs:
             if (used := self.used.get(name, 0)) < MAX_USED:
                 self.used[name] = min(used + amount * count, MAX_USED)
@@ -79,7 +82,9 @@ class Instance(Struct, omit_defaults=True, rename=stored_names.INSTANCE):
             self.used = {}
 
 
-class _Change(Struct, frozen=True, array_like=True):
+class _Transition(Struct, frozen=True, array_like=True):
+    """A transition that has yet to be sent."""
+
     instance: str
     node_type: str
     before: InstanceState | None
@@ -91,23 +96,25 @@ class _Change(Struct, frozen=True, array_like=True):
 
 
 class InstanceRegistry(Struct, rename=stored_names.INSTANCE_REGISTRY):
+    """A pool's live instances, with their indexes and the transitions that have yet to be sent."""
+
     live: dict[str, Instance] = {}
     by_cloud_id: dict[str, str] = {}
-    in_flight: dict[str, dict[str, None]] = {}  # Requested, with no cloud id yet, by node type and request.
+    in_flight: dict[str, dict[str, None]] = {}  # The requested instances that have no cloud id yet, by `launch_key`.
     last_number: int = 0
-    unsent: list[_Change] = []
-    ended_in_use: list[Instance] = []  # Ended while they held something.
-    changed: set[str] = set()  # Whose tenants have yet to hear of it.
+    unsent: list[_Transition] = []
+    ended_in_use: list[Instance] = []  # Instances that ended while replicas were placed on them.
+    changed: set[str] = set()  # Instances whose change has yet to be passed on to their replicas.
 
     def __iter__(self) -> Iterator[Instance]:
-        """Oldest first. They may be moved meanwhile."""
+        """Iterates over a copy, oldest first, so that instances may be moved meanwhile."""
         return iter(list(self.live.values()))
 
     def find(self, cloud_id: str) -> Instance | None:
         return self.live.get(self.by_cloud_id.get(cloud_id, ""))
 
     def awaited(self, request_id: str, node_type: str) -> Iterator[Instance]:
-        """Oldest first, and last those that are no longer wanted. Move none while reading it."""
+        """The instances that a request awaits, oldest first and unwanted last. Move none during the iteration."""
         names = self.in_flight.get(launch_key(request_id, node_type), {})
         return (it for wanted in (True, False) for name in names if (it := self.live[name]).staying == wanted)
 
@@ -145,7 +152,7 @@ class InstanceRegistry(Struct, rename=stored_names.INSTANCE_REGISTRY):
         self.by_cloud_id[cloud_id] = instance.id
 
     def move(self, instance: Instance, cause: Cause, reason: str, now: float, code: str | None = None) -> bool:
-        """A cause that means nothing in the instance's state changes nothing."""
+        """Applies a cause, and returns whether the life cycle has a transition for it from the present state."""
         before = instance.state
         if (after := MOVES.get((before, cause))) is None:
             return False
@@ -174,12 +181,12 @@ class InstanceRegistry(Struct, rename=stored_names.INSTANCE_REGISTRY):
             self.ended_in_use.append(instance)
 
     def queue_termination(self, instance: Instance, now: float) -> None:
-        """For one that was unwanted before it had a cloud id."""
+        """Queues the termination of an instance that became unwanted before it had a cloud id."""
         instance.since = now
         self._record(instance, instance.state, "unwanted")
 
     def send_transitions(self, tick: PoolTick) -> None:
-        """Send the changes so far, each with the order that its new state implies."""
+        """Sends the recorded transitions, each with the command that its new state implies."""
         sent = 0
         for change in self.unsent:
             if tick.full:
@@ -202,14 +209,14 @@ class InstanceRegistry(Struct, rename=stored_names.INSTANCE_REGISTRY):
             self.in_flight.pop(group, None)
 
     def _record(self, it: Instance, before: InstanceState | None, reason: str, code: str | None = None) -> None:
-        self.unsent.append(_Change(it.id, it.node_type, before, it.state, it.request_id, it.cloud_id, reason, code))
+        self.unsent.append(_Transition(it.id, it.node_type, before, it.state, it.request_id, it.cloud_id, reason, code))
 
 
 def launch_key(request_id: str | None, node_type: str) -> str:
     return f"{node_type} {request_id or ''}"
 
 
-def _send_transition(change: _Change, tick: PoolTick) -> None:
+def _send_transition(change: _Transition, tick: PoolTick) -> None:
     if change.before != change.after:
         transition = InstanceTransition(
             **tick.next_header(change.reason),
