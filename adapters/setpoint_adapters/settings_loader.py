@@ -30,6 +30,9 @@ def load_settings(config: Path | None = None, environ: Mapping[str, str] = os.en
     written: dict[str, Any] = {}
     for layer in layers:
         written = _merged(written, layer)
+    # An empty prefix is most often a variable that a script forgot to set, and the default is production's.
+    if any(layer.get("prefix", True) in (None, "") for layer in layers) or environ.get("SETPOINT_PREFIX") == "":
+        raise Refused(f"settings: prefix: it is empty; name one, or leave it out to use {Settings().prefix}")
     try:
         return convert(written, Settings)
     except Refused as error:
@@ -50,9 +53,11 @@ def _from_file(config: Path) -> Any:
     from setpoint_adapters.files.documents import read_documents
 
     documents = list(read_documents(config))
+    if not documents:
+        raise Refused(f"{config}: it holds no settings; write {{}} in it if you mean the defaults")
     if len(documents) > 1 or not all(isinstance(document, dict) for document in documents):
         raise Refused(f"{config}: expected one mapping of settings")
-    return _prepared(documents[0], _SHAPE, "", config.parent) if documents else {}
+    return _prepared(documents[0], _SHAPE, "", config.parent)
 
 
 def _from_variables(environ: Mapping[str, str]) -> dict[str, Any]:

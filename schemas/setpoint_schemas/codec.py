@@ -12,7 +12,7 @@ from setpoint_schemas.commands import AnyCommand, Command
 from setpoint_schemas.convert import convert, tagged
 from setpoint_schemas.errors import Refused, shown
 from setpoint_schemas.events import Apply, ConfigObserved, Event, Metric
-from setpoint_schemas.json_values import json_copy
+from setpoint_schemas.json_values import json_copy, native_or_refuse
 from setpoint_schemas.messages import AnyMessage
 from setpoint_schemas.times import parse_time
 from setpoint_schemas.values import MAX_DEPTH, MAX_EVENT_BYTES
@@ -37,7 +37,7 @@ AnyEvent = (
 )
 EVENT_TYPES: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(AnyEvent)}
 
-encode = msgspec.json.Encoder().encode
+encode = msgspec.json.Encoder(enc_hook=native_or_refuse).encode
 _decode_exact = msgspec.json.Decoder(AnyEvent).decode
 _decode_command = msgspec.json.Decoder(AnyCommand).decode
 

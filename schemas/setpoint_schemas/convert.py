@@ -14,12 +14,14 @@ from msgspec import Meta, Struct
 from msgspec.structs import FieldInfo
 
 from setpoint_schemas.errors import Refused, join, refusal, shown
+from setpoint_schemas.json_values import native
+from setpoint_schemas.quantities import parse_quantity
 from setpoint_schemas.times import parse_duration, parse_time
 from setpoint_schemas.values import NAME_PATTERN, PERCENT_PATTERN
 
 T = TypeVar("T")
 
-_PARSERS = {"duration": parse_duration, "time": parse_time}
+_PARSERS = {"duration": parse_duration, "time": parse_time, "quantity": parse_quantity}
 _PATTERNS = {
     NAME_PATTERN: "a name of 1 to 63 letters, digits, '_', '-' and '.'",
     PERCENT_PATTERN: "a share such as 25%",
@@ -47,6 +49,7 @@ class _Walk:
         self._ignore_unknown = ignore_unknown
 
     def value(self, written: object, annotation: Any, path: str) -> Any:
+        written = native(written)
         kind, metas = _unwrap(annotation)
         origin = get_origin(kind)
         if kind is Any:
@@ -111,7 +114,7 @@ def tagged(written: dict[str, Any], choices: Iterable[type[T]], path: str = "") 
 def _leaf(written: object, annotation: Any, path: str) -> Any:
     kind, metas = _unwrap(annotation)
     value = written
-    if spelling := next((meta.extra["kind"] for meta in metas if meta.extra), None):
+    if spelling := _spelling(metas):
         try:
             value = _PARSERS[spelling](written)
         except Refused as error:
@@ -122,6 +125,10 @@ def _leaf(written: object, annotation: Any, path: str) -> Any:
         return msgspec.convert(value, annotation, strict=False)
     except (msgspec.ValidationError, UnicodeError):
         raise refusal(path, f"expected {_expected(annotation)}, got {shown(written)}") from None
+
+
+def _spelling(metas: tuple[Meta, ...]) -> str | None:
+    return next((meta.extra["kind"] for meta in metas if meta.extra), None)
 
 
 def _expected(annotation: Any) -> str:
@@ -135,7 +142,7 @@ def _expected(annotation: Any) -> str:
         if meta.max_length:
             return f"text of {meta.min_length or 0} to {meta.max_length} characters"
         if low is not None:
-            unit = " of seconds" if any(each.extra for each in metas) else ""
+            unit = " of seconds" if _spelling(metas) in ("duration", "time") else ""
             start = "above" if meta.ge is None else "from"
             end = "" if high is None else f" and {'below' if meta.le is None else 'up to'} {high:.10g}"
             return f"{_NOUNS[kind]}{unit} {start} {low:g}{end}"

@@ -61,7 +61,7 @@ def _any_of(*kinds: type) -> Schema:
 
 
 def _standard(schema: Any) -> Any:
-    """A schema in which times and durations may be text, without OpenAPI's `discriminator`, which AsyncAPI lacks."""
+    """A schema in which numbers with units may be text, without OpenAPI's `discriminator`, which AsyncAPI lacks."""
     if isinstance(schema, dict):
         widened = {"type": ["number", "string"]} if "x-written-as" in schema else {}
         return {key: _standard(value) for key, value in schema.items() if key != "discriminator"} | widened

@@ -4,10 +4,29 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from setpoint_schemas.errors import Refused, join, refusal, shown
 from setpoint_schemas.values import MAX_DEPTH, MAX_EVENT_BYTES
 
 _MAX_VALUES = MAX_EVENT_BYTES // 2
+
+
+def native(value: Any) -> Any:
+    """Python's own number or list for one of numpy's, or of any library with `tolist`. Others are returned as is."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def to_builtins(struct: object) -> Any:
+    """The fields of a struct that a user built, and may have filled with numpy's numbers."""
+    return msgspec.to_builtins(struct, enc_hook=native_or_refuse)
+
+
+def native_or_refuse(value: object) -> Any:
+    """The hook that msgspec calls with a value that it cannot encode."""
+    if (plain := native(value)) is value:
+        raise TypeError(f"expected a value that JSON can hold, got {type(value).__name__}")
+    return plain
 
 
 def json_copy(value: object, path: str = "") -> Any:
@@ -21,6 +40,7 @@ def json_copy(value: object, path: str = "") -> Any:
             raise Refused(f"the document expands to more than {_MAX_VALUES} values")
         if depth > MAX_DEPTH:
             raise refusal(path, f"nested more than {MAX_DEPTH} levels deep")
+        value = native(value)
         if isinstance(value, Mapping):
             return {_key(key, path): copy(item, join(path, key), depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -31,7 +51,7 @@ def json_copy(value: object, path: str = "") -> Any:
 
 
 def _key(key: object, path: str) -> str:
-    scalar = _scalar(key, path)
+    scalar = _scalar(native(key), path)
     return shown(scalar) if isinstance(scalar, bool | None) else scalar if isinstance(scalar, str) else str(key)
 
 

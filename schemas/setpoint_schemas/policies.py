@@ -4,9 +4,21 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
-from setpoint_schemas.values import Count, Duration, Id, Lookback, Name, Opaque, Period, Positive, PositiveCount, doc
+from setpoint_schemas.values import (
+    Count,
+    Duration,
+    Id,
+    Lookback,
+    Name,
+    Opaque,
+    Period,
+    Positive,
+    PositiveCount,
+    Quantity,
+    Tolerance,
+    doc,
+)
 
-_Tolerance = Annotated[float, Meta(ge=0, le=10)]
 _Factor = Annotated[float, Meta(gt=0, le=1000)]
 _Percentage = Annotated[float, Meta(ge=1, le=100)]
 _Rate = Annotated[float, Meta(gt=1, le=1e6)]
@@ -52,9 +64,12 @@ class SkyPilotSpec(PolicySpec, frozen=True, kw_only=True, tag="skypilot"):
     downscale_delay_seconds: Annotated[Duration, doc("How long fewer replicas must be wanted.")] = 1200.0
 
 
-class HpaMetric(Struct, frozen=True, kw_only=True):
+class HpaMetric(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: Annotated[Id, doc("`load`, `rate` or the name of a gauge.")]
-    target: Annotated[Positive, doc("Its value for each replica.")]
+    target: Annotated[Quantity, doc("The value to hold it at: a number, or a quantity such as `50m`.")]
+    type: Annotated[
+        Literal["AverageValue", "Value"], doc("Whether `target` is for each replica, or for the metric as it is.")
+    ] = "AverageValue"
 
 
 class HpaRateLimit(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -67,7 +82,7 @@ class HpaRules(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="ca
     stabilization_window_seconds: Annotated[Lookback | None, doc("Left out: 0 going up, 300 going down.")] = None
     select_policy: Annotated[Literal["Max", "Min", "Disabled"], doc("Which of the limits holds.")] = "Max"
     policies: Annotated[tuple[HpaRateLimit, ...], Meta(max_length=16), doc("Left out: as in Kubernetes.")] = ()
-    tolerance: Annotated[_Tolerance | None, doc("The tolerance in this direction.")] = None
+    tolerance: Annotated[Tolerance | None, doc("The tolerance in this direction.")] = None
 
 
 class HpaBehavior(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
@@ -76,10 +91,10 @@ class HpaBehavior(Struct, frozen=True, kw_only=True, omit_defaults=True, rename=
 
 
 class HpaSpec(PolicySpec, frozen=True, kw_only=True, tag="hpa"):
-    """The Horizontal Pod Autoscaler's `AverageValue` rule."""
+    """The Horizontal Pod Autoscaler's rules for `AverageValue` and `Value` targets."""
 
     metrics: Annotated[tuple[HpaMetric, ...], Meta(min_length=1, max_length=16), doc("The largest proposal wins.")]
-    tolerance: Annotated[_Tolerance, doc("A value this close to its target changes nothing.")] = 0.1
+    tolerance: Annotated[Tolerance, doc("A value this close to its target changes nothing.")] = 0.1
     behavior: Annotated[HpaBehavior | None, doc("Stabilisation windows and rate limits.")] = None
 
 

@@ -84,6 +84,8 @@ def _check_bounds(spec: DeploymentSpec, path: str) -> None:
     _check_order(spec.min_replicas, spec.max_replicas, f"{path}.min_replicas", "max_replicas")
     for index, schedule in enumerate(spec.schedules):
         where = f"{path}.schedules[{index}]"
+        if (schedule.end is None) == (schedule.duration is None):
+            raise refusal(where, "a schedule needs either `end` or `duration`, and not both")
         if schedule.min_replicas is None and schedule.max_replicas is None:
             raise refusal(where, "a schedule needs min_replicas, max_replicas or both")
         high = spec.max_replicas if schedule.max_replicas is None else schedule.max_replicas

@@ -32,7 +32,8 @@ class Schedule(_Part, frozen=True, kw_only=True):
     """Other bounds, for a while after each firing of a cron expression."""
 
     cron: Annotated[Id, doc("When it starts: five cron fields.")]
-    duration: Annotated[Period, doc("How long it lasts, in elapsed time.")]
+    end: Annotated[Id | None, doc("When it ends: five cron fields. Give this or `duration`.")] = None
+    duration: Annotated[Period | None, doc("How long it lasts, in elapsed time.")] = None
     timezone: Annotated[Id, doc("An IANA zone, such as `Europe/Paris`.")] = "UTC"
     min_replicas: Annotated[Count | None, doc("Replaces the deployment's minimum.")] = None
     max_replicas: Annotated[Count | None, doc("Replaces the deployment's maximum.")] = None
@@ -44,6 +45,7 @@ class ConfigRules(_Part, frozen=True, kw_only=True):
     input_only: Annotated[tuple[Id, ...], doc("Never reported back, so sent on an edit and never for drift.")] = ()
     immutable: Annotated[tuple[Id, ...], doc("An apply that changes one is refused.")] = ()
     requires: Annotated[dict[Id, tuple[Id, ...]], doc("The paths that must be set whenever a path is.")] = {}
+    unordered: Annotated[tuple[Id, ...], doc("Lists whose order means nothing.")] = ()
 
 
 class Role(_Part, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from setpoint_schemas.errors import Refused
+from setpoint_schemas.json_values import native
 from setpoint_schemas.values import MAX_UNIX_S
 
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -12,7 +13,7 @@ _PART = re.compile(r"(\d{1,12}(?:\.\d{1,9})?|\.\d{1,9})\s*(ms|s|m|h|d)\s*")
 
 def parse_duration(written: object) -> float:
     """Seconds, from a number or from text such as `500ms` or `1h30m`."""
-    if (number := _number(written)) is not None:
+    if (number := parse_number(written)) is not None:
         return number
     text = written.strip() if isinstance(written, str) and len(written) <= 64 else ""
     if not text or _PART.sub("", text):
@@ -22,7 +23,7 @@ def parse_duration(written: object) -> float:
 
 def parse_time(written: object) -> float:
     """Unix seconds, from RFC 3339 or from Unix time in seconds, milliseconds, microseconds or nanoseconds."""
-    if (number := _number(written)) is not None:
+    if (number := parse_number(written)) is not None:
         for per_second in (1, 1e3, 1e6, 1e9):
             if 0 <= number <= MAX_UNIX_S * per_second:
                 return number / per_second
@@ -49,7 +50,8 @@ def format_time(unix_s: float) -> str:
     return datetime.fromtimestamp(unix_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _number(written: object) -> float | None:
+def parse_number(written: object) -> float | None:
+    written = native(written)
     if isinstance(written, bool) or not isinstance(written, int | float | str):
         return None
     try:

@@ -8,7 +8,7 @@ KEY = "a-key-that-is-long-enough"
 
 @pytest.fixture
 def load(tmp_path):
-    def load(text="", flags=None, **variables):
+    def load(text="{}", flags=None, **variables):
         config = tmp_path / "setpoint.yaml"
         config.write_bytes(text.encode())
         environ = {f"SETPOINT_{name.upper()}": str(value) for name, value in variables.items()}
@@ -59,6 +59,10 @@ MISTAKES = {
     "kafka: a:99999": "kafka: expected HOST:PORT",
     "partitions: 0": "partitions: expected a whole number from 1",
     "prefix: a/b": "prefix: expected a name",
+    "prefix:": "prefix: it is empty",
+    "prefix: ''": "prefix: it is empty",
+    "": "it holds no settings",
+    "# prefix: staging\n": "it holds no settings",
     "- kafka": "expected one mapping",
     "prefix: a\n---\nprefix: b": "expected one mapping",
     "kafka_password: hunter2": "SASL needs both",
@@ -88,6 +92,12 @@ def test_a_mistake_is_named_and_no_secret_is_quoted(load, text, cause):
         load(text)
     assert cause in str(refusal.value)
     assert "hunter2" not in str(refusal.value).rpartition("setpoint.yaml")[2]
+
+
+@pytest.mark.parametrize("where", [{"prefix": ""}, {"flags": {"prefix": ""}}], ids=["variable", "flag"])
+def test_an_empty_prefix_does_not_fall_back(load, where):
+    with pytest.raises(Refused, match="prefix: it is empty"):
+        load("prefix: staging", **where)
 
 
 def test_a_misspelt_variable_is_noticed_but_not_those_of_kubernetes():

@@ -1,8 +1,11 @@
 import json
 
+import numpy
 import pytest
 
-from setpoint_schemas import Refused, decode_command, decode_event, encode
+from setpoint.runtime.replay import read_stamped
+from setpoint_schemas import Refused, decode_command, decode_event, encode, parse_spec
+from setpoint_schemas.codec import convert_event
 from setpoint_schemas.events import Metric
 from setpoint_schemas.times import format_duration, parse_duration
 from support import commands
@@ -105,3 +108,23 @@ def test_durations(written, seconds):
 def test_what_is_no_duration(written):
     with pytest.raises(Refused, match="such as 500ms"):
         parse_duration(written)
+
+
+@pytest.mark.parametrize("number", [numpy.float64(3), numpy.float32(3), numpy.int64(3), numpy.uint8(3), numpy.array(3)])
+def test_numpy_numbers_are_numbers(number):
+    fields = {"ongoing": number, "gauges": {"depth": number}, "ts": numpy.int64(METRIC["ts"])}
+    expected = decoded(gauges={"depth": 3})
+    struct = Metric(app="chat", deployment="llm", source="edge", **fields)
+    assert convert_event(METRIC | fields) == read_stamped(struct)[0] == decode_event(encode(struct)) == expected
+
+
+def test_numpy_values_in_a_spec_are_stored_as_pythons():
+    template = {"sizes": numpy.array([1, 2]), "fast": numpy.bool_(True)}
+    llm = {"min_replicas": numpy.int32(2), "max_replicas": numpy.float64(2), "template": template}
+    parsed = parse_spec({"app": "chat", "deployments": {"llm": llm}}).deployments["llm"]
+    assert (parsed.max_replicas, json.dumps(parsed.template)) == (2, '{"sizes": [1, 2], "fast": true}')
+
+
+def test_numpys_nan_is_refused_by_name():
+    with pytest.raises(Refused, match="ongoing: expected a number"):
+        convert_event(METRIC | {"ongoing": numpy.float32("nan")})

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
-
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
 from setpoint_adapters.kafka import KafkaLog
 from setpoint_adapters.settings_loader import load_settings
 from setpoint_schemas.codec import convert_event
 from setpoint_schemas.events import Event
+from setpoint_schemas.json_values import to_builtins
 from setpoint_schemas.ports import Unreachable
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
@@ -38,7 +37,7 @@ class Producer:
         Raises `Refused` for an event that is not valid, and sends none. After `Unreachable` they may still arrive.
         """
         now = self._clock.now()
-        written = (msgspec.to_builtins(event) if isinstance(event, Event) else event for event in events)
+        written = (to_builtins(event) if isinstance(event, Event) else event for event in events)
         checked = [convert_event({"ts": now, **event}) for event in written]
         self._bus = self._bus or await self._connect()
         await self._bus.publish(checked)

@@ -16,6 +16,7 @@ from setpoint_schemas.commands import Command
 from setpoint_schemas.convert import convert
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import Event
+from setpoint_schemas.json_values import to_builtins
 from setpoint_schemas.messages import Tick
 from setpoint_schemas.times import parse_time
 from setpoint_schemas.values import Count, Timestamp
@@ -104,7 +105,7 @@ def read_stamped(given: object) -> tuple[Event, Stamp]:
         return decode_event(data), _stamp(decode_json(data)) if b'"at"' in data else _UNSTAMPED
     if isinstance(given, Struct):  # Building a struct checks nothing, so a struct is validated as a dict is.
         try:
-            given = msgspec.to_builtins(given)
+            given = to_builtins(given)
         except TypeError as error:
             raise Refused(str(error)) from None
     return convert_event(given), _stamp(given)

@@ -2,6 +2,9 @@
 
 import pytest
 
+from setpoint import Refused
+from setpoint_schemas.convert import convert
+from setpoint_schemas.policies import HpaMetric
 from support.world import World
 
 EAGER = {"scaleDown": {"stabilizationWindowSeconds": 0}}
@@ -108,3 +111,36 @@ def test_the_largest_proposal_wins_and_a_missing_metric_forbids_a_shrink():
     assert "cache is not reported" in world.status()["goal"]["advice"]
     world.run(15, lambda: world.metric(ongoing=9))
     assert world.target() == 9
+
+
+VALUE_TARGETS = {
+    "up in proportion": (4, 4, 3.0, 8),
+    "down in proportion": (4, 4, 0.7, 2),
+    "within tolerance": (4, 4, 1.6, 4),
+    "only ready replicas are scaled": (4, 3, 3.0, 6),
+    "starts are not called off while it is above its target": (6, 2, 3.0, 6),
+    "nor while nothing is ready": (6, 0, 0.5, 6),
+}
+
+
+@pytest.mark.parametrize(("current", "ready", "value", "expected"), VALUE_TARGETS.values(), ids=VALUE_TARGETS)
+def test_value_targets(current, ready, value, expected):
+    world = hpa(current, behavior=EAGER, metrics=[{"name": "latency", "type": "Value", "target": "1500m"}])
+    world.obeys = False
+    world.tell("scale.observed", replicas=current, ready=ready)
+    world.metric(gauges={"latency": value})
+    world.run(1)
+    assert world.target() == expected
+
+
+@pytest.mark.parametrize(
+    ("written", "number"), [("50m", 0.05), ("2k", 2000), ("1Gi", 2**30), ("1e3", 1000), ("1E", 1e18), (".5M", 5e5)]
+)
+def test_a_target_may_be_a_quantity(written, number):
+    assert convert({"name": "load", "target": written}, HpaMetric).target == number
+
+
+@pytest.mark.parametrize(("written", "cause"), [("5K", "a quantity such as 50m"), ("-1m", "a number from 1e-06")])
+def test_a_bad_quantity_is_refused(written, cause):
+    with pytest.raises(Refused, match=cause):
+        hpa(1, target=written)

@@ -20,7 +20,28 @@ def paris(cron, duration="1h", **bounds):
     return {"cron": cron, "duration": duration, "timezone": "Europe/Paris", **(bounds or {"min_replicas": 5})}
 
 
+def shift(cron, end):
+    return paris(cron, duration=None) | {"end": end}
+
+
 SCENARIOS = {
+    "an end keeps to the wall clock": ("2027-03-27T12:00", shift("0 23 * * 6", "0 7 * * *"), [(10, 5), (17, 1)]),
+    "an end that comes twice ends it once": (
+        "2027-10-30T12:00",
+        shift("0 23 * * 6", "30 2 * * *"),
+        [(9, 5), (12.5, 1)],
+    ),
+    "an end that is skipped ends it at the change": (
+        "2027-03-27T12:00",
+        shift("0 23 * * 6", "30 2 * * *"),
+        [(10, 5), (13, 1)],
+    ),
+    "an end with no start before it starts nothing": ("2027-01-16T00:00", shift("0 8 * * 1-5", "0 20 * * *"), []),
+    "a start at the time of an end leaves no gap": (
+        "2027-01-15T00:00",
+        shift("0 8 * * 5,6", "0 8 * * *"),
+        [(7, 5)],
+    ),
     "eight in the morning stays so when clocks go forward": (
         "2027-03-27T00:00",
         paris("0 8 * * *"),
@@ -41,6 +62,16 @@ def test_scenarios(start, schedule, expected):
 
 def test_one_that_is_running_applies_from_the_start():
     assert changes("2027-01-15T07:30", 1, paris("0 8 * * *")) == [(0, 5), (0.5, 1)]
+
+
+def test_one_with_an_end_applies_from_the_start_too():
+    assert changes("2027-01-15T01:00", 7, shift("0 20 * * *", "0 8 * * *")) == [(0, 5), (6, 1)]
+
+
+@pytest.mark.parametrize("fields", [{"end": "0 9 * * *"}, {"duration": None}])
+def test_it_needs_an_end_or_a_duration(fields):
+    with pytest.raises(Refused, match="either `end` or `duration`"):
+        changes("2027-01-15T06:00", 0, paris("0 8 * * *") | fields)
 
 
 def test_it_moves_the_maximum_both_ways():
@@ -67,6 +98,8 @@ def test_where_two_overlap_the_higher_holds():
         ({"cron": "0 0 8 * * *"}, "cron: expected five fields"),
         ({"cron": "0 25 * * *"}, "cron: bad hour"),
         ({"cron": "0 0 30 2 *"}, "cron: bad day-of-month"),
+        ({"duration": None, "end": "0 25 * * *"}, "end: bad hour"),
+        ({"duration": None, "end": "0  8 * * *"}, "end: it is the same as `cron`"),
         ({"min_replicas": 11}, "min_replicas: 11 is above max_replicas"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The Horizontal Pod Autoscaler's `AverageValue` rule, with its stabilisation and rate limits."""
+"""The Horizontal Pod Autoscaler's rules, with its stabilisation and rate limits."""
 
 from math import floor
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from setpoint.core.base.sentence import Sentence
 from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
 from setpoint.core.policies.windows import Window
-from setpoint_schemas.policies import HpaBehavior, HpaRateLimit, HpaRules, HpaSpec
+from setpoint_schemas.policies import HpaBehavior, HpaMetric, HpaRateLimit, HpaRules, HpaSpec
 from setpoint_schemas.times import format_duration
 
 _SYNC_S = 15.0
@@ -26,9 +26,8 @@ class _Proposal(NamedTuple):
     """The count that one metric asks for, with the figures behind it."""
 
     replicas: int
-    metric: str
+    metric: HpaMetric
     value: float
-    target: float
     tolerated: bool
 
 
@@ -90,27 +89,34 @@ def _propose(spec: HpaSpec, behavior: HpaBehavior, inputs: PolicyInput) -> tuple
         if (measure := inputs.reading.measure(metric.name)) is None:
             missing.append(metric.name)
             continue
-        value = measure.for_sizing(current * metric.target)
-        need = value / metric.target
-        tolerated = not inputs.cold and current * (1 - below) - 1e-9 <= need <= current * (1 + above) + 1e-9
-        proposals.append(
-            _Proposal(current if tolerated else round_up(need), metric.name, value, metric.target, tolerated)
-        )
+        on_target = metric.target * (current if metric.type == "AverageValue" else 1)
+        value = measure.for_sizing(on_target)
+        margin = 1e-9 * metric.target
+        tolerated = not inputs.cold and on_target * (1 - below) - margin <= value <= on_target * (1 + above) + margin
+        proposals.append(_Proposal(current if tolerated else _need(metric, value, inputs), metric, value, tolerated))
     if not proposals:
         return None
-    largest = max(proposals)
+    largest = max(proposals, key=lambda each: (each.replicas, each.metric.name))
     detail = Sentence(_explain, largest)
     if missing and largest.replicas < current:
         return current, Sentence("{}, but {} is not reported and might need more".format, detail, missing[0])
     return largest.replicas, detail
 
 
+def _need(metric: HpaMetric, value: float, inputs: PolicyInput) -> int:
+    ratio = value / metric.target
+    if metric.type == "AverageValue":
+        return round_up(ratio)
+    # The value is what the ready replicas achieve, so it scales their number. Kubernetes would call off starts while
+    # the value is above its target, and would go to zero while none is ready.
+    need = round_up(ratio * max(inputs.ready, 1))
+    return max(need, inputs.target) if ratio > 1 or (ratio > 0 and not inputs.ready) else need
+
+
 def _explain(proposal: _Proposal) -> str:
-    verdict = "is within tolerance of" if proposal.tolerated else "needs"
-    return (
-        f"Metric {proposal.metric} is {proposal.value:.5g}, which at {proposal.target:g} a replica"
-        f" {verdict} {proposal.replicas}"
-    )
+    metric, verdict = proposal.metric, "is within tolerance of" if proposal.tolerated else "needs"
+    aim = f"at {metric.target:g} a replica" if metric.type == "AverageValue" else f"for a target of {metric.target:g}"
+    return f"Metric {metric.name} is {proposal.value:.5g}, which {aim} {verdict} {proposal.replicas}"
 
 
 def _reach(limit: HpaRateLimit, start: float, sign: int) -> int:

@@ -287,3 +287,37 @@ def test_after_any_edits_and_faults_it_converges_and_falls_silent(seed):
 def without_empty(config):
     pruned = {key: without_empty(value) if isinstance(value, dict) else value for key, value in config.items()}
     return {key: value for key, value in pruned.items() if value != {}}
+
+
+UNORDERED = {
+    "sorted": ([3, 1, 2], [1, 2, 3], False),
+    "sorted, with added fields": ([{"n": "b"}, {"n": "a"}], [{"n": "a", "id": 1}, {"n": "b", "id": 2}], False),
+    "where the first match is the wrong one": (
+        [{"n": "a"}, {"n": "a", "size": 2}],
+        [{"n": "a", "size": 2, "id": 1}, {"n": "a", "id": 2}],
+        False,
+    ),
+    "long": (list(range(5000)), list(range(5000))[::-1], False),
+    "with an item twice": ([1, 1, 2], [2, 2, 1], True),
+    "with an item missing": ([1, 2], [2], True),
+    "with a list inside an item reordered": ([{"args": [1, 2]}], [{"args": [2, 1]}], True),
+}
+
+
+@pytest.mark.parametrize(("wanted", "reported", "drifted"), UNORDERED.values(), ids=UNORDERED)
+def test_an_unordered_list_drifts_only_by_its_items(wanted, reported, drifted):
+    backend = Backend({"a": {"items": wanted}})
+    backend.want({"a": {"items": wanted}}, {"unordered": ["a"]})
+    assert backend.updates() == []
+    backend.config = {"a": {"items": reported}}
+    assert backend.updates() == ([({"a.items": wanted}, [])] if drifted else [])
+
+
+def test_reordering_an_unordered_list_in_the_spec_is_no_edit():
+    backend, rules = Backend(), {"unordered": ["a.items"], "immutable": ["a"], "input_only": ["a"]}
+    backend.want({"a": {"items": [1, 2]}}, rules)
+    assert len(backend.updates()) == 1
+    backend.want({"a": {"items": [2, 1]}}, rules)
+    assert backend.updates() == []
+    with pytest.raises(ValueError, match="immutable"):
+        backend.want({"a": {"items": [2, 3]}}, rules)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from setpoint.core.controllers.config.tree import ABSENT, leaves, lookup, same, under
+from setpoint.core.controllers.config.unordered import in_order_of
 from setpoint_schemas.config_paths import join_path, split_path
 from setpoint_schemas.specs import ConfigRules
 from setpoint_schemas.values import Opaque
@@ -36,7 +37,10 @@ def compare(
     difference = Difference()
     for path, value in leaves(wanted):
         seen, input_only = lookup(observed, path), under(path, rules.input_only)
-        if path in unconfirmed or not same(value, applied.get(path, ABSENT)):
+        before = applied.get(path, ABSENT)
+        if under(path, rules.unordered):
+            before, seen = in_order_of(value, before, same), in_order_of(value, seen, _kept)
+        if path in unconfirmed or not same(value, before):
             if input_only or not (isinstance(seen, dict) if value == {} else same(value, seen)):
                 difference.edited[path] = value
         elif not input_only and _drifted(value, seen):
@@ -65,6 +69,10 @@ def removed_root(path: str, wanted: Opaque) -> str | None:
             return join_path(keys[:depth])
         node = node[key]
     return None
+
+
+def _kept(value: object, seen: object) -> bool:
+    return not _drifted(value, seen)
 
 
 def _drifted(value: object, seen: object) -> bool:

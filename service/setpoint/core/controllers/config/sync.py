@@ -9,8 +9,10 @@ from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.base.timing import backoff_s
 from setpoint.core.controllers.config.compare import Difference, compare, removed_root
 from setpoint.core.controllers.config.tree import ABSENT, leaves, lookup, same, under
+from setpoint.core.controllers.config.unordered import in_order_of
 from setpoint_schemas.commands import ConfigUpdate
 from setpoint_schemas.conditions import Condition, Wait
+from setpoint_schemas.config_paths import join_path
 from setpoint_schemas.errors import refusal
 from setpoint_schemas.events import CommandResult, ConfigObserved
 from setpoint_schemas.replica_status import ConfigStatus
@@ -37,7 +39,7 @@ def check_config(old: DeploymentSpec | None, new: DeploymentSpec) -> None:
     for path in (*old.config_rules.immutable, *new.config_rules.immutable):
         before = lookup(old.config, path)
         newly_managed = before is ABSENT and path not in old.config_rules.immutable
-        if not newly_managed and not same(before, lookup(new.config, path)):
+        if not newly_managed and not _same_under(path, before, lookup(new.config, path), new.config_rules):
             raise refusal(f"config.{path}", "it is immutable, by config_rules; use a new deployment for a new value")
 
 
@@ -217,6 +219,12 @@ class ConfigSync(Struct, rename=stored_names.CONFIG_SYNC):
     def _report_not_converging(self, sentence: str, now: float) -> None:
         since = now if self.condition is None else self.condition.since
         self.condition = Condition("ConfigNotConverging", since, f"{sentence.rstrip('.')}.")
+
+
+def _same_under(path: str, before: object, after: object, rules: ConfigRules) -> bool:
+    if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
+        return all(_same_under(f"{path}.{join_path([key])}", before[key], after[key], rules) for key in before)
+    return same(before, in_order_of(before, after, same) if under(path, rules.unordered) else after)
 
 
 def _listed(paths: list[str]) -> str:
