@@ -121,7 +121,7 @@ class Rig:
             await self.bus.publish([self.metric(ongoing, name)])
             await asyncio.sleep(1)
 
-    def segments(self, topic):
+    def partitions(self, topic):
         return self.log.topics[f"setpoint.{topic}"].partitions
 
     def records(self, topic):

@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 from setpoint.core.apps.deployment import Deployment
 from setpoint.core.base.tick_context import MAX_COMMANDS_PER_TICK
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.memory.log import Segment
+from setpoint_adapters.memory.log import MemoryPartition
 from setpoint_schemas import encode
 from setpoint_schemas.events import Apply, ConfigObserved, Delete, Pin
 from setpoint_schemas.ports import Outgoing
@@ -52,7 +52,7 @@ async def test_partitions_that_are_added_only_forward(rig):
     await rig.apply(app())
     await rig.load(2)
     await first.stop()
-    rig.partitions("events").extend(Segment() for _ in range(4))
+    rig.partitions("events").extend(MemoryPartition() for _ in range(4))
     reopened = await Bus.open(rig.log, rig.bus.topics, Keyring(), rig.bus.clock, partitions=7)
     await rig.serve(reopened)
     await rig.log.send([misplaced(rig, rig.metric(6), partition=6)])
