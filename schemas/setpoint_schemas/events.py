@@ -122,7 +122,7 @@ class Metric(DeploymentEvent, frozen=True, kw_only=True, gc=False, tag="metric")
     ongoing: Annotated[Sample | None, doc("Requests being served now.")] = None
     queued: Annotated[Sample | None, doc("Requests waiting now.")] = None
     requests: Annotated[Sample | None, doc("Arrivals so far: a counter that may reset.")] = None
-    late: Annotated[Sample | None, doc("How many of them waited past `max_wait`: a counter too.")] = None
+    late: Annotated[Sample | None, doc("How many passed `max_ttft`, or else `max_wait`: a counter too.")] = None
     gauges: Annotated[Annotated[dict[Id, Sample], Meta(max_length=MAX_GAUGES)] | None, doc("Named numbers.")] = None
     started: Annotated[Sample | None, doc("Requests that have had their first token: a counter.")] = None
     finished: Annotated[Sample | None, doc("Requests that have ended: a counter.")] = None
@@ -131,6 +131,7 @@ class Metric(DeploymentEvent, frozen=True, kw_only=True, gc=False, tag="metric")
     output_tokens: Annotated[Sample | None, doc("Tokens generated: a counter.")] = None
     ttft_seconds: Annotated[Sample | None, doc("The sum, over `started`, of the time to the first token.")] = None
     itl_seconds: Annotated[Sample | None, doc("The sum of all the gaps between one token and the next.")] = None
+    gone: Annotated[bool, doc("This source has ended, and nothing of it counts any more.")] = False
 
 
 # The counters of a metric besides `requests` and `late`. One that is named here reaches policies as a rate.

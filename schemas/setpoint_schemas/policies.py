@@ -8,6 +8,7 @@ from setpoint_schemas.values import (
     Count,
     Duration,
     Id,
+    Limit,
     Lookback,
     Name,
     Opaque,
@@ -31,12 +32,16 @@ class PolicySpec(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_fiel
 
 
 class PredictiveSpec(PolicySpec, frozen=True, kw_only=True, tag="predictive"):
-    """The cheapest count at which `objective` of the requests wait less than `max_wait`."""
+    """Keeps `objective` of the requests within each limit, on as few replicas as it can."""
 
     implied: ClassVar[bool] = True
 
-    capacity_rps: Annotated[Positive, doc("Requests a second that one replica can serve.")]
-    max_wait: Annotated[Duration, doc("A request that waits longer is late.")] = 2.0
+    capacity_rps: Annotated[Positive | None, doc("A first guess at the requests a second that a replica serves.")] = (
+        None
+    )
+    max_wait: Annotated[Duration, doc("Without `max_ttft`, a request that waits longer is late.")] = 2.0
+    max_ttft: Annotated[Limit | None, doc("A request whose first token takes longer is late.")] = None
+    max_tpot: Annotated[Limit | None, doc("A request whose mean time for a token is longer is slow.")] = None
     objective: Annotated[float, Meta(gt=0, lt=1), doc("The share of requests that must be on time.")] = 0.99
     startup: Annotated[Duration | None, doc("A first guess at a replica's start-up time, which is then learned.")] = (
         None

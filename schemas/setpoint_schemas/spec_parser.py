@@ -62,7 +62,7 @@ def _check_app(app: AppSpec) -> None:
         _check_policy(deployment.policy, f"{path}.policy")
         _check_bounds(deployment, path)
         if deployment.policy is None and app.policy is None and deployment.min_replicas != deployment.max_replicas:
-            cause = "required when min_replicas and max_replicas differ; the simplest is {capacity_rps: 10}"
+            cause = "required when min_replicas and max_replicas differ; the simplest is {}"
             raise refusal(f"{path}.policy", cause)
         if deployment.pool == app.app:
             raise refusal(f"{path}.pool", "an app and a pool cannot share a name")

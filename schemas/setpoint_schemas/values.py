@@ -42,6 +42,7 @@ Tolerance = Annotated[float, Meta(ge=0, le=10), _written_as("quantity")]
 Timestamp = Annotated[float, Meta(ge=0, le=MAX_UNIX_S), _written_as("time")]
 Duration = Annotated[float, Meta(ge=0, le=YEAR_S), _written_as("duration")]
 Period = Annotated[float, Meta(ge=0.25, le=YEAR_S), _written_as("duration")]
+Limit = Annotated[float, Meta(ge=0.001, le=YEAR_S), _written_as("duration")]
 Lookback = Annotated[float, Meta(ge=0, le=3600), _written_as("duration")]
 Amount = Annotated[float, Meta(ge=0, le=1e13)]  # Pools store millionths, in 64 bits.
 Resources = Annotated[dict[Id, Amount], Meta(max_length=32)]

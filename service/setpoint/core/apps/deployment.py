@@ -91,6 +91,9 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
     def fold_metric(self, metric: Metric, now: float) -> bool:
         """Records a metric, and returns whether it calls for a tick. This is the hot path."""
         sources, name = self.sources, metric.source
+        if metric.gone:
+            sources.end(metric, self.spec, now)
+            return False
         source = sources.by_name.get(name) or sources.add(name, name in self.controller, self.spec, now)
         if not sources.record(metric, source, now) or not self.wake_on_metric:
             return False

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from math import inf
+from math import inf, nextafter
 
 from msgspec import Struct
 
@@ -48,6 +48,12 @@ class MetricSources(Struct, rename=stored_names.METRIC_SOURCES):
             raise Refused(f"source: this deployment already has {limit} fresh sources, which is its limit")
         source = self.by_name[name] = Source(is_replica)
         return source
+
+    def end(self, metric: Metric, spec: DeploymentSpec, now: float) -> None:
+        """Takes a source's word that it is gone. The source is kept, stale, so that its late reports are ignored."""
+        if (source := self.by_name.get(metric.source)) and metric.ts >= source.ts:
+            received_at = min(source.received_at, now - spec.stale_after)
+            self.by_name[metric.source] = Source(source.is_replica, nextafter(metric.ts, inf), received_at)
 
     def mark_replica(self, name: str, spec: DeploymentSpec, now: float, *, ended: bool) -> None:
         """Notes that a source is a replica. One that has ended goes stale at once, since others have its load now."""

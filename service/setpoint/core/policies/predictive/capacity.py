@@ -34,7 +34,8 @@ class Capacity(Struct, array_like=True):
     behind: bool = False
 
     def rps(self, spec: PredictiveSpec) -> float:
-        return spec.capacity_rps * (self.factor if spec.capacity_rps == self.stated_rps else 1.0)
+        stated_rps = spec.capacity_rps or 1.0
+        return stated_rps * (self.factor if stated_rps == self.stated_rps else 1.0)
 
     def backlog(self, spec: PredictiveSpec, inputs: PolicyInput) -> float:
         """The queued requests that the ready replicas cannot start in time."""
@@ -42,8 +43,8 @@ class Capacity(Struct, array_like=True):
 
     def observe(self, spec: PredictiveSpec, inputs: PolicyInput, rate: float, elapsed_s: float) -> None:
         reading = inputs.reading
-        if spec.capacity_rps != self.stated_rps:
-            self.stated_rps, self.factor = spec.capacity_rps, 1.0
+        if (spec.capacity_rps or 1.0) != self.stated_rps:
+            self.stated_rps, self.factor = spec.capacity_rps or 1.0, 1.0
         if self.factor < 1:
             self._fade(inputs, rate, elapsed_s)
         if self.factor > _CLOSE:

@@ -44,7 +44,7 @@ class PredictivePolicy(Policy, tag="predictive"):
         self.watched_s += elapsed_s
         self.idle_s = self.idle_s + elapsed_s if inputs.reading.idle else 0.0
         if self.forecast.age_s:
-            rate = min(rate, _MOST_JUMP * max(self.forecast.peak, max(1, inputs.target) * spec.capacity_rps))
+            rate = min(rate, _MOST_JUMP * max(self.forecast.peak, max(1, inputs.target) * (spec.capacity_rps or 1.0)))
         self.forecast.observe(rate, elapsed_s)
         recommendation = self._size(spec, inputs, elapsed_s)
         if inputs.in_control:
