@@ -16,6 +16,7 @@ ConditionType = Literal[
     "Infeasible",
     "CostCapped",
     "ReplicasFailing",
+    "ReplicasNotReady",
     "CommandFailed",
     "ObserveFailed",
     "DecisionFailed",

@@ -143,6 +143,8 @@ class ScaleObserved(DeploymentEvent, frozen=True, kw_only=True, tag="scale.obser
 
     replicas: Annotated[Count, doc("The count that it is set to.")]
     ready: Annotated[Count, doc("How many can serve.")]
+    unschedulable: Annotated[Count, doc("How many the platform has no room for.")] = 0
+    message: Annotated[str | None, doc("Why it has no room, in the platform's words.")] = None
 
 
 class ReplicaStatus(DeploymentEvent, frozen=True, kw_only=True, tag="replica.status"):
@@ -159,6 +161,8 @@ class ReplicaStatus(DeploymentEvent, frozen=True, kw_only=True, tag="replica.sta
         Annotated[list[Place], Meta(max_length=4096)] | None,
         doc("As in its `replica.start`. It tells the pool where an adopted replica is."),
     ] = None
+    unschedulable: Annotated[bool | Count, doc("True, or 1, while the platform has no room for it.")] = False
+    message: Annotated[str | None, doc("Why it has no room, in the platform's words.")] = None
 
 
 class ConfigObserved(DeploymentEvent, frozen=True, kw_only=True, tag="config.observed"):

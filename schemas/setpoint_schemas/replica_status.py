@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from setpoint_schemas.values import Market
 
-ReplicaState = Literal["placing", "requested", "starting", "ready", "unready", "stopping"]
+ReplicaState = Literal["placing", "requested", "unschedulable", "starting", "ready", "unready", "stopping"]
 RolloutPhase = Literal["rolling", "renumbering", "partitioned", "rolling_back", "rolled_back"]
 
 

@@ -30,11 +30,12 @@ class GoalStatus(Struct, frozen=True, kw_only=True):
 
 
 class Fact(Struct, frozen=True, kw_only=True):
-    """What an actuator has reported. Null is unknown."""
+    """What an actuator has reported. Null is unknown. The platform has no room for the `unschedulable` replicas."""
 
     replicas: int | None
     ready: int | None
     observed_at: float | None
+    unschedulable: int = 0
 
 
 class Inputs(Struct, frozen=True, kw_only=True):

@@ -119,9 +119,9 @@ class Cluster:
     async def delete(self, path: str) -> None:
         await self._request("DELETE", path, {})
 
-    async def changes(self, path: str, labels: str, for_s: int) -> AsyncIterator[Metadata]:
+    async def changes(self, path: str, labels: str, fields: str, for_s: int) -> AsyncIterator[Metadata]:
         """Yield each object of a collection, then each that changes, until the server ends the watch."""
-        query = {"watch": "true", "labelSelector": labels, "timeoutSeconds": str(for_s)}
+        query = {"watch": "true", "labelSelector": labels, "fieldSelector": fields, "timeoutSeconds": str(for_s)}
         timeout = httpx2.Timeout(_TIMEOUT_S, read=for_s + _TIMEOUT_S)
         with self._transport_errors():
             async with self._http.stream("GET", path, params=query, timeout=timeout) as response:

@@ -52,9 +52,12 @@ class AnyObject(Object, frozen=True):
 class Condition(_Fields, frozen=True):
     type: str
     status: str
+    reason: str = ""
+    message: str = ""
 
 
-_READY = Condition("Ready", "True")
+def _is_ready(conditions: list[Condition]) -> bool:
+    return any((each.type, each.status) == ("Ready", "True") for each in conditions)
 
 
 class Port(_Fields, frozen=True):
@@ -115,11 +118,19 @@ class Pod(Object, frozen=True):
 
     @property
     def ready(self) -> bool:
-        return _READY in self.status.conditions and not self.terminating
+        return _is_ready(self.status.conditions) and not self.terminating
 
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def why_unschedulable(self) -> str | None:
+        """The scheduler's words, while it finds no Node for the Pod or a gate, such as Kueue's, holds the Pod back."""
+        for each in self.status.conditions:
+            if (each.type, each.status) == ("PodScheduled", "False") and not self.terminating:
+                return each.message or each.reason or "not scheduled"
+        return None
 
     def age_s(self, now: float) -> float:
         return _since(self.metadata.creation_timestamp, now)
@@ -151,7 +162,7 @@ class Node(Object, frozen=True):
 
     @property
     def ready(self) -> bool:
-        return _READY in self.status.conditions
+        return _is_ready(self.status.conditions)
 
     @property
     def cloud_id(self) -> str:

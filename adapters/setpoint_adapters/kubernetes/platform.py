@@ -76,13 +76,23 @@ class Kubernetes(Platform):
             if watched.control == "replicas":
                 tasks.create_task(self._watch_pods(watched, changed))
             else:
-                tasks.create_task(self._watch_object(scaled_object(watched.workload, self._cluster), changed))
+                workload = scaled_object(watched.workload, self._cluster)
+                tasks.create_task(self._watch_object(workload, changed))
+                tasks.create_task(self._watch_unbound_pods(workload, changed))
             if watched.has_config:
                 tasks.create_task(self._watch_object(configured_object(watched.workload, self._cluster), changed))
 
     async def _count(self, watched: WatchedDeployment, now: float) -> Observation:
-        replicas, ready = await scaling.count(self._cluster, scaled_object(watched.workload, self._cluster))
-        counted = ScaleObserved(ts=now, app=watched.app, deployment=watched.deployment, replicas=replicas, ready=ready)
+        count = await scaling.count(self._cluster, scaled_object(watched.workload, self._cluster))
+        counted = ScaleObserved(
+            ts=now,
+            app=watched.app,
+            deployment=watched.deployment,
+            replicas=count.replicas,
+            ready=count.ready,
+            unschedulable=len(count.unschedulable),
+            message=next(iter(count.unschedulable), None),
+        )
         return Observation([counted])
 
     async def _with_config(self, seen: Observation, watched: WatchedDeployment, now: float) -> Observation:
@@ -99,6 +109,15 @@ class Kubernetes(Platform):
                 changed()
 
         await self._watches.listen(await reference.collection(self._cluster), listener)
+
+    async def _watch_unbound_pods(self, workload: Reference, changed: Callable[[], None]) -> None:
+        """The scheduler's verdict on a Pod changes nothing in the workload's own status."""
+
+        def listener(metadata: Metadata) -> None:
+            if metadata.name.startswith(f"{workload.name}-"):
+                changed()
+
+        await self._watches.listen(workload.pods_path, listener, fields=scaling.UNBOUND)
 
     async def _watch_pods(self, watched: WatchedDeployment, changed: Callable[[], None]) -> None:
         own = self._replicas.labels(watched)

@@ -150,6 +150,7 @@ def _cause(pods: list[Pod], now: float) -> str:
 
 def _report(watched: WatchedDeployment, replica: str, pods: list[Pod], state: State, now: float) -> ReplicaStatus:
     costs = [cost for pod in pods if (cost := _number(pod.metadata.annotations.get(_DELETION_COST))) is not None]
+    message = next(filter(None, (pod.why_unschedulable for pod in pods)), None)
     return ReplicaStatus(
         ts=now,
         app=watched.app,
@@ -160,6 +161,8 @@ def _report(watched: WatchedDeployment, replica: str, pods: list[Pod], state: St
         ordinal=_number(pods[0].metadata.labels.get(manifests.ORDINAL)),
         deletion_cost=max(costs, default=None),
         placement=[_place(pod) for pod in pods if manifests.CLOUD_ID in pod.metadata.annotations] or None,
+        unschedulable=message is not None,
+        message=message,
     )
 
 

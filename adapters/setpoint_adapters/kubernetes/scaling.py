@@ -1,9 +1,21 @@
 """`control: count`, through the scale subresource of any kind that has one."""
 
+from typing import NamedTuple
+
 from setpoint_adapters.kubernetes.cluster import Cluster, NotFound
 from setpoint_adapters.kubernetes.objects import Autoscaler, Named, Pod, Scale
 from setpoint_adapters.kubernetes.workload import Reference, refuse_if_paused
 from setpoint_schemas import Refused
+
+UNBOUND = "spec.nodeName="  # Selects the Pods that have no Node yet.
+
+
+class Count(NamedTuple):
+    """How many replicas a workload is set to, how many are ready, and why each unschedulable one is so."""
+
+    replicas: int
+    ready: int
+    unschedulable: list[str]
 
 
 async def scale(cluster: Cluster, workload: Reference, replicas: int) -> None:
@@ -15,8 +27,7 @@ async def scale(cluster: Cluster, workload: Reference, replicas: int) -> None:
     await cluster.patch(f"{await workload.path(cluster)}/scale", {"spec": {"replicas": replicas}})
 
 
-async def count(cluster: Cluster, workload: Reference) -> tuple[int, int]:
-    """How many replicas the workload is set to, and how many are ready."""
+async def count(cluster: Cluster, workload: Reference) -> Count:
     status = (await workload.read(cluster)).status
     scaled = await _scale_of(cluster, workload)
     if "readyReplicas" in status or workload.api_version == "apps/v1":
@@ -25,7 +36,9 @@ async def count(cluster: Cluster, workload: Reference) -> tuple[int, int]:
         ready = sum(pod.ready for pod in await _selected(cluster, workload, scaled))
     else:
         ready = scaled.status.replicas
-    return scaled.spec.replicas, ready
+    waiting = scaled.status.selector and scaled.status.replicas > ready
+    unbound = await _selected(cluster, workload, scaled, fields=UNBOUND) if waiting else []
+    return Count(scaled.spec.replicas, ready, [why for pod in unbound if (why := pod.why_unschedulable)])
 
 
 async def pods_of(cluster: Cluster, workload: Reference) -> list[Pod]:
@@ -43,8 +56,8 @@ async def _scale_of(cluster: Cluster, workload: Reference) -> Scale:
         raise NotFound(f"{workload} does not exist, or has no scale subresource") from None
 
 
-async def _selected(cluster: Cluster, workload: Reference, scaled: Scale) -> list[Pod]:
-    pods = await cluster.find(f"/api/v1/namespaces/{workload.namespace}/pods", Pod, labels=scaled.status.selector)
+async def _selected(cluster: Cluster, workload: Reference, scaled: Scale, fields: str = "") -> list[Pod]:
+    pods = await cluster.find(workload.pods_path, Pod, labels=scaled.status.selector, fields=fields)
     return [pod for pod in pods if _may_own(workload, pod)]
 
 

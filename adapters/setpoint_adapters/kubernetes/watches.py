@@ -32,14 +32,14 @@ class Watches:
     def __init__(self, cluster: Cluster, renew_after_s: int = 300) -> None:
         self._cluster = cluster
         self._renew_after_s = renew_after_s
-        self._shared: dict[tuple[str, str], _SharedWatch] = {}
+        self._shared: dict[tuple[str, str, str], _SharedWatch] = {}
 
-    async def listen(self, path: str, listener: Listener, labels: str = "") -> None:
+    async def listen(self, path: str, listener: Listener, labels: str = "", fields: str = "") -> None:
         """Call `listener` for each change in a collection, until cancelled."""
-        key = path, labels
+        key = path, labels, fields
         if key not in self._shared:
             listeners: list[Listener] = []
-            self._shared[key] = _SharedWatch(asyncio.create_task(self._follow(path, labels, listeners)), listeners)
+            self._shared[key] = _SharedWatch(asyncio.create_task(self._follow(*key, listeners)), listeners)
         shared = self._shared[key]
         shared.listeners.append(listener)
         try:
@@ -51,11 +51,11 @@ class Watches:
                 shared.task.cancel()
                 await asyncio.wait([shared.task])
 
-    async def _follow(self, path: str, labels: str, listeners: list[Listener]) -> None:
+    async def _follow(self, path: str, labels: str, fields: str, listeners: list[Listener]) -> None:
         pause_s = 1.0
         while True:
             try:
-                async for metadata in self._cluster.changes(path, labels, self._renew_after_s):
+                async for metadata in self._cluster.changes(path, labels, fields, self._renew_after_s):
                     for listener in listeners:
                         listener(metadata)
                 pause_s = 1.0

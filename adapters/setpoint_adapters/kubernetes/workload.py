@@ -39,6 +39,10 @@ class Reference(Struct, frozen=True):
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
 
+    @property
+    def pods_path(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/pods"
+
     async def collection(self, cluster: Cluster) -> str:
         return await cluster.collection(self.api_version, self.kind, self.namespace)
 

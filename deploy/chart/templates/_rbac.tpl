@@ -40,7 +40,7 @@ apiGroups: {{ toJson .apiGroups }}, resources: [{{ range .resources }}{{ printf 
 {{- define "setpoint.actuatorRules" -}}
 {{- $acts := not .Values.actuator.dryRun }}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
-- {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- range .Values.rbac.workloads }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, watch]}
 - { {{- include "setpoint.scales" . }}, verbs: [get{{ if $acts }}, patch{{ end }}]}
@@ -48,8 +48,8 @@ apiGroups: {{ toJson .apiGroups }}, resources: [{{ range .resources }}{{ printf 
 {{- range .Values.rbac.config }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, watch{{ if $acts }}, patch{{ end }}]}
 {{- end }}
-{{- if .Values.rbac.managedPods }}
-- {apiGroups: [""], resources: [pods], verbs: [watch{{ if $acts }}, create, delete{{ end }}]}
+{{- if and $acts .Values.rbac.managedPods }}
+- {apiGroups: [""], resources: [pods], verbs: [create, delete]}
 {{- end }}
 {{- end }}
 

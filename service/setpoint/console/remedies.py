@@ -14,14 +14,15 @@ _REMEDIES: dict[ConditionType, str] = {
     "ObserveFailed": "Check the names in the spec, and the actuator's permissions. It keeps looking.",
     "AtMax": "Raise the limit and apply the spec, or pass it for a while with `setpoint pin {name} N --for 1h`.",
     "Pinned": "`setpoint unpin {name}` hands it back to its policy.",
-    "WaitingForCapacity": "If it lasts, give the pool more node types that fit, or raise its limits or quota.",
+    "WaitingForCapacity": "If it lasts, add nodes that fit, or raise the pool's limits or your quota.",
     "RolledBack": "Find why the replicas failed before `setpoint rollout retry {name}`.",
     "PolicyFailed": "Mend the function, or register it with `setpoint serve --policy`. The target holds meanwhile.",
     "ConfigNotConverging": "Check that the backend takes these values. List a path that it rewrites in input_only.",
     "Infeasible": "Add a node type that has those resources, or ask for less.",
     "CostCapped": "Raise max_hourly_cost, or add a cheaper node type.",
     "ReplicasFailing": "Read a failed replica's log. If it only starts slowly, raise rollout.start_timeout.",
-    "CommandFailed": "Check the actuator's permissions, and that what it acts on exists. It is tried again.",
+    "ReplicasNotReady": "Read the events and the log of a replica that is not ready, as with `kubectl describe pod`.",
+    "CommandFailed": "Remove the cause that the actuator names. The command is tried again.",
     "DecisionFailed": "Report it with the worker's log. It is tried again, and no other app or pool is affected.",
 }
 _POOL_AT_MAX = "Raise max_instances or the node type's max, and apply the pool."

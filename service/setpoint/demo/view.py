@@ -24,6 +24,7 @@ LINE_STYLES: dict[LineKind, tuple[str, str]] = {
 }
 MARKS = {
     "pending": ("○", "yellow"),
+    "unschedulable": ("○", "red"),
     "starting": ("○", "yellow"),
     "running": ("●", "green"),
     "ready": ("●", "green"),

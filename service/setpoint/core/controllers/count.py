@@ -2,11 +2,12 @@
 
 from math import inf
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from setpoint.core.base import stored_names
 from setpoint.core.base.actuator_health import ActuatorHealth, quote
 from setpoint.core.base.tick_context import DeploymentTick
+from setpoint.core.controllers.readiness import Readiness
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint_schemas.accepted import LastGood
 from setpoint_schemas.commands import Scale
@@ -34,6 +35,7 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
     sent_at: float = -inf  # When the last `scale` was sent.
     failure: Condition | None = None
     demand: Demand | None = None
+    readiness: Readiness = field(default_factory=Readiness)
 
     def __contains__(self, replica: str) -> bool:
         return False
@@ -82,16 +84,21 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
             self.failure = Condition("CommandFailed", now, quote(event.error))
         if not isinstance(event, ScaleObserved):
             return False
-        was_silent = self._actuator.silent(now)
-        self.observed = Fact(replicas=event.replicas, ready=event.ready, observed_at=now)
+        urgent = self._actuator.silent(now) or event.unschedulable != self.observed.unschedulable
+        self.observed = Fact(
+            replicas=event.replicas, ready=event.ready, observed_at=now, unschedulable=event.unschedulable
+        )
+        self.readiness.record_message(event.message)
+        self.readiness.update(self.target, self.observed, now)
         if event.replicas == self.target:
             self.differs_since, self.failure = inf, None
-            return was_silent
-        return was_silent or (self.target is not None and self.differs_since == inf)
+            return urgent
+        return urgent or (self.target is not None and self.differs_since == inf)
 
     def reconcile(self, spec: DeploymentSpec, target: int | None, sources: MetricSources, tick: DeploymentTick) -> None:
         if target != self.target:
             self.target, self.sent_at, self.differs_since = target, tick.now, inf
+            self.readiness.update(target, self.observed, tick.now)
         if target is not None and self.observed.replicas not in (None, target):
             self._correct_drift(target, tick)
         if spec.pool is not None or self.demand is not None:
@@ -105,7 +112,9 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
 
     def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
         found = [self.failure] if self.failure else []
-        if self._actuator.silent(now) and spec.mode == "active":
+        if not self._actuator.silent(now):
+            found += self.readiness.conditions(self.observed, spec.rollout.start_timeout, now)
+        elif spec.mode == "active":
             observed_at = self.observed.observed_at
             said = (
                 "has never reported"

@@ -67,16 +67,17 @@ class ReplicaActions:
         limit = self.spec.rollout.start_timeout
         if slowest_s is not None:
             limit = min(limit, max(STALL_FACTOR * slowest_s, MIN_STALL_S))
-        states: list[ReplicaState] = ["requested", "starting"]
+        states: list[ReplicaState] = ["requested", "unschedulable", "starting"]
         new, good = (replica_set.requirements(self.spec, each, None) for each in (versions.wanted, versions.fallback))
         if new != good:  # The pool may have room for the good version, though it has none for the new one.
             states.append("placing")
-        since = min(replica_set.index.waiting_since(state, versions.wanted) for state in states)
+        since, state = min((replica_set.index.waiting_since(state, versions.wanted), state) for state in states)
         if since == inf:
             return
         self.tick.watch(since + limit)
         if self.tick.timed_out(since + limit):
-            versions.health[versions.wanted].stalled = True
+            health = versions.health[versions.wanted]
+            health.stalled, health.lacked_room = True, state == "unschedulable"
             replica_set.index.mark_changed()
 
     def stop_unwanted(self, target: int, loads: Loads, shrinking: bool) -> None:

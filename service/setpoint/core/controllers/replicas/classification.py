@@ -96,7 +96,7 @@ class RolloutView:
         newness, load_of = {self.versions.good: 1, self.versions.in_force: 2}, loads()
 
         def rank(replica: Replica) -> tuple[bool, bool, int, float, float, int, str]:
-            started, ready = replica.state != "placing", replica.state == "ready"
+            started, ready = replica.state not in ("placing", "unschedulable"), replica.state == "ready"
             cost, load = replica.deletion_cost, load_of[replica.id]
             return started, ready, newness.get(replica.version, 0), cost, load, -replica.ordinal, replica.id
 

@@ -9,6 +9,7 @@ from setpoint.core.base import stored_names
 from setpoint.core.base.actuator_health import ActuatorHealth, InventoryTracker
 from setpoint.core.base.tick_context import COMMAND_LIFETIME_S, DeploymentTick
 from setpoint.core.controllers.config.tree import same
+from setpoint.core.controllers.readiness import Readiness
 from setpoint.core.controllers.replicas import status
 from setpoint.core.controllers.replicas.actions import ReplicaActions
 from setpoint.core.controllers.replicas.classification import BUDGETED, KEPT, RolloutView
@@ -48,6 +49,7 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
     catching_up_until: float = -inf
     recovering: bool = False
     unreported: dict[str, None] | None = None  # While recovering: the ids in the last inventory that have no status.
+    readiness: Readiness = field(default_factory=Readiness)
 
     def __post_init__(self) -> None:
         self.replica_set.claims.app, self.replica_set.claims.deployment = self.app, self.deployment
@@ -67,7 +69,12 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
         if self.observed_at is None or self.awaiting_inventory:
             return Fact(replicas=None, ready=None, observed_at=None)
         index = self.replica_set.index
-        return Fact(replicas=index.count(*LIVE), ready=index.count("ready"), observed_at=self.observed_at)
+        return Fact(
+            replicas=index.count(*LIVE),
+            ready=index.count("ready"),
+            observed_at=self.observed_at,
+            unschedulable=index.count("unschedulable"),
+        )
 
     def last_good(self) -> LastGood | None:
         return self.replica_set.versions.last_good(self.needs_renumbering)
@@ -115,6 +122,7 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
             case ReplicaStatus():
                 self.observed_at = now
                 replica_set.record_status(event, spec, now)
+                self.readiness.record_message(event.message if event.unschedulable else None)
                 if self.unreported:
                     self.unreported.pop(event.replica, None)
             case Inventory():
@@ -143,6 +151,7 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
                 self._enforce_time_limits(actions)  # This sets the timers of the commands that were just sent.
             if self.observed_at is None and index.count("requested"):
                 self.unanswered_since = min(self.unanswered_since, tick.now)
+        self._update_readiness(spec, target, tick.now)
         self.replica_set.claims.send(tick)
 
     def retire(self, spec: DeploymentSpec, tick: DeploymentTick) -> bool:
@@ -160,11 +169,16 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
             else:
                 self.replica_set.remove(replica)
         self._enforce_time_limits(actions)
+        self._update_readiness(spec, None, tick.now)
         self.replica_set.claims.send(tick)
         return self.empty
 
     def conditions(self, spec: DeploymentSpec, now: float) -> list[Condition]:
-        return list(status.conditions(self.replica_set, self._actuator, now))
+        found = list(status.conditions(self.replica_set, self._actuator, now))
+        if self._actuator.silent(now):
+            return found
+        readiness = self.readiness.conditions(self.fact(), spec.rollout.start_timeout, now)
+        return list({each.type: each for each in found + readiness}.values())
 
     def waits(self, spec: DeploymentSpec, now: float) -> list[Wait]:
         if self.awaiting_inventory:
@@ -199,6 +213,13 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
 
     def _owns(self, replica: Replica) -> bool:
         return is_own_id(self.app, self.deployment, replica.id)
+
+    def _update_readiness(self, spec: DeploymentSpec, target: int | None, now: float) -> None:
+        """A rollout may keep `max_unavailable` replicas out of service for as long as it lasts."""
+        fact = self.fact()
+        if target is not None and (fact.ready or 0) < target and (view := self.rollout_view(spec, target)).updating:
+            target -= view.unavailable
+        self.readiness.update(target, fact, now)
 
     def _end_recovery_if_due(self, tick: DeploymentTick) -> None:
         if self.recovering and not (self.awaiting_inventory and tick.recovering):
@@ -266,7 +287,7 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
         """A version becomes the good one once it alone serves, and each of its replicas that has a place is ready."""
         versions, ready = self.replica_set.versions, view.count("current", ready=True)
         alone = all(each.version == versions.wanted for each in view.active)
-        complete = ready > 0 and ready + self.replica_set.index.count("placing") >= view.target
+        complete = ready > 0 and ready + self.replica_set.index.count("placing", "unschedulable") >= view.target
         # A scale-down may leave a canary alone, but the ordinals below the partition still belong to the good version.
         canary = view.partition > 0 and view.spec.rollout.ordinals == "dense"
         if versions.fallback and alone and complete and not canary:

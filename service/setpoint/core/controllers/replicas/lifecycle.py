@@ -12,10 +12,12 @@ from setpoint_schemas.messages import Notice
 from setpoint_schemas.replica_status import ReplicaState
 from setpoint_schemas.values import MAX_COUNT, Market
 
-Trigger = Literal["starting", "ready", "unready", "failed", "stopped", "start", "stop", "refused", "vanished"]
+Trigger = Literal[
+    "unschedulable", "starting", "ready", "unready", "failed", "stopped", "start", "stop", "refused", "vanished"
+]
 Leaving = Notice | Literal["duplicate", "renumber", "pool_changed"]  # Why a replica is to be replaced.
 
-LIVE: tuple[ReplicaState, ...] = ("requested", "starting", "ready", "unready", "stopping")
+LIVE: tuple[ReplicaState, ...] = ("requested", "unschedulable", "starting", "ready", "unready", "stopping")
 ENDS: tuple[Trigger, ...] = ("failed", "stopped", "vanished")
 
 # A pair that is not listed changes nothing. So a late `ready` cannot revive a replica that was told to stop.
@@ -27,6 +29,11 @@ TRANSITIONS: dict[tuple[ReplicaState, Trigger], ReplicaState | Literal["gone"]] 
     ("requested", "ready"): "ready",
     ("requested", "refused"): "gone",
     ("requested", "stop"): "stopping",
+    ("unschedulable", "starting"): "starting",
+    ("unschedulable", "unready"): "starting",
+    ("unschedulable", "ready"): "ready",
+    ("unschedulable", "refused"): "gone",
+    ("unschedulable", "stop"): "stopping",
     ("starting", "ready"): "ready",
     ("starting", "refused"): "gone",
     ("starting", "stop"): "stopping",
@@ -35,6 +42,7 @@ TRANSITIONS: dict[tuple[ReplicaState, Trigger], ReplicaState | Literal["gone"]] 
     ("ready", "stop"): "stopping",
     ("unready", "ready"): "ready",
     ("unready", "stop"): "stopping",
+    **{(state, "unschedulable"): "unschedulable" for state in ("requested", "starting", "ready", "unready")},
     **{(state, trigger): "gone" for state in LIVE for trigger in ENDS},
 }
 
@@ -54,7 +62,7 @@ class Replica(Struct, array_like=True, gc=False, rename=stored_names.REPLICA):
     market: Market
     state: ReplicaState
     since: float
-    commanded_at: float  # When the replica was last told to start or to stop.
+    commanded_at: float  # When the replica was last told to start or to stop, or was given the room that it lacked.
     reason: str | None  # That command's reason. None for an adopted replica that has been told nothing.
     command: str | None = None  # The id of the start command, until the replica is ready or is told to stop.
     seen_ts: float = inf  # The `ts` of the first report or inventory that named the replica.

@@ -39,6 +39,8 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
             self.remove(replica)
         elif state is not None:
             with self.index.updating(replica):
+                if replica.state == "unschedulable":  # The wait for room is no part of `start_timeout`.
+                    replica.commanded_at = now
                 replica.state, replica.since = state, now
                 if state == "ready":
                     self.versions.record_ready(replica.version, now - replica.commanded_at if replica.command else None)
@@ -91,7 +93,8 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
         elif report.status == "stopped" and replica.state in ("requested", "starting") and not replica.node_terminating:
             self.versions.back_off(replica.version, replica.commanded_at, now)
             self._log_failure(replica, "stopped", now)
-        self.transition(replica, report.status, now)
+        waits_for_room = report.unschedulable and report.status in ("starting", "unready")
+        self.transition(replica, "unschedulable" if waits_for_room else report.status, now)
 
     def record_result(self, result: CommandResult, now: float) -> None:
         replica = self.index.started_by(result.command)

@@ -67,7 +67,7 @@ def conditions(replica_set: ReplicaSetState, actuator: ActuatorHealth, now: floa
         )
         yield Condition("RolledBack", versions.since, sentence)
     health = versions.health[versions.in_force]
-    if versions.trial_stalled and health.rounds <= 1:
+    if versions.trial_stalled and not health.lacked_room and health.rounds <= 1:
         sentence = f"No replica of version {versions.wanted} has turned ready yet, so {versions.good} meets the target."
         yield Condition("ReplicasFailing", versions.since, sentence)
     elif health.failing_since is not None and health.rounds > 1:
@@ -79,7 +79,7 @@ def conditions(replica_set: ReplicaSetState, actuator: ActuatorHealth, now: floa
 
 def waits(replica_set: ReplicaSetState, spec: DeploymentSpec, paused: bool, now: float) -> Iterator[Wait]:
     index = replica_set.index
-    if placing := index.count("placing"):
+    if placing := index.count("placing", "unschedulable"):
         yield Wait(f"a place for {counted(placing, 'replica')}")
     for state, limit in time_limits(spec).items():
         if (first := index.longest_waiting(state)) is not None:

@@ -29,6 +29,7 @@ class VersionHealth(Struct):
     rounds: int = 0  # Of failures, in a row.
     round_at: float = -inf
     retry_at: float = -inf
+    lacked_room: bool = False  # The replica that stalled the version was unschedulable, which is no fault.
 
     def back_off(self, started_at: float, now: float) -> None:
         """Delays the next start, except after the first round. Replicas that start and fail together are one round."""
