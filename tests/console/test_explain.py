@@ -224,3 +224,25 @@ async def test_an_empty_store_and_a_damaged_one():
 def test_every_condition_has_a_remedy_and_a_place_in_the_manual(condition):
     assert remedy(condition, "chat/llm").endswith(".")
     assert f"| `{condition}` |" in (Path(__file__).parents[2] / "docs/console.md").read_text()
+
+
+def test_a_shortage_lasts_through_each_retry_and_ends_with_a_launch():
+    site = Site()
+    site.cloud.profile.capacity = {"a10": 0}
+    site.apply({"pool": "gpu", "max_instances": 9, "node_types": A10})
+    site.deploy("chat/llm", control="replicas", pool="gpu", resources={"gpu": 1}, min_replicas=3, load=3)
+    site.live(20)
+
+    def shortages():
+        held = (each for name in ("gpu", "chat") for each in site.replay.status(name)["conditions"])
+        return [each["since"] for each in held if each["type"] == "WaitingForCapacity" and not each.get("routine")]
+
+    began, launches = shortages(), len(site.sent("instance.launch"))
+    assert len(began) == 2
+    for _ in range(60):
+        site.live(5)
+        assert shortages() == began
+    assert len(site.sent("instance.launch")) >= launches + 2
+    site.cloud.profile.capacity = {}
+    site.live(600)
+    assert shortages() == []

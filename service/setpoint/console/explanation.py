@@ -139,7 +139,7 @@ def _reasons(status: DeploymentStatus) -> Iterable[str]:
         yield f"It is pinned at {goal.target}, over its policy and its bounds."
         if goal.advice:
             yield f"The {status.policy} policy says: {goal.advice}"
-    elif "MetricsStale" in held or "PolicyFailed" in held:
+    elif ("MetricsStale" in held and goal.advice is None) or "PolicyFailed" in held:
         lacking = "an answer from its policy" if "PolicyFailed" in held else "usable metrics"
         yield f"Without {lacking}, it keeps to its last decision: {last}"
     elif goal.min_replicas == goal.max_replicas:

@@ -3,6 +3,7 @@ import pytest
 from setpoint.core.engine.owner import dump, load
 from setpoint.core.plan.dry_run import plan
 from support.replicas import ReplicaWorld, following
+from support.world import World
 
 CONFIG = {"model": "small", "trace": {"rate": 1}, "key": "hunter2"}
 API = {
@@ -185,3 +186,12 @@ def test_a_pool_foretells_its_launches(world):
     world.run(1)
     result = planned(world, POOL | {"node_types": {"a10": POOL["node_types"]["a10"] | {"min": 2}}}, "gpu")
     assert (changes(result), effects(result)) == ([("change", "node_types.a10.min", 0, 2)], [("launch", 2)])
+
+
+def test_taking_control_of_the_count_that_runs_is_no_move():
+    world, api = World(), {"max_replicas": 9, "policy": following()}
+    world.deploy(mode="shadow", **api)
+    world.tell("scale.observed", replicas=3, ready=3)
+    world.steady(20, 3)
+    [effect] = planned(world, {"app": "shop", "deployments": {"api": api}}).effects
+    assert effect.message.startswith("The target is set to 3.")

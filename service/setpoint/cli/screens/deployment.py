@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from setpoint.cli.screens.layout import age, figure, labelled, table, tally
 from setpoint_schemas.errors import counted
 from setpoint_schemas.replica_status import ConfigStatus, FleetStatus
-from setpoint_schemas.status import DeploymentStatus, Fact, Inputs
+from setpoint_schemas.status import Decision, DeploymentStatus, Fact, Inputs
 
 MAX_REPLICAS_SHOWN = 20
 
@@ -20,11 +20,13 @@ def details(status: DeploymentStatus, now: float) -> Iterator[str]:
         yield from _replicas(status.fleet, now)
     yield from table(
         ["DECIDED", "TARGET", "REASON", "DETAIL"],
-        [
-            (f"{age(each.ts, now)} ago", f"{figure(each.previous)} -> {each.replicas:,}", each.reason, each.detail)
-            for each in reversed(status.decisions)
-        ],
+        [(f"{age(each.ts, now)} ago", _move(each), each.reason, each.detail) for each in reversed(status.decisions)],
     )
+
+
+def _move(decision: Decision) -> str:
+    origin = "" if decision.previous in (None, decision.replicas) else f"{decision.previous:,} -> "
+    return f"{origin}{decision.replicas:,}"
 
 
 def _goal(status: DeploymentStatus) -> str:

@@ -44,6 +44,7 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
     retiring: bool = False
     wake_on_metric: bool = True  # The target is zero, or no source is fresh, so a metric may call for a tick.
     observe_error: ObserveError = field(default_factory=ObserveError)
+    at_max_since: float = inf
 
     @classmethod
     def new(
@@ -54,6 +55,12 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         deployment = cls(app, name, spec, resolver, new_controller(spec.control, app, name, now), due=now)
         deployment.apply(spec, policy, now)
         return deployment
+
+    @property
+    def at_max(self) -> bool:
+        """Whether `max_replicas` or the app's `max_total` holds the target below what the policy wants."""
+        capped = self.target == self.resolver.bounds.high or self.limited_by == "max_total"
+        return capped and self.resolver.wanted(self.spec) > (self.target or 0)
 
     def check(self, spec: DeploymentSpec) -> None:
         """Raises `Refused` if `spec` may not follow the present one."""
@@ -161,6 +168,7 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
             self.config.reconcile(spec, tick)
         if tick.now >= self.history.due or recommender.due == inf:
             self.history.add(tick.now, recommender.reading, self.target, controller.fact().ready)
+        self.at_max_since = min(self.at_max_since, tick.now) if self.at_max else inf
         self.due, self.wake_on_metric = tick.due, not self.resolver.base or recommender.due == inf
         return controller.last_good() != last_good
 

@@ -8,9 +8,12 @@ from msgspec.structs import replace
 from setpoint.core.apps.app import WHOLE_APP, App
 from setpoint.core.apps.deployment import Deployment
 from setpoint.core.policies.registry import type_of
+from setpoint.core.target.recommender import Recommender
 from setpoint_schemas.conditions import Condition, Wait
 from setpoint_schemas.status import AppStatus, DeploymentStatus, GoalStatus, Inputs
 from setpoint_schemas.times import format_duration, format_time
+
+_MAX_GAUGES_NAMED = 8
 
 
 def app_status(app: App, now: float) -> AppStatus:
@@ -84,14 +87,10 @@ def _target_conditions(deployment: Deployment, now: float) -> Iterator[Condition
         and (stale := _staleness(deployment, now))
     ):
         yield stale
-    recommendation, high = resolver.recommender.recommendation, resolver.bounds.high
-    if recommendation is not None and pin is None:
-        wanted = max(recommendation.replicas, recommendation.wanted or 0) + deployment.spec.overprovision
-        since = deployment.decisions[-1].ts if deployment.decisions else now
-        if deployment.target == high < wanted:
-            yield Condition("AtMax", since, f"It wants {wanted} replicas, but max_replicas is {high}.")
-        elif deployment.limited_by == "max_total" and wanted > (deployment.target or 0):
-            yield Condition("AtMax", since, f"It wants {wanted} replicas, but the app's max_total is reached.")
+    if deployment.at_max:
+        high, wanted = resolver.bounds.high, resolver.wanted(deployment.spec)
+        limit = f"max_replicas is {high}" if deployment.target == high else "the app's max_total is reached"
+        yield Condition("AtMax", min(deployment.at_max_since, now), f"It wants {wanted} replicas, but {limit}.")
 
 
 def _staleness(deployment: Deployment, now: float) -> Condition | None:
@@ -101,8 +100,10 @@ def _staleness(deployment: Deployment, now: float) -> Condition | None:
         message = "Only replicas have ever reported, and at zero only a gateway's metrics can wake it."
         return Condition("MetricsStale", sources.received_at, message)
     if now < since:
-        return None
-    if resolver.recommender.missing_signal_since < inf:
+        return _partial_staleness(deployment, now)
+    if resolver.recommender.missing_signal_since < inf and resolver.recommender.unreported:
+        cause = _describe_unreported(resolver.recommender)
+    elif resolver.recommender.missing_signal_since < inf:
         cause = f"The sources do not report what the {type_of(resolver.recommender.spec)} policy needs"
     elif sources.received_at == -inf:
         cause = "No metric has ever come"
@@ -110,6 +111,21 @@ def _staleness(deployment: Deployment, now: float) -> Condition | None:
         cause = f"No fresh metric has come for {format_duration(now - since + spec.stale_after)}"
     effect = "there is no target yet" if deployment.target is None else f"the target holds at {deployment.target}"
     return Condition("MetricsStale", since, f"{cause}, so {effect}.")
+
+
+def _partial_staleness(deployment: Deployment, now: float) -> Condition | None:
+    """The condition of a policy that has some of its metrics, and so may raise the target but not lower it."""
+    recommender = deployment.resolver.recommender
+    since = recommender.unreported_since + deployment.spec.stale_after
+    if now < since or not recommender.unreported:
+        return None
+    return Condition("MetricsStale", since, f"{_describe_unreported(recommender)}, so the target cannot fall.")
+
+
+def _describe_unreported(recommender: Recommender) -> str:
+    gauges = sorted(recommender.reading.gauges) if recommender.reading else []
+    reported = f" (the gauges reported are {', '.join(gauges[:_MAX_GAUGES_NAMED])})" if gauges else ""
+    return f"No source reports {' or '.join(recommender.unreported)}{reported}"
 
 
 def _target_waits(deployment: Deployment) -> Iterator[Wait]:
@@ -120,8 +136,8 @@ def _target_waits(deployment: Deployment) -> Iterator[Wait]:
         lacking = "a count from its policy" if resolver.recommender.awaiting_custom_policy else "a metric"
         yield Wait(f"an actuator's report or {lacking}, to set the first target")
     elif recommendation is not None and recommendation.wanted is not None and resolver.pin is None:
-        wanted = min(max(recommendation.wanted, resolver.bounds.low), resolver.bounds.high)
-        if wanted != resolver.base:
-            yield Wait(f"the policy's delay, before going from {resolver.base} to {wanted}", recommendation.until)
+        base = min(max(recommendation.wanted, resolver.bounds.low), resolver.bounds.high)
+        if base != resolver.base and (wanted := resolver.with_spares(deployment.spec, base)) != deployment.target:
+            yield Wait(f"the policy's delay, before going from {deployment.target} to {wanted}", recommendation.until)
     if resolver.bounds.until < inf:
         yield Wait("a schedule to end" if resolver.bounds.scheduled else "the next schedule", resolver.bounds.until)

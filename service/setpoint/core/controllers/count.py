@@ -81,7 +81,7 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
 
     def fold(self, event: Event, spec: DeploymentSpec, now: float) -> bool:
         if isinstance(event, CommandResult) and event.error is not None:
-            self.failure = Condition("CommandFailed", now, quote(event.error))
+            self.failure = Condition("CommandFailed", self.failure.since if self.failure else now, quote(event.error))
         if not isinstance(event, ScaleObserved):
             return False
         urgent = self._actuator.silent(now) or event.unschedulable != self.observed.unschedulable

@@ -104,8 +104,8 @@ def _describe_commands(commands: list[Command]) -> Iterator[PlannedChange]:
     by_type = Counter(map(type, commands))
     for command in commands:
         if isinstance(command, Scale):
-            origin = "" if command.previous is None else f" from {command.previous}"
-            sentence = f"The target goes{origin} to {command.replicas}. {command.detail}"
+            move = "is set" if command.previous in (None, command.replicas) else f"goes from {command.previous}"
+            sentence = f"The target {move} to {command.replicas}. {command.detail}"
             yield PlannedChange("scale", command.deployment, command.replicas, sentence)
         elif isinstance(command, InstanceLaunch):
             shape = ", ".join(f"{count} {node_type}" for node_type, count in command.shape.items())

@@ -127,7 +127,7 @@ def _backoffs(pool: PoolState, now: float) -> Iterator[BackoffStatus]:
 
 
 def _conditions(pool: PoolState, now: float) -> list[Condition]:
-    conditions = [] if pool.deleting else list(pool.shortages)
+    conditions = [] if pool.deleting else pool.shortage_conditions
     conditions += pool.observe_error.conditions()
     if pool.actuator.silent(now):
         stopped = "Inventories have stopped, so nothing is timed out or drained."

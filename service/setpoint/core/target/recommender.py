@@ -11,7 +11,7 @@ from setpoint.core.base.timing import next_interval
 from setpoint.core.metrics.reading import Reading
 from setpoint.core.policies.base import Policy, PolicyInput, Recommendation
 from setpoint.core.policies.registry import AnyPolicy, keeps_memory, new_policy
-from setpoint_schemas.policies import CustomSpec, DeploymentPolicySpec
+from setpoint_schemas.policies import CustomSpec, DeploymentPolicySpec, HpaSpec
 
 
 class Recommender(Struct, rename=stored_names.RECOMMENDER):
@@ -24,12 +24,20 @@ class Recommender(Struct, rename=stored_names.RECOMMENDER):
     reading: Reading | None = None
     recommendation: Recommendation | None = None
     missing_signal_since: float = inf  # Sources are fresh, but do not report what the policy needs.
+    unreported_since: float = inf  # Replicas are ready, but some metric that the spec names has no value.
 
     @property
     def awaiting_custom_policy(self) -> bool:
         """Whether a custom policy has had usable metrics and given no count, which is no fault of the sources."""
         usable = self.reading is not None and (self.reading.busy or self.reading.idle)
         return isinstance(self.spec, CustomSpec) and usable and self.recommendation is None
+
+    @property
+    def unreported(self) -> list[str]:
+        """The metrics that the spec names, and that the last reading lacks."""
+        if self.reading is None or not isinstance(self.spec, HpaSpec):
+            return []
+        return [metric.name for metric in self.spec.metrics if self.reading.measure(metric.name) is None]
 
     def apply(self, spec: DeploymentPolicySpec | None, now: float) -> None:
         if not keeps_memory(self.spec, spec):
@@ -40,7 +48,8 @@ class Recommender(Struct, rename=stored_names.RECOMMENDER):
     def suspend(self, now: float) -> None:
         """Takes the place of `run` when no source is fresh."""
         self.policy.reset_windows()
-        self.ran_at, self.due, self.missing_signal_since = now, inf, inf
+        self.ran_at, self.due = now, inf
+        self.missing_signal_since = self.unreported_since = inf
         self.reading = self.recommendation = None
 
     def run(self, inputs: PolicyInput, tick: DeploymentTick) -> Recommendation | None:
@@ -52,6 +61,7 @@ class Recommender(Struct, rename=stored_names.RECOMMENDER):
         recommendation = policy.recommend(self.spec, inputs)
         self.reading, self.recommendation = inputs.reading, recommendation
         self.due = next_interval(self.due, policy.interval_s(self.spec), now)
+        self.unreported_since = min(self.unreported_since, now) if inputs.ready and self.unreported else inf
         if recommendation is None:
             self.missing_signal_since = min(self.missing_signal_since, now)
             policy.reset_windows()

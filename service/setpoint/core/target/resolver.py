@@ -44,6 +44,13 @@ class TargetResolver(Struct, rename=stored_names.TARGET_RESOLVER):
     def wakes_on_load(self) -> bool:
         return self.base == 0 and self.pin is None and self.bounds.high > 0
 
+    def wanted(self, spec: DeploymentSpec) -> int:
+        """The target that the policy would set with no delay and no maximum, or 0 where the policy has no say."""
+        recommendation = self.recommender.recommendation
+        if recommendation is None or self.pin is not None:
+            return 0
+        return max(recommendation.replicas, recommendation.wanted or 0) + spec.overprovision
+
     def set_pin(self, pin: Pinned | None, now: float) -> None:
         self.pin = pin
         self.recommender.due = min(self.recommender.due, now)
@@ -101,14 +108,14 @@ class TargetResolver(Struct, rename=stored_names.TARGET_RESOLVER):
 
     def collect(self, spec: DeploymentSpec, sources: MetricSources, fact: Fact, now: float) -> Reading | None:
         """Takes a reading. Until an actuator has reported, the target is taken to be ready."""
-        return sources.collect(spec, self._with_spares(spec, self.base or 0) if fact.ready is None else fact.ready, now)
+        return sources.collect(spec, self.with_spares(spec, self.base or 0) if fact.ready is None else fact.ready, now)
 
     def policy_input(
         self, spec: DeploymentSpec, sources: MetricSources, reading: Reading, fact: Fact, now: float
     ) -> PolicyInput:
         low, high = self.bounds.low, self.bounds.high
         base = low if self.base is None else self.base
-        target = self._with_spares(spec, base)
+        target = self.with_spares(spec, base)
         ready = target if fact.ready is None else fact.ready
         if ready > target and (fact.replicas or 0) > target:  # A rollout's surge is not capacity to count on.
             ready = target
@@ -185,12 +192,12 @@ class TargetResolver(Struct, rename=stored_names.TARGET_RESOLVER):
             detail = Sentence("{}; {} sets {} to {}".format, detail, set_by, limited_by, base)
             if before is not None and not low <= before <= high:
                 reason = "schedule" if self.bounds.scheduled else "bounds"
-        if (target := self._with_spares(spec, base)) > base:
+        if (target := self.with_spares(spec, base)) > base:
             detail = Sentence("{}; spares add {}".format, detail, target - base)
             reason = "overprovision" if base == before else reason
         return TargetChange(target, reason, detail, limited_by)
 
-    def _with_spares(self, spec: DeploymentSpec, base: int) -> int:
+    def with_spares(self, spec: DeploymentSpec, base: int) -> int:
         return self.pin.replicas if self.pin else min(base + spec.overprovision, self.bounds.high)
 
 

@@ -1,11 +1,13 @@
 """Explains why some demand has no room."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from setpoint.core.pools.packing.bin_packing import ShapeCounts
 from setpoint.core.pools.packing.resources import Amounts, ResourceShape, total
 from setpoint.core.pools.scheduling.provisioner import Provisioner
 from setpoint.core.pools.state.placements import GroupShape
+from setpoint.core.pools.state.pool_state import PoolState
+from setpoint.core.pools.state.registry import Instance
 from setpoint_schemas.conditions import Condition, ConditionType
 
 MAX_SHOWN = 3
@@ -29,17 +31,35 @@ def explain_shortages(
         for shape, each in group:
             shape.add_to(unmet, count * each)
     pool.unmet = total([unmet])
-    since = {condition.type: condition.since for condition in pool.shortages}
+    since = {condition.type: condition.since for condition in pool.shortage_conditions}
     pool.shortages = [
         Condition(type_, since.get(type_, provisioner.now), _abridged(said)) for type_, said in sentences.items()
     ]
+    retries = _retries(pool) if "WaitingForCapacity" in since else []
+    retry = f"trying again: {_failures(pool, {instance.node_type for instance in retries})}"
+    pool.retrying = None
+    if retries and not pool.has_shortage("WaitingForCapacity"):
+        pool.retrying = Condition("WaitingForCapacity", since["WaitingForCapacity"], f"No room yet; {retry}.")
+    retried_pages = {placements.by_key[key].page for instance in retries for key in instance.replicas}
     for name in placements.waiting_pages():
         if pool.spec.mode == "shadow":
             placements.explain(name, "it is in shadow mode", blocked=True)
         elif (group := placements.pages[name].group) in causes:
             placements.explain(name, causes[group][1], blocked=True)
+        elif name in retried_pages:
+            placements.explain(name, retry, blocked=True)
         else:
             placements.explain(name, "instances are on their way", blocked=False)
+
+
+def _retries(pool: PoolState) -> list[Instance]:
+    """The launches of node types whose last launch failed. A shortage lasts until the cloud grants one."""
+    failing = {name for name, backoff in pool.backoff.by_type.items() if backoff.failures}
+    return [it for it in pool.instances if it.state in ("queued", "requested") and it.node_type in failing]
+
+
+def _failures(pool: PoolState, node_types: Iterable[str]) -> str:
+    return ", ".join(f"{name} ({pool.backoff.by_type[name].code})" for name in sorted(node_types)[:MAX_SHOWN])
 
 
 def _abridged(sentences: list[str]) -> str:
@@ -72,10 +92,8 @@ class _Causes:
         if self._open(shape):
             return None
         node_types = self.provisioner.catalogue.node_types_for(shape)
-        if in_backoff := sorted(name for name in node_types if self._in_backoff(name, shape)):
-            backoffs = self.provisioner.pool.backoff.by_type
-            named = ", ".join(f"{name} ({backoffs[name].code})" for name in in_backoff[:MAX_SHOWN])
-            return "WaitingForCapacity", f"in backoff: {named}"
+        if in_backoff := [name for name in node_types if self._in_backoff(name, shape)]:
+            return "WaitingForCapacity", f"in backoff: {_failures(self.provisioner.pool, in_backoff)}"
         return "AtMax", "every node type that fits is at its max"
 
     def _in_backoff(self, name: str, shape: ResourceShape) -> bool:

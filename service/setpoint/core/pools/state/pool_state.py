@@ -51,6 +51,11 @@ class PoolState(Struct, rename=stored_names.POOL):
     consolidation: Consolidation | None = None
     consolidate_at: float = -inf
     observe_error: ObserveError = field(default_factory=ObserveError)
+    retrying: Condition | None = None  # `WaitingForCapacity`, while the node types that failed are tried again.
+
+    @property
+    def shortage_conditions(self) -> list[Condition]:
+        return [*self.shortages, self.retrying] if self.retrying else list(self.shortages)
 
     @property
     def actuator(self) -> ActuatorHealth:
