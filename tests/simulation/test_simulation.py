@@ -14,7 +14,7 @@ SEEDS = 200
 
 
 class NoFence(MemoryStore):
-    def _held(self, lease, *numbers):
+    def _check_fence(self, lease, *numbers):
         return self.slots.setdefault(lease.partition, Slot())
 
 
