@@ -42,13 +42,16 @@ class PoolCommand(Command, frozen=True, kw_only=True):
         return self.pool
 
 
-class Scale(DeploymentCommand, frozen=True, kw_only=True, tag="scale"):
+class Scale(DeploymentCommand, frozen=True, kw_only=True, omit_defaults=True, tag="scale"):
     """The target. Under `control: replicas` it only informs: starts and stops follow."""
 
     replicas: Annotated[int, doc("The target.")]
     previous: Annotated[int | None, doc("The target before; at first, the observed count or null.")]
     control: Annotated[Control, doc("From the spec.")]
     detail: Annotated[str, doc("One sentence with the figures behind it.")]
+    least_loaded: Annotated[
+        list[str], doc("Only when a count falls: replicas by their metrics' `source`, least loaded first.")
+    ] = []
 
 
 class Place(Struct, frozen=True, kw_only=True):

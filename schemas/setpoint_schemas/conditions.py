@@ -19,6 +19,7 @@ ConditionType = Literal[
     "ReplicasNotReady",
     "CommandFailed",
     "ObserveFailed",
+    "WillNotDrain",
     "DecisionFailed",
 ]
 

@@ -162,7 +162,8 @@ class ReplicaStatus(DeploymentEvent, frozen=True, kw_only=True, tag="replica.sta
         doc("As in its `replica.start`. It tells the pool where an adopted replica is."),
     ] = None
     unschedulable: Annotated[bool | Count, doc("True, or 1, while the platform has no room for it.")] = False
-    message: Annotated[str | None, doc("Why it has no room, in the platform's words.")] = None
+    message: Annotated[str | None, doc("Why it has no room or has failed, in the platform's words.")] = None
+    platform_name: Annotated[Id | None, doc("What the platform calls it, such as the name of its Pod.")] = None
 
 
 class ConfigObserved(DeploymentEvent, frozen=True, kw_only=True, tag="config.observed"):
@@ -180,9 +181,12 @@ class CommandResult(ActuatorEvent, frozen=True, kw_only=True, tag="command.resul
 
 
 class ObserveResult(ActuatorEvent, frozen=True, kw_only=True, tag="observe.result"):
-    """The outcome of a look at a deployment or a pool: with each failure, and with the first success."""
+    """The outcome of a look at a deployment or a pool: with each failure or warning, and with the first success."""
 
     error: Annotated[str | None, doc("What could not be seen, and why. It shows as `ObserveFailed`.")] = None
+    drain_warning: Annotated[
+        str | None, doc("Why stopping a replica would cut requests off. It shows as `WillNotDrain`.")
+    ] = None
 
 
 class Bundle(Struct, frozen=True, kw_only=True, omit_defaults=True):

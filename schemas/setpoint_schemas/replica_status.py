@@ -20,6 +20,7 @@ class ReplicaRow(Struct, frozen=True, kw_only=True):
     since: float
     market: Market
     leaving: str | None
+    platform_name: str | None = None  # Such as the name of its Pod.
 
 
 class ReplicaFailure(Struct, frozen=True, kw_only=True):

@@ -105,9 +105,7 @@ class NodePools(Platform):
     async def _evict(self, pod: Pod) -> None:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
         with suppress(NotFound):
-            await self._cluster.create(
-                f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.name}/eviction", eviction
-            )
+            await self._cluster.create(f"{pod.path}/eviction", eviction)
 
     async def _workload_pods(self, node: Node) -> list[Pod]:
         async with self._lookups:

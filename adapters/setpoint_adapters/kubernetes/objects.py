@@ -65,12 +65,35 @@ class Port(_Fields, frozen=True):
     name: str = ""
 
 
+class Exec(_Fields, frozen=True):
+    command: list[str] = []
+
+
+class Sleep(_Fields, frozen=True):
+    seconds: int = 0
+
+
+class Hook(_Fields, frozen=True):
+    exec: Exec = Exec()
+    sleep: Sleep | None = None
+
+
+class Lifecycle(_Fields, frozen=True):
+    pre_stop: Hook | None = None
+
+
 class Container(_Fields, frozen=True):
+    name: str = ""
+    image: str = ""
+    command: list[str] = []
+    args: list[str] = []
     ports: list[Port] = []
+    lifecycle: Lifecycle = Lifecycle()
 
 
 class PodSpec(_Fields, frozen=True):
     containers: list[Container] = []
+    termination_grace_period_seconds: int = 30
 
 
 class Waiting(_Fields, frozen=True):
@@ -111,6 +134,10 @@ class PodStatus(_Fields, frozen=True):
 class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.metadata.namespace}/pods/{self.name}"
 
     @property
     def terminating(self) -> bool:

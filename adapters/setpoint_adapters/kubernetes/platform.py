@@ -50,7 +50,8 @@ class Kubernetes(Platform):
     async def carry_out(self, command: Command, now: float) -> Sequence[Event]:
         match command:
             case Scale():
-                await scaling.scale(self._cluster, scaled_object(command.workload, self._cluster), command.replicas)
+                workload = scaled_object(command.workload, self._cluster)
+                await scaling.scale(self._cluster, workload, command.replicas, command.least_loaded)
             case ConfigUpdate():
                 await update_config(self._cluster, configured_object(command.workload, self._cluster), command)
             case ReplicaStart():
@@ -93,7 +94,7 @@ class Kubernetes(Platform):
             unschedulable=len(count.unschedulable),
             message=next(iter(count.unschedulable), None),
         )
-        return Observation([counted])
+        return Observation([counted], drain_warning=count.drain_warning)
 
     async def _with_config(self, seen: Observation, watched: WatchedDeployment, now: float) -> Observation:
         try:

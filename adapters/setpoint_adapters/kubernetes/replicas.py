@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from setpoint_adapters.kubernetes import manifests
 from setpoint_adapters.kubernetes.cluster import AlreadyExists, Cluster, NotFound, Unavailable
+from setpoint_adapters.kubernetes.deletion_cost import DELETION_COST
+from setpoint_adapters.kubernetes.draining import drain_warning
 from setpoint_adapters.kubernetes.nodes import nodes_by_cloud_id
 from setpoint_adapters.kubernetes.objects import Pod
 from setpoint_adapters.kubernetes.workload import namespace_of, refuse_if_paused
@@ -21,7 +23,6 @@ logger = structlog.get_logger()
 
 State = Literal["starting", "ready", "unready", "failed", "stopped"]
 
-_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _CRASHES_ALLOWED = 3
 _PULL_TIMEOUT_S = 300.0
 _GROUP_FORMING_S = 60.0
@@ -93,7 +94,8 @@ class Replicas:
             reports.append(_report(watched, replica, pods, state, now))
         if recent := {replica: last for replica, last in seen.items() if now - last.at < _REPEAT_STOPPED_S}:
             self._seen[watched.app, watched.deployment] = recent
-        return Observation(reports, list(replicas))
+        leaders = (_leader(pods) for pods in replicas.values())
+        return Observation(reports, list(replicas), drain_warning=next(filter(None, map(drain_warning, leaders)), None))
 
     async def _pods_of(self, command: ReplicaStart | ReplicaStop) -> list[Pod]:
         labels = self.labels(command) | {manifests.REPLICA: manifests.label_value(command.replica)}
@@ -105,7 +107,7 @@ class Replicas:
             refuse_if_paused(pod, f"Pod {pod.metadata.namespace}/{pod.name}")
         for pod in pods:
             with suppress(NotFound):
-                await self._cluster.delete(f"{self.path(command)}/{pod.name}")
+                await self._cluster.delete(pod.path)
         return pods
 
     async def _node_names(self, command: ReplicaStart) -> dict[str, str]:
@@ -115,6 +117,11 @@ class Replicas:
         if absent := sorted({place.cloud_id for place in command.placement} - nodes.keys()):
             raise Unavailable(f"no Node has joined the cluster from {', '.join(absent)}")
         return {cloud_id: node.name for cloud_id, node in nodes.items()}
+
+
+def _leader(pods: list[Pod]) -> Pod:
+    """The Pod that stands for a replica: its leader, or any other if the leader is gone."""
+    return next((pod for pod in pods if pod.metadata.labels.get(manifests.LEADER) == "true"), pods[0])
 
 
 def _state(pods: list[Pod], was_ready: bool, now: float) -> State:
@@ -149,8 +156,8 @@ def _cause(pods: list[Pod], now: float) -> str:
 
 
 def _report(watched: WatchedDeployment, replica: str, pods: list[Pod], state: State, now: float) -> ReplicaStatus:
-    costs = [cost for pod in pods if (cost := _number(pod.metadata.annotations.get(_DELETION_COST))) is not None]
-    message = next(filter(None, (pod.why_unschedulable for pod in pods)), None)
+    costs = [cost for pod in pods if (cost := _number(pod.metadata.annotations.get(DELETION_COST))) is not None]
+    why_unschedulable = next(filter(None, (pod.why_unschedulable for pod in pods)), None)
     return ReplicaStatus(
         ts=now,
         app=watched.app,
@@ -161,8 +168,9 @@ def _report(watched: WatchedDeployment, replica: str, pods: list[Pod], state: St
         ordinal=_number(pods[0].metadata.labels.get(manifests.ORDINAL)),
         deletion_cost=max(costs, default=None),
         placement=[_place(pod) for pod in pods if manifests.CLOUD_ID in pod.metadata.annotations] or None,
-        unschedulable=message is not None,
-        message=message,
+        unschedulable=why_unschedulable is not None,
+        message=_cause(pods, now) if state == "failed" else why_unschedulable,
+        platform_name=_leader(pods).name,
     )
 
 

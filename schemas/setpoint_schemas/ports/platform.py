@@ -34,11 +34,13 @@ class Observation(Struct, frozen=True):
 
     `inventory` names every live replica or instance. It is None for a deployment under `control: count`.
     `error` says why a part that the rest does not depend on, such as the config, is missing.
+    `drain_warning` says why stopping a replica would cut requests off.
     """
 
     reports: Sequence[Event] = ()
     inventory: Sequence[str] | None = None
     error: str | None = None
+    drain_warning: str | None = None
 
 
 class Platform(Protocol):

@@ -41,6 +41,7 @@ class Observer:
         self._full_report_due = 0.0
         self._error: str | None = None
         self._reported_success = False  # An earlier actuator may have reported a failure.
+        self._drain_warning: str | None = None
 
     def notify(self) -> None:
         self._changed.set()
@@ -75,6 +76,8 @@ class Observer:
                 seen = await self._platform.observe(self.watched, now)
                 await self._stop_failed(await self._report(seen, now, everything))
             problem = seen.error
+            if seen.drain_warning != self._drain_warning or (seen.drain_warning and everything):
+                self._drain_warning, self._reported_success = seen.drain_warning, False
         except Exception as error:  # Nothing is said of what runs, and the core knows what to do about that.
             self._reported.clear()
             problem = describe(error)
@@ -90,7 +93,8 @@ class Observer:
         if problem or not self._reported_success:
             self._reported_success = False
             with suppress(Unreachable):
-                result = ObserveResult(ts=self._bus.clock.now(), error=problem, **owner_fields(self.watched))
+                now, owner = self._bus.clock.now(), owner_fields(self.watched)
+                result = ObserveResult(ts=now, error=problem, drain_warning=self._drain_warning, **owner)
                 await self._bus.publish([result])
                 self._reported_success = not problem
 

@@ -146,6 +146,31 @@ async def test_it_scales_up_and_down_to_zero(kube, platform, kind):
         assert await count(platform, workload) == (replicas, 0)
 
 
+async def test_a_scale_down_takes_the_least_loaded_pod_and_keeps_a_cost_set_by_hand(kube, platform):
+    cost, workload = "controller.kubernetes.io/pod-deletion-cost", kube.workload("vllm", 4)
+    kept, idle, busy, starting = kube.wait_for_pods(4)
+    kube.patch(f"{kube.core}/pods/{kept}", {"metadata": {"annotations": {cost: "7"}}})
+    for pod in (kept, idle, busy):
+        kube.make_ready(pod)
+    wait_until(lambda: kube.get(f"{kube.apps}/deployments/vllm")["status"].get("readyReplicas") == 3, "ready Pods")
+
+    await platform.carry_out(commands.scale(3, workload=workload, least_loaded=[busy, idle]), 0)
+    assert starting not in kube.wait_for_pods(3)
+    await platform.carry_out(commands.scale(2, workload=workload, least_loaded=["gone", kept, idle, busy]), 0)
+    costs = {name: pod["metadata"].get("annotations", {}).get(cost) for name, pod in kube.wait_for_pods(2).items()}
+    assert costs == {kept: "7", busy: None}
+
+
+async def test_a_workload_that_will_not_drain_is_warned_of_under_either_control(kube, platform, managed):
+    pod_spec = {"containers": [{"name": "llm", "image": "vllm/vllm-openai:v0.11.0"}]}
+    await managed.start("r1", template={"spec": pod_spec})
+    [name] = kube.pods()
+    for watched in (WatchedDeployment("chat", "llm", kube.workload("vllm", 0, pod_spec=pod_spec)), managed.watched):
+        seen = await platform.observe(watched, 0)
+        assert "container llm has no --shutdown-timeout" in seen.drain_warning
+    assert [(each.replica, each.platform_name) for each in seen.reports] == [("r1", name)]
+
+
 async def test_a_watch_tells_of_a_pod_that_became_ready(kube, platform):
     workload, news = kube.workload("vllm", 2), asyncio.Event()
     async with running(platform.watch(WatchedDeployment("chat", "llm", workload), news.set)):

@@ -155,8 +155,16 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         self.decisions = [*self.decisions[1 - _KEPT_DECISIONS :], decision]
         if self.spec.mode == "active":
             header, control = tick.next_header(change.reason), self.spec.control
+            idle = self.controller.least_loaded(self.spec, self.sources, (previous or 0) - replicas, tick.now)
             tick.send_command(
-                Scale(**header, replicas=replicas, previous=previous, control=control, detail=decision.detail)
+                Scale(
+                    **header,
+                    replicas=replicas,
+                    previous=previous,
+                    control=control,
+                    detail=decision.detail,
+                    least_loaded=idle,
+                )
             )
 
     def reconcile(self, tick: DeploymentTick) -> bool:

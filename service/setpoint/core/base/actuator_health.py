@@ -68,16 +68,22 @@ class InventoryTracker(Struct, rename=stored_names.INVENTORY_TRACKER):
 
 
 class ObserveError(Struct, gc=False, rename=stored_names.OBSERVE_ERROR):
-    """Why the actuator cannot observe a deployment or a pool, for as long as that lasts."""
+    """Why the actuator cannot observe a deployment or a pool, and what it warns of, for as long as each lasts."""
 
     condition: Condition | None = None
+    drain_warning: Condition | None = None
 
     def record(self, result: ObserveResult, now: float) -> None:
         since = self.condition.since if self.condition else now
         self.condition = None if result.error is None else Condition("ObserveFailed", since, quote(result.error))
+        if result.drain_warning is not None:
+            since = self.drain_warning.since if self.drain_warning else now
+            self.drain_warning = Condition("WillNotDrain", since, quote(result.drain_warning))
+        elif result.error is None:
+            self.drain_warning = None
 
     def conditions(self) -> list[Condition]:
-        return [self.condition] if self.condition else []
+        return [each for each in (self.condition, self.drain_warning) if each]
 
 
 def quote(error: str) -> str:

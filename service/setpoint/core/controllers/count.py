@@ -1,5 +1,6 @@
 """The controller for `control: count`: the platform runs the replicas, and is held to the number."""
 
+import heapq
 from math import inf
 
 from msgspec import Struct, field
@@ -21,6 +22,8 @@ from setpoint_schemas.times import format_duration
 
 _REPEAT_S = 30.0
 _REPEAT_WHILE_SILENT_S = 300.0  # An actuator that is down needs only the last command when it returns.
+_SPARE_CANDIDATES = 50  # Some of the least loaded replicas may be stopping already.
+_MAX_CANDIDATES = 1000
 
 
 class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER):
@@ -64,6 +67,13 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
     def fact(self) -> Fact:
         return self.observed
 
+    def least_loaded(self, spec: DeploymentSpec, sources: MetricSources, surplus: int, now: float) -> list[str]:
+        if surplus <= 0:
+            return []
+        replicas = sources.replicas(now - spec.stale_after)
+        count = min(surplus + _SPARE_CANDIDATES, _MAX_CANDIDATES)
+        return heapq.nsmallest(count, replicas, key=lambda name: (replicas[name].load, name))
+
     def count_to_adopt(self, spec: DeploymentSpec) -> int | None:
         return self.observed.replicas
 
@@ -100,7 +110,7 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
             self.target, self.sent_at, self.differs_since = target, tick.now, inf
             self.readiness.update(target, self.observed, tick.now)
         if target is not None and self.observed.replicas not in (None, target):
-            self._correct_drift(target, tick)
+            self._correct_drift(spec, target, sources, tick)
         if spec.pool is not None or self.demand is not None:
             self._demand(spec, target, tick)
         if tick.now < (silent_at := self._actuator.silent_at):  # So that the stored status comes to say so.
@@ -140,7 +150,7 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
         wait_s = _REPEAT_WHILE_SILENT_S if self._actuator.silent(now) else _REPEAT_S
         return max(self.differs_since, self.sent_at) + wait_s
 
-    def _correct_drift(self, target: int, tick: DeploymentTick) -> None:
+    def _correct_drift(self, spec: DeploymentSpec, target: int, sources: MetricSources, tick: DeploymentTick) -> None:
         self.differs_since = min(self.differs_since, tick.now)
         if tick.now >= self._repeat_at(tick.now):
             if tick.in_grace_period:
@@ -148,7 +158,10 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
             lasted = format_duration(tick.now - self.differs_since)
             detail = f"The platform has run {self.observed.replicas} instead of {target} for {lasted}."
             header = tick.next_header("drift")
-            tick.send_command(Scale(**header, replicas=target, previous=target, control="count", detail=detail))
+            idle = self.least_loaded(spec, sources, (self.observed.replicas or 0) - target, tick.now)
+            tick.send_command(
+                Scale(**header, replicas=target, previous=target, control="count", detail=detail, least_loaded=idle)
+            )
             self.sent_at = tick.now
         tick.requeue_at(self._repeat_at(tick.now))
 

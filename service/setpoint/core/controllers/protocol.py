@@ -47,6 +47,9 @@ class Controller(Protocol):
     def retire(self, spec: DeploymentSpec, tick: DeploymentTick) -> bool:
         """Takes the place of `reconcile` once the deployment is dropped. Returns whether it may be forgotten."""
 
+    def least_loaded(self, spec: DeploymentSpec, sources: MetricSources, surplus: int, now: float) -> list[str]:
+        """The replicas that the platform should remove first, where the platform is the one to choose."""
+
     def fact(self) -> Fact:
         """The live and ready replicas as last reported, in constant time."""
 

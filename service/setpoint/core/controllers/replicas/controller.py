@@ -76,6 +76,9 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
             unschedulable=index.count("unschedulable"),
         )
 
+    def least_loaded(self, spec: DeploymentSpec, sources: MetricSources, surplus: int, now: float) -> list[str]:
+        return []
+
     def last_good(self) -> LastGood | None:
         return self.replica_set.versions.last_good(self.needs_renumbering)
 

@@ -68,6 +68,7 @@ class Replica(Struct, array_like=True, gc=False, rename=stored_names.REPLICA):
     seen_ts: float = inf  # The `ts` of the first report or inventory that named the replica.
     leaving: Leaving | None = None
     deletion_cost: float = 0.0
+    platform_name: str | None = None
 
     @property
     def seen(self) -> bool:

@@ -20,6 +20,7 @@ from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.values import Market
 
 FAILURES_KEPT = 10
+_MAX_MESSAGE_CHARS = 300
 MAX_ADOPTED = 3 * MAX_MANAGED_REPLICAS  # Past this many replicas, reports of unknown ones are ignored.
 
 
@@ -83,13 +84,14 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
         if replica.state == "placing":
             return
         replica.seen_ts = min(replica.seen_ts, report.ts)
+        replica.platform_name = report.platform_name or replica.platform_name
         if report.deletion_cost is not None:
             replica.deletion_cost = report.deletion_cost
         if replica.reason is None and report.version is not None and report.version != replica.version:
             with self.index.updating(replica):
                 replica.version = report.version
         if report.status == "failed":
-            self.record_failure(replica, "failed", now)
+            self.record_failure(replica, "failed", now, report.message)
         elif report.status == "stopped" and replica.state in ("requested", "starting") and not replica.node_terminating:
             self.versions.back_off(replica.version, replica.commanded_at, now)
             self._log_failure(replica, "stopped", now)
@@ -99,7 +101,7 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
     def record_result(self, result: CommandResult, now: float) -> None:
         replica = self.index.started_by(result.command)
         if replica is not None and result.error is not None:
-            self.record_failure(replica, "refused", now, result.error[:300])
+            self.record_failure(replica, "refused", now, result.error)
             self.transition(replica, "refused", now)
 
     def record_inventory(self, inventory: InventoryDiff, ts: float, now: float) -> None:
@@ -128,6 +130,7 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
                 self.index.set_leaving(replica, notice)
 
     def _log_failure(self, replica: Replica, cause: str, now: float, message: str | None = None) -> None:
+        message = message and message[:_MAX_MESSAGE_CHARS]
         failure = ReplicaFailure(ts=now, replica=replica.id, version=replica.version, cause=cause, message=message)
         self.failures = [*self.failures[1 - FAILURES_KEPT :], failure]
 

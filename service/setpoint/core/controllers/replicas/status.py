@@ -123,4 +123,5 @@ def _row(replica: Replica) -> ReplicaRow:
         since=replica.since,
         market=replica.market,
         leaving=replica.leaving,
+        platform_name=replica.platform_name,
     )
