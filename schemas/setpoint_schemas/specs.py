@@ -78,6 +78,31 @@ class Rollout(_Part, frozen=True, kw_only=True):
     rollback_after: Annotated[PositiveCount | None, doc("Failures before the last good version returns.")] = 3
 
 
+_LabelName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,252}$(?!\n)")]
+Labels = Annotated[dict[_LabelName, Id], Meta(max_length=16)]
+_Query = Annotated[str, Meta(min_length=1, max_length=10_000)]
+
+
+class PrometheusSource(_Part, frozen=True, kw_only=True):
+    """Series that Prometheus has scraped. Each Pod or instance among them is one source."""
+
+    match: Annotated[Labels, doc("The labels that its series have.")]
+    mapping: Annotated[Name | None, doc("Which metrics to read, such as `envoy`. Left out: `scrape.mapping`.")] = None
+
+
+class PrometheusInputs(_Part, frozen=True, kw_only=True):
+    """What to read from the Prometheus that the settings name."""
+
+    gauges: Annotated[dict[Id, _Query], Meta(max_length=16), doc("A PromQL query for each gauge, by name.")] = {}
+    sources: Annotated[tuple[PrometheusSource, ...], Meta(max_length=8), doc("Gateways, or replicas.")] = ()
+
+    def __post_init__(self) -> None:
+        if taken := self.gauges.keys() & {"load", "rate"}:
+            raise ValueError(f"gauges: policies have their own meaning for `{min(taken)}`; choose another name")
+        if not all(each.match for each in self.sources):
+            raise ValueError("sources: `match` needs a label, or it would take in other deployments' series")
+
+
 class DeploymentSpec(_Part, frozen=True, kw_only=True):
     """One scaled service."""
 
@@ -91,6 +116,7 @@ class DeploymentSpec(_Part, frozen=True, kw_only=True):
     ] = None
     overprovision: Annotated[Count, doc("Spares, added after `min_replicas`.")] = 0
     stale_after: Annotated[Period, doc("A source that has been silent this long no longer counts.")] = 30.0
+    prometheus: Annotated[PrometheusInputs, doc("What to read from Prometheus.")] = PrometheusInputs()
     fallback_replicas: Annotated[Count | None, doc("A floor while no source is fresh.")] = None
     schedules: Annotated[tuple[Schedule, ...], Meta(max_length=32), doc("Other bounds at set times.")] = ()
     control: Annotated[Control, doc("`count` says how many. `replicas` also starts and stops each one.")] = "count"

@@ -1,11 +1,10 @@
 """`setpoint scrape`."""
 
 from contextlib import AsyncExitStack
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from typer import Argument, Option
 
 from setpoint.cli.connection import connects
@@ -44,8 +43,7 @@ async def scrape(
       setpoint scrape chat/llm=http://gpu-1:8000 chat/llm=http://gpu-2:8000
     """
     from setpoint.actuators import Limits
-    from setpoint.ingest.scraper import Scraper
-    from setpoint_adapters.metric_formats.scrape_client import open_scrape_client
+    from setpoint.ingest.run import run_scraper
     from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
     from setpoint_adapters.telemetry.health import health_app, listening
     from setpoint_adapters.telemetry.setup import telemetry
@@ -61,21 +59,18 @@ async def scrape(
 
     async def run() -> None:
         async with AsyncExitStack() as stack:
-            discover = None
+            cluster = None
             if kubernetes:
                 with needs_extra("kubernetes"):
-                    from setpoint.ingest.pods import pod_endpoints
                     from setpoint_adapters.kubernetes import open_cluster
 
                 cluster = await stack.enter_async_context(open_cluster(kubeconfig, context))
-                discover = partial(pod_endpoints, cluster, settings.prefix)
-            pages = await stack.enter_async_context(open_scrape_client(wanted.timeout, wanted.ca_file))
             if http:
                 await stack.enter_async_context(listening(health_app(ready=lambda: waiting), http))
             bus = await stack.enter_async_context(open_bus(settings, wait=True))
             waiting.clear()
             allows = Limits(owners=tuple(only or ["*"])).allows
-            await Scraper(bus, pages, wanted, settings.mappings, discover, allows).run()
+            await run_scraper(replace(settings, scrape=wanted), bus, cluster, allows)
 
     with telemetry("setpoint-scrape"), stop_on_signal() as stop:
         await unless_stopped(run(), stop)

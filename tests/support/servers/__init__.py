@@ -4,12 +4,14 @@ from support.servers.fetch import Unavailable, program
 from support.servers.kafka import Kafka, SecureKafka
 from support.servers.kubernetes import Kubernetes
 from support.servers.process import Process, free_port, wait_until
+from support.servers.prometheus import Prometheus
 from support.servers.redis import Redis, RedisCluster, SecureRedis
 
 __all__ = [
     "Kafka",
     "Kubernetes",
     "Process",
+    "Prometheus",
     "Redis",
     "RedisCluster",
     "SecureKafka",
