@@ -20,8 +20,8 @@ from setpoint.worker.gc_tuning import BACKSTOP
 from setpoint.worker.partition import Partition
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
+from setpoint_adapters.local_log import LocalRecord
 from setpoint_adapters.memory import MemoryLog
-from setpoint_adapters.memory.log import MemoryRecord
 from setpoint_adapters.telemetry.setup import telemetry
 from setpoint_schemas.codec import decode_command
 from setpoint_schemas.ports import Stored
@@ -62,7 +62,7 @@ class Partitions:
     def now(self) -> float:
         return self._traffic.now
 
-    def _batches(self) -> list[list[MemoryRecord]]:
+    def _batches(self) -> list[list[LocalRecord]]:
         values: list[list[bytes]] = [[] for _ in range(PARTITIONS)]
         for key, value in self._traffic.step():
             values[partition_of(key, PARTITIONS)].append(value)
@@ -72,7 +72,7 @@ class Partitions:
             if partition.engine.next_due() <= at_ms / 1000:
                 held.append(partition.router.tick().value)
             numbered = enumerate(held, partition.router.offset)
-            batches.append([MemoryRecord(number, offset, at_ms, None, value) for offset, value in numbered])
+            batches.append([LocalRecord(number, offset, at_ms, None, value) for offset, value in numbered])
         return batches
 
     def _commit(self, partition: Partition) -> None:

@@ -1,32 +1,37 @@
-"""The in-memory log and Kafka, held to the same behaviour."""
+"""The logs in memory, in SQLite and in Kafka, held to the same behaviour."""
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
 from setpoint_adapters.clock import SystemClock
 from setpoint_adapters.memory import MemoryLog
 from setpoint_adapters.settings import Settings
+from setpoint_adapters.sqlite import Database, SqliteLog
 from setpoint_adapters.wiring import open_log
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import OffsetLost, Outgoing, Topic
 from support.logs import Listener, poll_until, take
 
 
-@pytest.fixture(params=["memory", "kafka"])
+@pytest.fixture(params=["memory", "sqlite", "kafka"])
 def server(request):
-    return request.param != "memory" and request.getfixturevalue(request.param)
+    return request.getfixturevalue("kafka") if request.param == "kafka" else request.param
 
 
 @pytest.fixture
-async def log(server):
-    if not server:
+async def log(server, tmp_path):
+    if server == "memory":
         yield MemoryLog(SystemClock())
-        return
-    async with open_log(Settings(kafka=server.address)) as log:
-        yield log
+    elif server == "sqlite":
+        Database.create(tmp_path, "setpoint")
+        async with aclosing(SqliteLog(tmp_path, "setpoint", SystemClock())) as log:
+            yield log
+    else:
+        async with open_log(Settings(kafka=server.address)) as log:
+            yield log
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from setpoint.storage import formats
 from setpoint.storage.reader import StateReader
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import LoopClock
-from setpoint_adapters.memory.log import MemoryRecord
+from setpoint_adapters.local_log import LocalRecord
 from setpoint_adapters.secret import Secret
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.wiring import open_store
@@ -60,7 +60,7 @@ async def installed(specimen, store=None):
     rig.store = store or rig.store
     for topic, records in topics.items():
         for record in records:
-            rig.partitions(topic)[record["partition"]].records.append(MemoryRecord(**record))
+            rig.partitions(topic)[record["partition"]].records.append(LocalRecord(**record))
     with capture_logs() as logs:
         yield rig
         for running in rig.started:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from setpoint.worker.worker import Worker
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.memory.log import MemoryConsumer
+from setpoint_adapters.local_log import LocalConsumer
 from setpoint_schemas.ports import Unreachable
 
 SESSION_S = 4.0
@@ -109,7 +109,7 @@ class Machine:
                 self.world.group.leave(self.consumer)
 
 
-class Consumer(MemoryConsumer):
+class Consumer(LocalConsumer):
     def __init__(self, machine, topic, member):
         super().__init__(topic, machine.world.clock, machine.world.group, member)
         self.machine = machine
@@ -139,6 +139,9 @@ class Coordinator:
         self.members, self.committed = [], {}
         self.changed = asyncio.Event()
         self._known, self._silent_s, self._shuffle = [], {}, shuffle
+
+    def commit(self, offsets):
+        self.committed.update(offsets)
 
     def enter(self, consumer):
         self._known.append(consumer)
