@@ -16,10 +16,12 @@ _SERVE = "start `setpoint serve` with the same --kafka and --prefix"
 
 
 async def check_installation(settings: Settings) -> list[Finding]:
-    """Check Kafka, Redis and signing, for `setpoint doctor`."""
+    """Check Kafka, Redis and signing, or else the state folder, for `setpoint doctor`."""
+    if settings.state:
+        return await _collected(settings.state, _check_store(settings))
     kafka, redis = await asyncio.gather(
         _collected(f"Kafka at {','.join(settings.brokers)}", _check_kafka(settings)),
-        _collected(f"Redis at {settings.redis_address}", _check_redis(settings)),
+        _collected(f"Redis at {settings.redis_address}", _check_store(settings)),
     )
     return [*kafka, *redis, _check_signing(settings)]
 
@@ -82,7 +84,7 @@ def _check_partitions(pinned: int, found: int) -> Finding:
     return Finding("partitions", "ok", text)
 
 
-async def _check_redis(settings: Settings) -> AsyncIterator[Finding]:
+async def _check_store(settings: Settings) -> AsyncIterator[Finding]:
     async with open_store(settings) as store:
         for finding in await store.findings():
             yield finding

@@ -24,6 +24,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = None
     session_timeout: Annotated[Period, doc("How long a silent worker or actuator keeps its partitions.")] = 10.0
 
+    state: Annotated[
+        Annotated[str, Meta(min_length=1)] | None, doc("The folder of `setpoint run`, in place of Kafka and Redis.")
+    ] = None
+    state_max_mb: Annotated[int, Meta(ge=8, le=1 << 20), doc("Above this size, its oldest events are removed.")] = 512
+
     kafka: Annotated[str, doc("Brokers, as `HOST:PORT`, with commas between them.")] = "localhost:9092"
     kafka_tls: Annotated[bool, doc("Use TLS. A CA or a certificate turns it on too.")] = False
     kafka_ca_file: Annotated[str | None, doc("The authorities to trust, as PEM. Unset: the system's.")] = None

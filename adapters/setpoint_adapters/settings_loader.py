@@ -20,15 +20,28 @@ MAX_SECRET_BYTES = 64 * 1024
 _SHAPE = inspect.type_info(Settings)
 
 
-def load_settings(config: Path | None = None, environ: Mapping[str, str] = os.environ, **flags: object) -> Settings:
-    """Merge the file, the variables and the flags. Raises `Refused`, naming the setting."""
+def load_settings(
+    config: Path | None = None,
+    environ: Mapping[str, str] = os.environ,
+    *,
+    default_state: str | None = None,
+    **flags: object,
+) -> Settings:
+    """Merge the file, the variables and the flags. Raises `Refused`, naming the setting.
+
+    `default_state` is used when none of them names a state folder, Kafka or Redis.
+    """
     layers: list[Any] = [
         _from_file(config) if config else {},
         _prepared(_from_variables(environ), _SHAPE, "", Path()),
         _prepared({name: value for name, value in flags.items() if value is not None}, _SHAPE, "", Path()),
     ]
-    written: dict[str, Any] = {}
+    written: dict[str, Any] = {"state": default_state}
     for layer in layers:
+        if layer.get("kafka") or layer.get("redis"):
+            if layer.get("state"):
+                raise Refused("settings: state stands in place of kafka and redis, so set one or the other")
+            written["state"] = None
         written = _merged(written, layer)
     # An empty prefix is most often a variable that a script forgot to set, and the default is production's.
     if any(layer.get("prefix", True) in (None, "") for layer in layers) or environ.get("SETPOINT_PREFIX") == "":
@@ -101,7 +114,7 @@ def _prepared(written: Any, kind: inspect.Type, path: str, folder: Path) -> Any:
             return [_prepared(item, items, f"{path}[{index}]", folder) for index, item in enumerate(written)]
     if written is not None and _is_secret(kind):
         return _secret(written, path)
-    if isinstance(written, str) and path.endswith("_file"):
+    if isinstance(written, str) and (path.endswith("_file") or (path == "state" and written)):
         return str(folder / os.path.expanduser(written))  # noqa: PTH111 (Path's raises for an unknown user)
     return written
 

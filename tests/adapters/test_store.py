@@ -1,10 +1,11 @@
-"""The in-memory store, Redis and Redis Cluster, held to the same behaviour."""
+"""The stores in memory, in SQLite, in Redis and in Redis Cluster, held to the same behaviour."""
 
 import pytest
 
 from setpoint_adapters.memory import MemoryStore
 from setpoint_adapters.secret import Secret
 from setpoint_adapters.settings import Settings
+from setpoint_adapters.sqlite import Database
 from setpoint_adapters.wiring import open_store
 from setpoint_schemas.ports import Commit, Fenced, Lease, Stored
 
@@ -13,17 +14,21 @@ FIRST = Commit(number=1, checkpoint=b"\x00\xff", outbox=b"out", snapshots={"a": 
 AFTER_FIRST = Stored(number=1, checkpoint=b"\x00\xff", outbox=b"out", snapshots={"a": b"A"})
 
 
-@pytest.fixture(params=["memory", "redis", "redis_cluster"])
+@pytest.fixture(params=["memory", "sqlite", "redis", "redis_cluster"])
 def server(request):
-    return request.param != "memory" and request.getfixturevalue(request.param)
+    return request.getfixturevalue(request.param) if "redis" in request.param else request.param
 
 
 @pytest.fixture
-async def store(server, prefix):
-    if not server:
+async def store(server, prefix, tmp_path):
+    if server == "memory":
         yield MemoryStore()
         return
-    settings = Settings(prefix=prefix, redis=Secret(server.url), redis_cluster=hasattr(server, "ports"))
+    if server == "sqlite":
+        Database.create(tmp_path, prefix)
+        settings = Settings(prefix=prefix, state=str(tmp_path))
+    else:
+        settings = Settings(prefix=prefix, redis=Secret(server.url), redis_cluster=hasattr(server, "ports"))
     async with open_store(settings) as store:
         yield store
 

@@ -7,6 +7,9 @@ import socket
 import subprocess
 import urllib.request
 from contextlib import suppress
+from urllib.error import HTTPError
+
+import pytest
 
 from setpoint.demo import runner
 from support.installation import SETPOINT, Installation
@@ -23,6 +26,17 @@ def test_in_a_pipe_it_prints_lines_and_serves_the_dashboard(tmp_path):
         assert json.load(urllib.request.urlopen(f"{url}/api/status/gpu"))
         assert demo.stop() == 0
         assert "\x1b" not in demo.output
+
+
+def test_the_token_guards_its_api(tmp_path):
+    with Installation(tmp_path, http_token="secret") as setpoint:
+        demo = setpoint.start("demo", *ANY_PORT)
+        demo.wait_for_output("Dashboard: ")
+        url = re.search(r"http://[^/]+", demo.output)[0] + "/api/fleet"
+        with pytest.raises(HTTPError, match="401"):
+            urllib.request.urlopen(url)
+        demo.wait_for_output("Launches the cheapest mix")
+        assert json.load(urllib.request.urlopen(urllib.request.Request(url, None, {"Authorization": "Bearer secret"})))
 
 
 def test_on_a_terminal_ctrl_c_restores_the_screen_and_leaves_the_story():

@@ -67,11 +67,11 @@ class Installation(ExitStack):
         return self.start("serve", "--http", f"127.0.0.1:{free_port()}", **changed)
 
 
-def fetch(process: Process, path: str) -> tuple[int, str]:
-    """The status and the text of a page of a process that was started with `--http`."""
+def fetch(process: Process, path: str, post: str | None = None) -> tuple[int, str]:
+    """The status and the text of a page of a process that was started with `--http`, or of its answer to `post`."""
     process.wait_for_output('"listening"')
     url = next(json.loads(line)["url"] for line in process.output.splitlines() if '"listening"' in line)
     with closing(HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
-        connection.request("GET", path)
+        connection.request("GET" if post is None else "POST", path, post)
         response = connection.getresponse()
         return response.status, response.read().decode()

@@ -8,6 +8,7 @@ from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
 from setpoint_adapters.kafka import KafkaLog
 from setpoint_adapters.settings_loader import load_settings
+from setpoint_schemas import Refused
 from setpoint_schemas.codec import convert_event
 from setpoint_schemas.events import Event
 from setpoint_schemas.json_values import to_builtins
@@ -27,6 +28,8 @@ class Producer:
 
     def __init__(self, config: str | Path | None = None, **settings: Any) -> None:
         self._settings = load_settings(Path(config) if config else None, **settings)
+        if self._settings.state:
+            raise Refused("a Producer needs Kafka; to reach `setpoint run`, POST metrics to its /api/events")
         self._log = KafkaLog(self._settings)
         self._clock = SystemClock()
         self._bus: Bus | None = None

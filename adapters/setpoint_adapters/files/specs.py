@@ -30,14 +30,18 @@ def read_specs(*paths: Path) -> list[SpecDocument]:
     return specs
 
 
+def spec_files(path: Path) -> list[Path]:
+    """The files that a path stands for: itself, or the YAML and JSON files in a folder."""
+    return sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES) if path.is_dir() else [path]
+
+
 def _read_path(path: Path) -> list[SpecDocument]:
-    files = sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES) if path.is_dir() else [path]
-    if specs := [spec for file in files for spec in _read_file(file)]:
+    if specs := [spec for file in spec_files(path) for spec in read_spec_file(file)]:
         return specs
     raise Refused(f"{name_of(path)}: it holds no spec")
 
 
-def _read_file(path: Path) -> list[SpecDocument]:
+def read_spec_file(path: Path) -> list[SpecDocument]:
     documents = [each for read in read_documents(path) for each in (read if isinstance(read, list) else [read])]
     specs = []
     for number, document in enumerate(documents, start=1):

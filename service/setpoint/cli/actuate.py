@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from setpoint.cli.connection import connects
+from setpoint.cli.connection import connects, require_servers
 from setpoint.cli.flags import argument
 from setpoint_adapters.extras import needs_extra
 from setpoint_adapters.settings import Settings
@@ -39,20 +39,26 @@ class Provider(StrEnum):
     EC2 = "ec2"
 
 
+Kubeconfig = Annotated[
+    Path | None, Option(metavar="FILE", help="[default: KUBECONFIG, the Pod's service account, ~/.kube/config]")
+]
+Context = Annotated[str | None, Option(metavar="NAME", help="A context in that file.")]
+Namespaces = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Serve only workloads in this namespace. Repeat it for more.")
+]
+PoolCloud = Annotated[
+    Provider | None, Option(help="Also serve pools: launch there, wait for each Node to join, and drain it.")
+]
+
+
 @app.command()
 @connects
 async def kubernetes(
     settings: Settings,
-    kubeconfig: Annotated[
-        Path | None, Option(metavar="FILE", help="[default: KUBECONFIG, the Pod's service account, ~/.kube/config]")
-    ] = None,
-    context: Annotated[str | None, Option(metavar="NAME", help="A context in that file.")] = None,
-    namespace: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Serve only workloads in this namespace. Repeat it for more.")
-    ] = None,
-    cloud: Annotated[
-        Provider | None, Option(help="Also serve pools: launch there, wait for each Node to join, and drain it.")
-    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Namespaces = None,
+    cloud: PoolCloud = None,
     region: Region = None,
     endpoint_url: EndpointUrl = None,
     only: Only = None,
@@ -74,7 +80,7 @@ async def kubernetes(
 
     @asynccontextmanager
     async def platform() -> AsyncIterator["Platform"]:
-        instances = _open_ec2(settings, region, endpoint_url) if cloud else nullcontext()
+        instances = open_ec2_platform(settings, region, endpoint_url) if cloud else nullcontext()
         async with open_cluster(kubeconfig, context) as cluster, instances as provider:
             yield Kubernetes(cluster, settings.prefix, namespace or (), provider)
 
@@ -101,7 +107,7 @@ async def ec2(
     Example:
       setpoint actuate ec2 --region eu-west-1 --only gpu --max-instances 40
     """
-    platform = _open_ec2(settings, region, endpoint_url)
+    platform = open_ec2_platform(settings, region, endpoint_url)
     await _run(settings, platform, _name("ec2", only), only, None, max_instances, dry_run, http)
 
 
@@ -150,7 +156,7 @@ async def simulated(
     await _run(settings, platform, _name("simulated", only), only, max_replicas, max_instances, False, http)
 
 
-def _open_ec2(
+def open_ec2_platform(
     settings: Settings, region: str | None, endpoint_url: str | None
 ) -> AbstractAsyncContextManager["Platform"]:
     with needs_extra("ec2"):
@@ -182,6 +188,7 @@ async def _run(
     from setpoint_adapters.telemetry.setup import telemetry
     from setpoint_adapters.wiring import open_bus
 
+    require_servers(settings, "actuate")
     limits = Limits(owners=tuple(only or ["*"]), max_replicas=max_replicas, max_instances=max_instances)
     actuator: Actuator | None = None
     with telemetry("setpoint-actuator"), stop_on_signal() as stop:

@@ -1,6 +1,7 @@
 """The options of every command that connects."""
 
 import inspect
+import os
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -11,6 +12,10 @@ from typer import Option
 from setpoint.cli.output import complain
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.settings_loader import load_settings, misspelt_variables
+from setpoint_adapters.sqlite import FILE_NAME
+from setpoint_schemas import Refused
+
+DEFAULT_STATE = ".setpoint"
 
 
 def connects(command: Callable[..., Any]) -> Callable[..., None]:
@@ -36,6 +41,10 @@ def _settings(
     *,
     kafka: Annotated[str | None, Option(metavar="HOST:PORT", help="Brokers.  [default: localhost:9092]")] = None,
     redis: Annotated[str | None, Option(metavar="URL", help="Redis.  [default: redis://localhost:6379]")] = None,
+    state: Annotated[
+        str | None,
+        Option(metavar="DIR", help=f"The state of `setpoint run`.  [default: {DEFAULT_STATE}, if it is there]"),
+    ] = None,
     prefix: Annotated[str | None, Option(metavar="NAME", help="Of topics and keys.  [default: setpoint]")] = None,
     config: Annotated[
         Path | None,
@@ -44,4 +53,13 @@ def _settings(
 ) -> Settings:
     for name, meant in misspelt_variables().items():
         complain(f"{name} is not a setting, and is ignored; did you mean {meant}?")
-    return load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
+    found = DEFAULT_STATE if os.path.isfile(Path(DEFAULT_STATE, FILE_NAME)) else None  # noqa: PTH113 (Path's may raise)
+    return load_settings(config, default_state=found, kafka=kafka, redis=redis, state=state, prefix=prefix)
+
+
+def require_servers(settings: Settings, command: str) -> None:
+    if settings.state:
+        raise Refused(
+            f"`setpoint {command}` works on Kafka and Redis, and {settings.state} is the state of `setpoint run`:"
+            " give --kafka and --redis"
+        )

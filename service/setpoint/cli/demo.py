@@ -1,5 +1,7 @@
 """`setpoint demo`."""
 
+import os
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -34,8 +36,10 @@ def demo(
     import asyncio
 
     from setpoint.demo.runner import run_demo
+    from setpoint_adapters.settings_loader import load_settings
     from setpoint_adapters.telemetry.setup import telemetry
 
     duration_s = None if duration is None else argument("--duration", duration, Duration)
+    token = load_settings(Path(config) if (config := os.environ.get("SETPOINT_CONFIG")) else None).http_token
     with telemetry("setpoint-demo", log_level="error"):
-        asyncio.run(run_demo(duration_s=duration_s, speed=speed, seed=seed, address=http))
+        asyncio.run(run_demo(duration_s=duration_s, speed=speed, seed=seed, address=http, token=token))

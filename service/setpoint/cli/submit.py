@@ -50,10 +50,14 @@ async def submit_and_report(
             case Rejected():
                 complain(f"{subject}: refused: {receipt.error}")
     if unanswered := [subject for subject, receipt in zip(events, receipts, strict=True) if receipt is None]:
+        needed = (
+            "`setpoint run` runs with the same --state"
+            if settings.state
+            else "`setpoint serve` runs with the same --kafka and --prefix, and can reach Redis"
+        )
         complain(
             f"{', '.join(unanswered)}: no worker answered within {format_duration(timeout_s)}. It is in"
-            f" {bus.topics.events}, and may still take effect. Check that `setpoint serve` runs with the same"
-            " --kafka and --prefix, and can reach Redis: `setpoint doctor` looks at both"
+            f" {bus.topics.events}, and may still take effect. Check that {needed}: `setpoint doctor` looks at both"
         )
     if not all(isinstance(receipt, AcceptedSpec) for receipt in receipts):
         raise Exit(1)

@@ -18,7 +18,7 @@ def warning(heartbeats: Sequence[Heartbeat | None], now: float) -> str | None:
         lasting = f" for {format_duration(min(silences))}" if silences else ""
         return (
             f"No worker has saved {what}{lasting}, so what is shown is old and nothing in it is being decided."
-            " Check that `setpoint serve` runs, and can reach Kafka and Redis."
+            " Check that `setpoint serve` runs, and can reach Kafka and Redis; or that `setpoint run` runs."
         )
     if (overdue_s := max(heartbeat.at - heartbeat.next_due for heartbeat in known)) > OVERDUE_S:
         return (

@@ -13,6 +13,7 @@ from setpoint.demo.system import System, open_system
 from setpoint.demo.view import View, elapsed
 from setpoint.web import mount_console
 from setpoint_adapters.clock import LoopClock
+from setpoint_adapters.secret import Secret
 from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
 from setpoint_adapters.telemetry.health import health_app, listening
 from setpoint_schemas import Refused
@@ -21,13 +22,15 @@ DEFAULT_ADDRESS = "127.0.0.1:8080"
 FRAME_S = 0.2
 
 
-async def run_demo(*, duration_s: float | None, speed: float, seed: int, address: str | None) -> None:
+async def run_demo(
+    *, duration_s: float | None, speed: float, seed: int, address: str | None, token: Secret | None = None
+) -> None:
     console = Console()
     on_terminal = console.is_terminal and not console.is_dumb_terminal and console.encoding.startswith("utf")
     lines: list[Line] = []
     with stop_on_signal() as stop:
         async with open_system(LoopClock(speed), seed) as system, AsyncExitStack() as stack:
-            url = f"{await _serve_dashboard(system, address, stack)}/#/{APP}/{DEPLOYMENT}"
+            url = f"{await _serve_dashboard(system, address, token, stack)}/#/{APP}/{DEPLOYMENT}"
             if on_terminal:
                 stack.callback(_print_all, lines)
                 view = View(system, lines, url, speed)
@@ -49,10 +52,10 @@ async def _run_script(script: Script, keep_running: bool) -> None:
         await script.keep_running()
 
 
-async def _serve_dashboard(system: System, address: str | None, stack: AsyncExitStack) -> str:
+async def _serve_dashboard(system: System, address: str | None, token: Secret | None, stack: AsyncExitStack) -> str:
     async def listen(at: str) -> str:
         app = health_app()
-        mount_console(app, system.store, system.clock)
+        mount_console(app, system.store, system.clock, token)
         return await stack.enter_async_context(listening(app, at))
 
     if address:

@@ -73,7 +73,7 @@ class StateReader:
         if self._partitions is not None:
             return self._partitions
         if (checkpoint := await self._checkpoint(0)) is None:
-            raise Refused("no worker has saved anything in this Redis under this prefix: check both, or start a worker")
+            raise Refused("no worker has saved anything in this store under this prefix: check both, or start a worker")
         return checkpoint.heartbeat.partitions
 
     async def _checkpoint(self, partition: int) -> Checkpoint | None:

@@ -40,14 +40,15 @@ class Guard:
         return await handler(request)
 
 
-def warn_if_unguarded(address: str, token: Secret | None) -> None:
+def warn_if_unguarded(address: str, token: Secret | None, *, accepts_events: bool = False) -> None:
     host, _ = parse_address(address)
     try:
         private = ip_address(host).is_loopback
     except ValueError:
         private = host.lower() == "localhost"
     if not (token or private):
-        logger.warning("no http_token is set: whoever can reach the dashboard may read the whole fleet", http=address)
+        rights = "read the whole fleet" + (", and send metrics that scale it" if accepts_events else "")
+        logger.warning(f"no http_token is set: whoever can reach the dashboard may {rights}", http=address)
 
 
 async def add_safety_headers(request: web.Request, response: web.StreamResponse) -> None:

@@ -19,6 +19,7 @@ from setpoint_adapters.redis import RedisStore
 from setpoint_adapters.retry import retry_forever
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
+from setpoint_adapters.sqlite import SqliteStore
 from setpoint_adapters.telemetry.health import health_app, listening
 from setpoint_adapters.wiring import open_bus, open_store
 from setpoint_schemas.ports import Store
@@ -64,7 +65,7 @@ class Process:
             servers.callback(task.cancel)
         return Worker(bus, store, self._policies)
 
-    async def _check(self, store: RedisStore) -> None:
+    async def _check(self, store: RedisStore | SqliteStore) -> None:
         for finding in await retry_forever(store.findings, SystemClock()):
             if finding.level != "ok":
                 logger.warning(finding.text, subject=finding.subject, remedy=finding.remedy)
