@@ -21,6 +21,7 @@ class Ec2Server:
 
     The instances in `unlisted` are unknown to every call, and those in `reclaiming` have had their notice. After
     `lose_answers`, a launch happens but its answer is a server error. `calls` holds the parameters of each request.
+    While some instances are `in_outage`, as is their zone, `DescribeInstances` fails unless it names only others.
     """
 
     def __init__(self):
@@ -45,6 +46,7 @@ class Ec2Server:
     def reset(self):
         self.capacity, self.errors, self.calls, self._tokens = {}, {}, [], {}
         self.unlisted, self.reclaiming, self.lose_answers = set(), set(), False
+        self.in_outage = set()
 
     def instances(self, installation):
         found = self.client.describe_instances(
@@ -60,11 +62,14 @@ class Ec2Server:
         self.calls.append(call)
         if code := self.errors.get(call["Action"]) or self.errors.get(call.get("InstanceType")):
             return _error(code)
+        named = {value for key, value in call.items() if key.startswith("InstanceId.")}
         match call["Action"]:
+            case "DescribeInstances" if self.in_outage and (not named or named & self.in_outage):
+                return _error("InternalError")
             case "RunInstances":
                 launched = self._launch(request, call)
                 return _error("InternalError") if self.lose_answers else launched
-            case "TerminateInstances" if call["InstanceId.1"] in self.unlisted:
+            case "TerminateInstances" | "DescribeInstances" if named.intersection(self.unlisted):
                 return _error("InvalidInstanceID.NotFound")
             case "DescribeSpotInstanceRequests":
                 items = "".join(f"<item><instanceId>{each}</instanceId></item>" for each in self.reclaiming)

@@ -1,6 +1,6 @@
 """The four calls that Setpoint makes to EC2, and what their errors mean."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from types_aiobotocore_ec2 import EC2Client
 
 PAGE_SIZE = 1000
+NOT_FOUND = "InvalidInstanceID.NotFound"
 
 # After these the outcome is unknown, or waiting will help. Any other code is an answer, listed anywhere or not.
 _TRY_AGAIN = frozenset(
@@ -25,14 +26,17 @@ _TRY_AGAIN = frozenset(
         "ExpiredToken",
         "InternalError",
         "InternalFailure",
+        "InvalidClientTokenId",
         "RequestExpired",
         "RequestLimitExceeded",
         "RequestResourceCountExceeded",
         "ServerInternal",
         "ServiceUnavailable",
+        "SignatureDoesNotMatch",
         "Unavailable",
     }
 )
+_BAD_CREDENTIALS = "access credentials"  # `AuthFailure` says this, or else that an image or a subnet may not be used.
 _RECLAIMING = ["marked-for-termination", "marked-for-stop"]
 
 
@@ -58,11 +62,11 @@ class Ec2Api:
         shape: Any = self._client.meta.service_model.operation_model("RunInstances").input_shape
         if unknown := min(parameters.keys() - shape.members.keys(), default=None):
             raise Refused(f"unknown field {shown(unknown)}; {suggest(unknown, shape.members)}")
-        with self._errors():
+        with self._errors("RunInstances"):
             return list((await self._client.run_instances(**parameters))["Instances"])
 
     async def terminate(self, cloud_id: str) -> None:
-        with self._errors():
+        with self._errors("TerminateInstances"):
             await self._client.terminate_instances(InstanceIds=[cloud_id])
 
     async def describe(self, filters: Mapping[str, str]) -> list[Instance]:
@@ -70,19 +74,30 @@ class Ec2Api:
             Filters=[{"Name": name, "Values": [value]} for name, value in filters.items()],
             PaginationConfig={"PageSize": PAGE_SIZE},
         )
-        with self._errors():
+        with self._errors("DescribeInstances"):
             return [each async for page in pages for group in page["Reservations"] for each in group["Instances"]]
+
+    async def look_up(self, cloud_ids: Sequence[str]) -> list[Instance]:
+        """These instances, or none if EC2 does not know one of them. Unlike a listing, it needs only their zones."""
+        try:
+            with self._errors("DescribeInstances"):
+                reply = await self._client.describe_instances(InstanceIds=cloud_ids)
+        except Declined as error:
+            if error.code != NOT_FOUND:
+                raise
+            return []
+        return [each for group in reply["Reservations"] for each in group["Instances"]]
 
     async def reclaiming(self) -> Collection[str]:
         """The spot instances that have been given their two minutes' notice."""
         pages = self._client.get_paginator("describe_spot_instance_requests").paginate(
             Filters=[{"Name": "status-code", "Values": _RECLAIMING}], PaginationConfig={"PageSize": PAGE_SIZE}
         )
-        with self._errors():
+        with self._errors("DescribeSpotInstanceRequests"):
             return {each.get("InstanceId", "") async for page in pages for each in page["SpotInstanceRequests"]}
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, operation: str) -> Iterator[None]:
         where = f"EC2 at {self._client.meta.endpoint_url}"
         try:
             yield
@@ -91,8 +106,10 @@ class Ec2Api:
         except ClientError as error:
             detail = error.response.get("Error", {})
             code, message = detail.get("Code") or "", detail.get("Message") or ""
+            if error.operation_name != operation or _BAD_CREDENTIALS in message:
+                raise Unreachable(f"no valid credentials: {code} {message[:200]}", server=where) from None
             if code in _TRY_AGAIN or code.isdigit() or not code:  # A bare HTTP status comes from a proxy.
                 raise Unreachable(f"{code} {message[:200]}", server=where) from None
             raise Declined(code, message) from None
-        except (BotoCoreError, TimeoutError) as error:
-            raise Unreachable(f"{error or 'no answer in time'}", server=where) from None
+        except (BotoCoreError, OSError, RuntimeError) as error:  # A refresh of credentials may raise any of these.
+            raise Unreachable(str(error) or "no answer in time", server=where) from None

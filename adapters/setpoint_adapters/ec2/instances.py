@@ -50,6 +50,10 @@ def tags_of(instance: Instance) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in instance.get("Tags", ())}
 
 
+def zone_of(instance: Instance) -> str:
+    return str(instance.get("Placement", {}).get("AvailabilityZone", ""))
+
+
 def launch_token(installation: str, command: InstanceLaunch, node_type: str) -> str:
     """EC2's idempotency token: the same for every delivery of a command, and as long as EC2 allows."""
     return hashlib.sha256("/".join((installation, command.pool, node_type, command.request_id)).encode()).hexdigest()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -11,16 +12,15 @@ from aiobotocore.session import get_session
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 from msgspec.structs import replace
 
-from setpoint_adapters.ec2.api import Declined, Ec2Api
+from setpoint_adapters.ec2.api import NOT_FOUND, PAGE_SIZE, Declined, Ec2Api
 from setpoint_adapters.ec2.instances import (
-    NODE_TYPE_TAG,
-    REQUEST_TAG,
     Instance,
     launch_parameters,
     launch_token,
     pool_tags,
     status_of,
     tags_of,
+    zone_of,
 )
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import Command, InstanceDrain, InstanceLaunch, InstanceTerminate
@@ -29,7 +29,7 @@ from setpoint_schemas.ports import Unreachable
 from setpoint_schemas.ports.platform import Observation, Platform, Watched, WatchedPool
 
 LISTING_LAG_S = 300.0
-NOT_FOUND = "InvalidInstanceID.NotFound"
+_TOKEN_USED = ("IdempotentInstanceTerminated", "IdempotentParameterMismatch")
 
 logger = structlog.get_logger()
 
@@ -64,6 +64,7 @@ class Ec2(Platform):
         self._installation = installation
         # This process's launches and terminations, for as long as EC2's listings may lag behind them.
         self._recent_changes: dict[str, InstanceStatus] = {}
+        self._zones: defaultdict[str, dict[str, str]] = defaultdict(dict)  # For each pool, by instance.
 
     def serves(self, watched: Watched) -> bool:
         return isinstance(watched, WatchedPool)
@@ -84,8 +85,17 @@ class Ec2(Platform):
 
     async def observe(self, watched: Watched, now: float) -> Observation:
         assert isinstance(watched, WatchedPool)
-        listed = await self._list(watched.pool)
-        statuses = {each["InstanceId"]: status_of(each, watched.pool, now) for each in listed}
+        pool = watched.pool
+        try:
+            listed = await self._api.describe(
+                {f"tag:{key}": value for key, value in pool_tags(self._installation, pool).items()}
+            )
+        except Unreachable as error:
+            # In one zone's outage EC2 fails every listing, and still answers for the instances of the other zones.
+            if not (found := await self._look_up_known(pool)):
+                raise
+            return Observation([status_of(each, pool, now) for each in found], error=str(error))
+        statuses = {each["InstanceId"]: status_of(each, pool, now) for each in listed}
         for cloud_id in await self._reclaiming(listed):
             if cloud_id in statuses and statuses[cloud_id].status != "terminated":
                 statuses[cloud_id] = replace(statuses[cloud_id], status="interrupted")
@@ -94,7 +104,18 @@ class Ec2(Platform):
             if recent and (cloud_id not in statuses or change.status == "terminated"):
                 statuses[cloud_id] = replace(change, ts=now)
         live = [cloud_id for cloud_id, status in statuses.items() if status.status != "terminated"]
+        zones = self._zones[pool] | {each["InstanceId"]: zone_of(each) for each in listed}
+        self._zones[pool] = {cloud_id: zones.get(cloud_id, "") for cloud_id in live}
         return Observation(list(statuses.values()), live)
+
+    async def _look_up_known(self, pool: str) -> list[Instance]:
+        """Looks up the instances that were last listed or launched, zone by zone, and leaves out what fails."""
+        by_zone: defaultdict[str, list[str]] = defaultdict(list)
+        for cloud_id, zone in self._zones[pool].items():
+            by_zone[zone].append(cloud_id)
+        pages = [ids[at : at + PAGE_SIZE] for ids in by_zone.values() for at in range(0, len(ids), PAGE_SIZE)]
+        replies = await asyncio.gather(*map(self._api.look_up, pages), return_exceptions=True)
+        return [each for reply in replies if isinstance(reply, list) for each in reply if self._belongs(each, pool)]
 
     async def _launch(self, command: InstanceLaunch, now: float) -> list[Event]:
         """Launch each node type, whatever becomes of the others."""
@@ -124,7 +145,8 @@ class Ec2(Platform):
         except Refused as error:
             return [failed("InvalidTemplate", f"node_types.{node_type}.template: {error}")]
         except Declined as error:
-            return [failed(error.code, error.message)]
+            # A token that was used before is no fault of the node type, and the listing reports what it launched.
+            return [] if error.code in _TOKEN_USED else [failed(error.code, error.message)]
         wanted = command.shape[node_type]
         if len(statuses) >= wanted:
             return [*statuses]
@@ -132,24 +154,13 @@ class Ec2(Platform):
         return [*statuses, failed("InsufficientInstanceCapacity", shortfall, wanted - len(statuses))]
 
     async def _run_once(self, command: InstanceLaunch, node_type: str, now: float) -> list[InstanceStatus]:
-        """Launch one node type, unless this request has done so before.
-
-        The token covers a repeat that comes before EC2 lists the instances. The tags cover one after the token has
-        lapsed.
-        """
-        parameters = launch_parameters(self._installation, command, node_type)
-        tags = {f"tag:{REQUEST_TAG}": command.request_id, f"tag:{NODE_TYPE_TAG}": node_type}
-        listed = [status_of(each, command.pool, now) for each in await self._list(command.pool, tags)]
-        launch = command.pool, command.request_id, node_type
-        remembered = [
-            each for each in self._recent_changes.values() if (each.pool, each.request_id, each.node_type) == launch
-        ]
-        if earlier := {each.cloud_id: replace(each, ts=now) for each in remembered + listed}:
-            return list(earlier.values())
+        """Launch one node type. A repeat has the same client token, so EC2 answers it with the same instances."""
+        instances = await self._api.run(launch_parameters(self._installation, command, node_type))
         statuses = [
             replace(status_of(each, command.pool, now), node_type=node_type, request_id=command.request_id)
-            for each in await self._api.run(parameters)
+            for each in instances
         ]
+        self._zones[command.pool] |= {each["InstanceId"]: zone_of(each) for each in instances}
         self._recent_changes = {status.cloud_id: status for status in statuses} | self._recent_changes
         return statuses
 
@@ -170,7 +181,7 @@ class Ec2(Platform):
     async def _find(self, command: InstanceDrain | InstanceTerminate, now: float) -> InstanceStatus:
         """The status of a command's instance. Raises `Refused` for an instance that is not this pool's."""
         cloud_id, pool = command.cloud_id, command.pool
-        listed = await self._api.describe({"instance-id": cloud_id})
+        listed = await self._api.look_up([cloud_id])
         for instance in listed:
             if instance["InstanceId"] == cloud_id and self._belongs(instance, pool):
                 return status_of(instance, pool, now)
@@ -179,10 +190,6 @@ class Ec2(Platform):
         if listed:
             raise Refused(f"{cloud_id} is not tagged for the pool {pool} of {self._installation}")
         raise _not_listed(cloud_id)
-
-    async def _list(self, pool: str, filters: dict[str, str] | None = None) -> list[Instance]:
-        ours = {f"tag:{key}": value for key, value in pool_tags(self._installation, pool).items()}
-        return await self._api.describe(ours | (filters or {}))
 
     def _belongs(self, instance: Instance, pool: str) -> bool:
         return pool_tags(self._installation, pool).items() <= tags_of(instance).items()

@@ -32,7 +32,7 @@ Watched = WatchedDeployment | WatchedPool
 class Observation(Struct, frozen=True):
     """All that a platform sees of one deployment or pool.
 
-    `inventory` names every live replica or instance. It is None for a deployment under `control: count`.
+    `inventory` names every live replica or instance. It is None under `control: count`, or if some are out of sight.
     `error` says why a part that the rest does not depend on, such as the config, is missing.
     `drain_warning` says why stopping a replica would cut requests off.
     """

@@ -108,6 +108,7 @@ async def test_a_launch_whose_answer_was_lost_is_found_again(ec2, platform, pref
     ec2.lose_answers = True
     with pytest.raises(Unreachable, match="InternalError"):
         await launched(platform, 2)
+    ec2.lose_answers = False
     assert set(await launched(platform, 2)) == ec2.instances(prefix).keys()
     assert ec2.states(prefix) == ["running", "running"]
 
@@ -213,6 +214,40 @@ async def test_it_sees_and_touches_only_the_pools_own(ec2, opened, platform, pre
             with pytest.raises(Refused, match="is not tagged for the pool gpu"):
                 await act(platform, command)
     assert "TerminateInstances" not in {call["Action"] for call in ec2.calls}
+
+
+async def test_the_other_zones_carry_on_in_one_zones_outage(ec2, platform):
+    def in_zone(zone):
+        placed = {"ImageId": IMAGE, "InstanceType": A10, "Placement": {"AvailabilityZone": f"us-east-1{zone}"}}
+        return {"template": placed, "request_id": f"r{len(ec2.calls)}"}
+
+    [lost], [old] = await launched(platform, **in_zone("a")), await launched(platform, **in_zone("b"))
+    assert len(await states(platform)) == 2
+    ec2.in_outage = {lost}
+    [new] = await launched(platform, **in_zone("c"))
+    assert [each.status for each in await act(platform, commands.terminate(old))] == ["terminated"]
+    seen = await platform.observe(WatchedPool("gpu"), 0)
+    assert {each.cloud_id: each.status for each in seen.reports} == {old: "terminated", new: "running"}
+    assert (seen.inventory, "InternalError" in seen.error) == (None, True)
+
+
+async def test_a_used_token_is_no_fault_of_the_node_type(ec2, platform):
+    ec2.errors[A10] = "IdempotentInstanceTerminated"
+    assert await act(platform, launch({A10: 1})) == []
+
+
+@pytest.mark.parametrize("cause", ["InvalidIdentityToken", "No such file"])
+async def test_a_failed_refresh_of_credentials_is_no_fault_of_the_node_type(ec2, opened, monkeypatch, tmp_path, cause):
+    if cause == "InvalidIdentityToken":
+        (tmp_path / "token").write_text("expired")
+    ec2.errors["AssumeRoleWithWebIdentity"] = cause
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", ec2.url)
+    monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/setpoint")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "token"))
+    async with opened() as platform:
+        with pytest.raises(Unreachable, match=cause):
+            await launched(platform)
 
 
 async def test_a_listing_that_fails_is_not_an_empty_one(ec2, platform):
