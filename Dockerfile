@@ -2,7 +2,7 @@ FROM python:3.13-slim AS build
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/setpoint \
-    && /opt/setpoint/bin/pip install --no-cache-dir --constraint constraints.txt '.[kubernetes,ec2]'
+    && /opt/setpoint/bin/pip install --no-cache-dir --constraint constraints.txt '.[kubernetes,ec2,msk]'
 
 FROM python:3.13-slim
 LABEL org.opencontainers.image.title="Setpoint" \

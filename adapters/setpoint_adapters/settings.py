@@ -13,7 +13,7 @@ from setpoint_schemas.signing import MIN_KEY_BYTES
 from setpoint_schemas.topics import DEFAULT_PARTITIONS
 from setpoint_schemas.values import Name, Period, doc
 
-_BROKER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
+_ADDRESS = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -35,15 +35,27 @@ class Settings(Struct, frozen=True, kw_only=True):
     kafka_cert_file: Annotated[str | None, doc("A client certificate, as PEM.")] = None
     kafka_key_file: Annotated[str | None, doc("Its key, unless that is in the same file.")] = None
     kafka_sasl_mechanism: Annotated[
-        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], doc("Used when there is a user name.")
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"],
+        doc("Used when there is a user name. Each of the three sources of tokens below implies `OAUTHBEARER`."),
     ] = "SCRAM-SHA-512"
     kafka_username: Annotated[str | None, doc("Turns SASL on.")] = None
     kafka_password: Annotated[Secret | None, doc("For SASL.")] = None
+    kafka_token_file: Annotated[str | None, doc("A bearer token, which is read again for each connection.")] = None
+    kafka_token_url: Annotated[
+        str | None, doc("An OAuth token endpoint. The user name and password are the client's id and secret.")
+    ] = None
+    kafka_token_scope: Annotated[str | None, doc("The scope to ask that endpoint for.")] = None
+    kafka_aws_region: Annotated[str | None, doc("Sign in to Amazon MSK with IAM. It needs the `msk` extra.")] = None
 
     redis: Annotated[Secret, doc("`redis://HOST:PORT/DB`, `rediss://` for TLS, or `HOST:PORT`.")] = Secret(
         "redis://localhost:6379"
     )
     redis_cluster: Annotated[bool, doc("The address is that of one node of a Redis Cluster.")] = False
+    redis_sentinels: Annotated[
+        str | None, doc("Sentinels, as `HOST:PORT` with commas between. They replace the host and port of `redis`.")
+    ] = None
+    redis_sentinel_name: Annotated[str, doc("The name under which they know the primary.")] = "mymaster"
+    redis_sentinel_password: Annotated[Secret | None, doc("Their own password, if they have one.")] = None
     redis_ca_file: Annotated[str | None, doc("The authorities to trust, as PEM. Unset: the system's.")] = None
     redis_cert_file: Annotated[str | None, doc("A client certificate, as PEM.")] = None
     redis_key_file: Annotated[str | None, doc("Its key, unless that is in the same file.")] = None
@@ -77,6 +89,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         return self.kafka.replace(",", " ").split()
 
     @property
+    def sentinels(self) -> list[tuple[str, int]]:
+        return _addresses(self.redis_sentinels or "", default_port=26379) or []
+
+    @property
     def redis_url(self) -> str:
         """The URL to connect to. It may hold a password, so messages show `redis_address` instead."""
         written = self.redis.reveal().strip()
@@ -92,13 +108,22 @@ class Settings(Struct, frozen=True, kw_only=True):
         return [key.reveal().encode() for key in (self.signing_key, self.accepted_key) if key]
 
     def _check_kafka(self) -> None:
-        matches = [_BROKER.fullmatch(broker) for broker in self.brokers]
-        if not matches or not all(match and 0 < int(match["port"] or 9092) < 65_536 for match in matches):
+        if not _addresses(self.kafka, default_port=9092):
             raise ValueError("kafka: expected HOST:PORT, or several with commas between them, and no scheme")
         if bool(self.kafka_username) != bool(self.kafka_password):
             raise ValueError("SASL needs both kafka_username and kafka_password")
         if self.kafka_key_file and not self.kafka_cert_file:
             raise ValueError("kafka_key_file: it needs a kafka_cert_file")
+        self._check_kafka_token()
+
+    def _check_kafka_token(self) -> None:
+        sources = sum(map(bool, (self.kafka_token_file, self.kafka_token_url, self.kafka_aws_region)))
+        if sources > 1 or (not sources and self.kafka_sasl_mechanism == "OAUTHBEARER"):
+            raise ValueError("OAUTHBEARER needs exactly one of kafka_token_file, kafka_token_url and kafka_aws_region")
+        if sources and bool(self.kafka_username) != bool(self.kafka_token_url):
+            raise ValueError("kafka_token_url needs kafka_username and kafka_password, and other tokens take neither")
+        if self.kafka_token_url and not self.kafka_token_url.lower().startswith(("https://", "http://")):
+            raise ValueError("kafka_token_url: expected a URL that starts with https://")
 
     def _check_redis(self) -> None:
         try:
@@ -117,3 +142,14 @@ class Settings(Struct, frozen=True, kw_only=True):
             raise ValueError("redis_key_file: it needs a redis_cert_file")
         if self.redis_cluster and url.path.strip("/0"):
             raise ValueError("redis: a cluster has only database 0")
+        if self.redis_sentinels and not self.sentinels:
+            raise ValueError("redis_sentinels: expected HOST:PORT, or several with commas between them, and no scheme")
+        if self.redis_sentinels and self.redis_cluster:
+            raise ValueError("redis_sentinels: a cluster has no Sentinels; set this or redis_cluster, not both")
+
+
+def _addresses(written: str, default_port: int) -> list[tuple[str, int]] | None:
+    """The hosts and ports in a list with commas or spaces between them, or None if any of them is wrong."""
+    matches = [_ADDRESS.fullmatch(each) for each in written.replace(",", " ").split()]
+    found = [(match["host"].strip("[]"), int(match["port"] or default_port)) for match in matches if match]
+    return found if len(found) == len(matches) and all(0 < port < 65_536 for _, port in found) else None

@@ -1,15 +1,21 @@
 """A worker and an actuator with SCRAM, TLS, passwords and a signing key, sending spans to a collector."""
 
+import asyncio
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
+from confluent_kafka.admin import AclBinding, AdminClient
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from setpoint.client import Producer
 from setpoint_adapters.settings_loader import load_settings
-from setpoint_adapters.wiring import open_bus
+from setpoint_adapters.wiring import open_bus, open_log
+from setpoint_schemas import Refused
 from setpoint_schemas.events import Pin
+from setpoint_schemas.ports import Outgoing
 from support.installation import Installation, fetch
 from support.rig import app
 
@@ -117,3 +123,49 @@ def test_a_wrong_password_ends_a_worker_with_the_name_of_the_setting(site, setti
     assert setting in done.stderr.splitlines()[-1]
     assert WRONG not in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def documented_acls(prefix):
+    """The rights in the manual's table, for users that are named after the processes."""
+    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    for process in ("Worker", "Actuator", "Operator", "Producer"):
+        row = next(line for line in page.splitlines() if line.startswith(f"| {process} |"))
+        reads, writes, groups = (cell.replace(",", " ").split() for cell in row.split("|")[2:5])
+        rights = [("TOPIC", f"{prefix}.{topic}", "READ") for topic in reads]
+        rights += [("TOPIC", f"{prefix}.{topic}", "WRITE") for topic in writes]
+        rights += [("GROUP", group.strip("`").replace("PREFIX", prefix), "READ") for group in groups]
+        on_all = {"Producer": [], "Worker": ["DESCRIBE", "DESCRIBE_CONFIGS", "CREATE"]}
+        rights += [("TOPIC", f"{prefix}.*", each) for each in on_all.get(process, ["DESCRIBE", "DESCRIBE_CONFIGS"])]
+        for kind, name, operation in rights:
+            pattern = "PREFIXED" if name.endswith("*") else "LITERAL"
+            yield AclBinding(kind, name.rstrip("*"), pattern, f"User:{prefix}-{process}", "*", operation, "ALLOW")
+
+
+def observed_replicas(worker):
+    return json.loads(fetch(worker, "/api/status/chat")[1])["deployments"]["llm"]["fact"]["replicas"] or 0
+
+
+async def test_the_documented_acls_are_enough_and_a_producer_can_do_no_more(secure_kafka, redis, prefix, tmp_path):
+    def signed_in(process):
+        (file := tmp_path / process).write_text(secure_kafka.token(f"{prefix}-{process}"))
+        return {"kafka_token_file": str(file)}
+
+    admin = AdminClient({"bootstrap.servers": secure_kafka.plain_address})
+    for created in admin.create_acls(list(documented_acls(prefix))).values():
+        created.result()
+    kafka = {"kafka": secure_kafka.address, "kafka_ca_file": str(secure_kafka.ca_file), "prefix": prefix}
+    with Installation(tmp_path, redis=redis.url, **kafka, **signed_in("Operator")) as site:
+        worker = site.serve(**signed_in("Worker"))
+        worker.wait_until(lambda: fetch(worker, "/readyz")[0] == 200)
+        site.start("actuate", "simulated", "--start", "1s", **signed_in("Actuator"))
+        (site.folder / "chat.json").write_text(json.dumps(app()))
+        site.run("apply", "-f", "chat.json", "--timeout", "2m")
+        async with Producer(**kafka, **signed_in("Producer")) as producer:
+            metric = {"type": "metric", "app": "chat", "deployment": "llm", "source": "edge", "ongoing": 30}
+            async with asyncio.timeout(120):
+                while observed_replicas(worker) < 2:
+                    await producer.send(metric)
+                    await asyncio.sleep(0.2)
+        async with open_log(load_settings(**kafka, **signed_in("Producer"))) as log:
+            with pytest.raises(Refused, match="check the user's ACLs"):
+                await log.send([Outgoing(topic=f"{prefix}.commands", partition=0, key=b"chat", value=b"{}")])

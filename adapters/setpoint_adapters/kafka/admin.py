@@ -1,9 +1,10 @@
 """Creating and inspecting topics."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
@@ -15,7 +16,15 @@ from setpoint_schemas import Refused
 from setpoint_schemas.ports import Finding, Topic
 
 DEFAULT_REPLICATION = 3
-COMPACT_AFTER_MS = 3_600_000  # Only closed segments are compacted, and by default one stays open for a week.
+MIN_IN_SYNC = 2
+COMPACT_AFTER_MS = 3_600_000
+SEGMENT_MS = 3_600_000  # Only closed segments are compacted, and by default one stays open for a week.
+
+logger = structlog.get_logger()
+
+# Managed services keep some settings to themselves, so each attempt to create a topic leaves out more of those.
+_LEFT_TO_THE_BROKER = ((), ("min.insync.replicas",), ("min.insync.replicas", "segment.ms"))
+_REFUSED_SETTINGS = (errors.InvalidConfigurationError, errors.InvalidRequestError, errors.PolicyViolationError)
 
 _CONSEQUENCES = {
     "message.timestamp.type": "a producer's clock would move Setpoint's",
@@ -92,9 +101,20 @@ class Admin:
 
     async def _create(self, client: "_Client", topics: Sequence[Topic]) -> None:
         replication = self._replication or min(DEFAULT_REPLICATION, len((await client.describe_cluster())["brokers"]))
-        new = [NewTopic(each.name, each.partitions, replication, None, _configs(each, replication)) for each in topics]
-        for name, code, *message in (await client.create_topics(new)).topic_errors:
-            _check(code, f"creating {name}: {''.join(filter(None, message))}", errors.TopicAlreadyExistsError)
+        for left_out in _LEFT_TO_THE_BROKER:
+            new = [
+                NewTopic(each.name, each.partitions, replication, None, _configs(each, replication, left_out))
+                for each in topics
+            ]
+            refusals = await client.try_create(new)
+            if not (topics := [each for each in topics if each.name in refusals]):
+                return
+            logger.warning("the broker refused a topic's settings", cause=refusals[topics[0].name], left_out=left_out)
+        needed = _configs(topics[0], replication, _LEFT_TO_THE_BROKER[-1])
+        raise Refused(
+            f"{self._brokers.name} refused to create {topics[0].name}: {refusals[topics[0].name]}; create it by hand,"
+            f" with {topics[0].partitions} partitions and {', '.join(map('='.join, needed.items()))}"
+        )
 
     async def _connected(self) -> tuple["_Client", AIOKafkaConsumer]:
         async with self._connecting:
@@ -133,10 +153,11 @@ def _required(topic: Topic) -> dict[str, str]:
     return required
 
 
-def _configs(topic: Topic, replication: int) -> dict[str, str]:
-    configs = _required(topic) | {"min.insync.replicas": "2" if replication > 2 else "1"}
-    compaction = dict.fromkeys(("segment.ms", "min.compaction.lag.ms"), str(COMPACT_AFTER_MS))
-    return configs | compaction if topic.compacted else configs
+def _configs(topic: Topic, replication: int, left_out: Collection[str]) -> dict[str, str]:
+    configs = _required(topic) | {"min.insync.replicas": str(MIN_IN_SYNC if replication > MIN_IN_SYNC else 1)}
+    if topic.compacted:
+        configs |= {"segment.ms": str(SEGMENT_MS), "min.compaction.lag.ms": str(COMPACT_AFTER_MS)}
+    return {name: value for name, value in configs.items() if name not in left_out}
 
 
 def _check(code: int, subject: str, *harmless: type) -> bool:
@@ -161,6 +182,17 @@ class _Client(AdminClient):
             for each in topics
             if _check(each["error_code"], each["topic"], errors.UnknownTopicOrPartitionError)
         }
+
+    async def try_create(self, topics: Sequence[NewTopic]) -> dict[str, str]:
+        """Creates topics. Returns the broker's words for each one whose settings it refused."""
+        refusals = {}
+        for name, code, *message in (await self.create_topics(topics)).topic_errors:
+            words = "".join(filter(None, message))
+            if errors.for_code(code) in _REFUSED_SETTINGS:
+                refusals[name] = words.rstrip(".") or errors.for_code(code).message
+            else:
+                _check(code, f"creating {name}: {words}", errors.TopicAlreadyExistsError)
+        return refusals
 
     async def configs(self, names: Sequence[str]) -> dict[str, dict[str, str | None]]:
         replies = await self.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name) for name in names])

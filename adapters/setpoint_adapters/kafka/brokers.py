@@ -5,13 +5,15 @@ import logging
 import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
 
 import structlog
 from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
 
+from setpoint_adapters.kafka.tokens import TokenRefused, token_provider
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.tls import tls_context
 from setpoint_schemas import Refused
@@ -25,12 +27,13 @@ STOP_TIMEOUT_S = 3
 logger = structlog.get_logger()
 _NO_OUTPUT = logging.NullHandler()
 
-_LOGIN = "check kafka_username, kafka_password and kafka_sasl_mechanism"
+_LOGIN = "check kafka_username, kafka_password and kafka_sasl_mechanism, or the token"
 _ACLS = "check the user's ACLs"
 _PERMANENT_ERRORS: dict[type[Exception], str] = {
     ssl.SSLCertVerificationError: "check kafka_ca_file, and that the certificate names this host",
     errors.SaslAuthenticationFailed: _LOGIN,
     errors.UnsupportedSaslMechanismError: _LOGIN,
+    TokenRefused: "check kafka_username, kafka_password and kafka_token_scope",
     errors.IllegalSaslStateError: "this listener may not take SASL",
     errors.TopicAuthorizationFailedError: _ACLS,
     errors.GroupAuthorizationFailedError: _ACLS,
@@ -38,7 +41,6 @@ _PERMANENT_ERRORS: dict[type[Exception], str] = {
     errors.InvalidSessionTimeoutError: "set session_timeout within the broker's group.min and max.session.timeout.ms",
     errors.InvalidReplicationFactorError: "set replication to no more than the number of brokers",
     errors.InvalidTopicError: "check the topic's name",
-    errors.PolicyViolationError: "create the topics by hand",
     errors.MessageSizeTooLargeError: "a record may have 1 MiB, and max.message.bytes must allow that",
 }
 
@@ -50,6 +52,7 @@ class Brokers:
         self.name = f"Kafka at {','.join(settings.brokers)}"
         self._addresses = settings.brokers
         self._security = _security(settings)
+        self._token_checked = False
         # Our own errors name each cause. Without a handler, Python would also print each of aiokafka's retries.
         logging.getLogger("aiokafka").addHandler(_NO_OUTPUT)
         logging.getLogger("asyncio").addFilter(_is_unreported)
@@ -78,6 +81,7 @@ class Brokers:
         try:
             async with self.call():
                 try:
+                    await self._check_token()
                     await start()
                 except errors.KafkaConnectionError:
                     await self._probe()
@@ -92,11 +96,29 @@ class Brokers:
             return Refused(f"{self.name}: {_cause(error)}; {remedy}")
         return Unreachable(_cause(error), server=self.name)
 
+    async def _check_token(self) -> None:
+        """Raise if a broker rejects the bearer token.
+
+        aiokafka takes the broker's error for a success, and then reads an empty reply to its next request.
+        """
+        if self._token_checked or "sasl_oauth_token_provider" not in self._security:
+            return
+        for host, port, _ in collect_hosts(self._addresses):
+            with suppress(errors.KafkaConnectionError, OSError), closing(await self._connect(host, port)) as connection:
+                reply = await connection.send(MetadataRequest([], allow_auto_topic_creation=False))
+                if not reply.brokers:
+                    raise errors.SaslAuthenticationFailed("the broker did not accept the token")
+                self._token_checked = True
+                return
+
+    async def _connect(self, host: str, port: int) -> Any:
+        return await create_conn(host, port, request_timeout_ms=PROBE_TIMEOUT_S * 1000, **self._security)
+
     async def _probe(self) -> None:
         """Open one connection, to raise the cause of a failed start. A client only logs that cause."""
         host, port, _ = collect_hosts(self._addresses)[0]
         try:
-            connection = await create_conn(host, port, request_timeout_ms=PROBE_TIMEOUT_S * 1000, **self._security)
+            connection = await self._connect(host, port)
         except (errors.KafkaConnectionError, ConnectionResetError, ssl.SSLError) as error:
             if type(error) in _PERMANENT_ERRORS:
                 raise
@@ -121,10 +143,16 @@ def _is_unreported(record: logging.LogRecord) -> bool:
 
 def _security(settings: Settings) -> dict[str, Any]:
     security: dict[str, Any] = {"security_protocol": "PLAINTEXT"}
-    if settings.kafka_tls or settings.kafka_ca_file or settings.kafka_cert_file:
+    if settings.kafka_tls or settings.kafka_ca_file or settings.kafka_cert_file or settings.kafka_aws_region:
         context = tls_context("kafka", settings.kafka_ca_file, settings.kafka_cert_file, settings.kafka_key_file)
         security = {"security_protocol": "SSL", "ssl_context": context}
-    if settings.kafka_password:
+    if tokens := token_provider(settings):
+        security |= {
+            "security_protocol": f"SASL_{security['security_protocol']}",
+            "sasl_mechanism": "OAUTHBEARER",
+            "sasl_oauth_token_provider": tokens,
+        }
+    elif settings.kafka_password:
         security |= {
             "security_protocol": f"SASL_{security['security_protocol']}",
             "sasl_mechanism": settings.kafka_sasl_mechanism,

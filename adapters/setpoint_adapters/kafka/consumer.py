@@ -35,6 +35,7 @@ class KafkaReader:
             **brokers.options(
                 enable_auto_commit=False,
                 auto_offset_reset="none",  # Otherwise a lost offset is skipped in silence.
+                isolation_level="read_uncommitted",  # Otherwise anybody's open transaction would hold up the ticks.
                 max_poll_records=MAX_POLL_RECORDS,
                 fetch_max_bytes=MAX_FETCH_BYTES,
                 fetch_max_wait_ms=FETCH_WAIT_MS,

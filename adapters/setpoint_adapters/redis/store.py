@@ -69,7 +69,7 @@ class RedisStore:
         return await check_server(self._server)
 
     async def aclose(self) -> None:
-        await self._server.client.aclose()
+        await self._server.aclose()
 
     async def _run(self, script: str, lease: Lease, *arguments: str | bytes | int) -> None:
         """Run a script under a lease. A script returns 0 when the lease is no longer held."""

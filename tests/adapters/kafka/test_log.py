@@ -11,7 +11,7 @@ import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import CorruptRecordException, KafkaConnectionError
 
-from setpoint_adapters.kafka import brokers, consumer
+from setpoint_adapters.kafka import admin, brokers, consumer
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.wiring import open_bus, open_log
 from setpoint_schemas import Refused
@@ -239,3 +239,26 @@ async def test_what_ended_a_discarded_client_does_not_end_its_caller(error):
         raise error
 
     assert await asyncio.gather(brokers.stop_quietly(stop()), return_exceptions=True) == [None]
+
+
+async def test_a_setting_that_the_broker_refuses_is_left_to_it_unless_it_is_needed(log, prefix, monkeypatch):
+    monkeypatch.setattr(admin, "MIN_IN_SYNC", 0)
+    monkeypatch.setattr(admin, "SEGMENT_MS", -1)
+    await log.create([Topic(name=prefix, partitions=1, compacted=True)])
+    configs = (await log.admin.describe([prefix]))[prefix].configs
+    assert (configs["cleanup.policy"], configs["min.compaction.lag.ms"]) == ("compact", "3600000")
+    monkeypatch.setattr(admin, "COMPACT_AFTER_MS", -1)
+    with pytest.raises(Refused, match=r"refused to create .*min\.compaction\.lag\.ms.*create it by hand"):
+        await log.create([Topic(name=f"{prefix}.other", partitions=1, compacted=True)])
+
+
+async def test_a_transaction_holds_nothing_up_and_is_read_even_if_aborted(kafka, log, topic):
+    async with AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id=topic) as producer:
+        await producer.begin_transaction()
+        await producer.send_and_wait(topic, b"theirs", partition=0)
+        await log.send([Outgoing(topic=topic, partition=0, key=b"key", value=b"ours")])
+        async with log.read(topic, {0: 0}) as reader:
+            assert [record.value for record in await take(reader, 2)] == [b"theirs", b"ours"]
+        await producer.abort_transaction()
+    async with log.read(topic, {0: 0}) as reader:
+        assert [record.value for record in await take(reader, 2)] == [b"theirs", b"ours"]

@@ -1,8 +1,11 @@
 """What only real Redis can get wrong."""
 
+import asyncio
 import ssl
+from contextlib import closing, suppress
 
 import pytest
+from msgspec.structs import replace
 from redis import Redis as Client
 
 from setpoint_adapters.secret import Secret
@@ -10,7 +13,8 @@ from setpoint_adapters.settings import Settings
 from setpoint_adapters.wiring import open_store
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Commit, Fenced, Lease, Stored, Unreachable
-from support.servers import Redis, free_port
+from support.servers import Redis, free_port, wait_until
+from support.servers.redis import SLOTS, RedisSentinel, ask
 
 LEASE = Lease(0, "token")
 SECOND = Commit(number=2, checkpoint=b"2", snapshots={"b": b"B"}, summaries={"b": b"b"}, removed=["a"])
@@ -114,3 +118,57 @@ async def test_tls_does_not_take_on_the_strictness_of_newer_pythons(secure_redis
     ) as store:
         assert await store.checkpoint(0) is None
     assert {bool(context.verify_flags & ssl.VERIFY_X509_STRICT) for context in made} == {False}
+
+
+async def eventually(call):
+    async with asyncio.timeout(60):
+        while True:
+            with suppress(Unreachable):
+                return await call()
+            await asyncio.sleep(0.1)
+
+
+async def test_a_cluster_is_found_again_by_its_name_when_every_node_has_moved(redis_cluster, prefix):
+    async def forward(reader, writer):
+        """Stands for a name in the DNS, which leads to whichever node is there now."""
+        upstream_reader, upstream_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(pipe(reader, upstream_writer), pipe(upstream_reader, writer))
+
+    async def pipe(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65_536):
+                writer.write(data)
+
+    with Redis(settings={"cluster-enabled": "yes", "cluster-port": free_port()}) as old:
+        ask(port := old.port, "CLUSTER", "ADDSLOTSRANGE", 0, SLOTS - 1)
+        async with await asyncio.start_server(forward, "127.0.0.1") as name:
+            address = Secret(f"127.0.0.1:{name.sockets[0].getsockname()[1]}")
+            async with open_store(Settings(redis=address, redis_cluster=True, prefix=prefix)) as store:
+                await eventually(lambda: store.acquire(LEASE))
+                old.kill()
+                port = redis_cluster.ports[0]
+                assert await eventually(lambda: store.acquire(LEASE)) == Stored()
+
+
+async def test_sentinels_lead_to_the_new_primary_after_a_fail_over():
+    with (
+        Redis(settings={"repl-diskless-sync-delay": 0}) as primary,
+        Redis(settings={"replicaof": f"127.0.0.1 {primary.port}"}) as replica,
+    ):
+        wait_until(lambda: ask(replica.port, "INFO", "replication")["master_link_status"] == "up", "the replica")
+        with RedisSentinel(primary) as sentinel:
+            settings = Settings(
+                redis=Secret("redis://unused/3"), redis_sentinels=f"127.0.0.1:{free_port()},{sentinel.address}"
+            )
+            async with open_store(settings) as store:
+                await store.acquire(LEASE)
+                await store.commit(LEASE, Commit(number=1, checkpoint=b"1", snapshots={"a": b"A"}))
+                wait_until(
+                    lambda: "db3" in ask(replica.port, "INFO", "keyspace") and sentinel.knows_a_replica(), "a copy"
+                )
+                primary.kill()
+                await eventually(lambda: store.commit(LEASE, SECOND))
+                assert (await store.acquire(LEASE)).snapshots == {"b": b"B"}
+            async with open_store(replace(settings, redis_sentinel_name="other")) as store:
+                with pytest.raises(Unreachable, match="check redis_sentinel_name"):
+                    await store.checkpoint(0)

@@ -1,8 +1,11 @@
 """Apache Kafka from Apache's own jars: one KRaft node."""
 
+import json
 import re
 import shutil
 import subprocess
+import time
+from base64 import urlsafe_b64encode
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -82,7 +85,10 @@ class Kafka(Server):
 
 
 class SecureKafka(Kafka):
-    """`address` takes SASL/SCRAM over TLS only; `plain_address` is the same broker without either."""
+    """`address` takes SASL over TLS only: SCRAM for `username`, and an unsigned JWT for any other user.
+
+    Those others need ACLs. `plain_address` is the same broker with no TLS, no SASL and no ACLs.
+    """
 
     mechanism = "SCRAM-SHA-512"
     username = "setpoint"
@@ -98,11 +104,23 @@ class SecureKafka(Kafka):
         self._settings = {
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": server_file,
-            "sasl.enabled.mechanisms": self.mechanism,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:{self.username}",
+            "sasl.enabled.mechanisms": f"{self.mechanism},OAUTHBEARER",
+            "listener.name.secure.oauthbearer.connections.max.reauth.ms": 3_600_000,  # So that tokens expire.
+            "listener.name.secure.oauthbearer.sasl.jaas.config": (
+                "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
+                ' unsecuredLoginStringClaim_sub="broker";'
+            ),
             f"listener.name.secure.{self.mechanism.lower()}.sasl.jaas.config": (
                 "org.apache.kafka.common.security.scram.ScramLoginModule required;"
             ),
         }
+
+    @staticmethod
+    def token(user: str, lifetime_s: float = 3600) -> str:
+        parts = {"alg": "none"}, {"sub": user, "iat": time.time() - 1, "exp": time.time() + lifetime_s}
+        return "".join(f"{urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip('=')}." for part in parts)
 
 
 @cache

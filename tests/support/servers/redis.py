@@ -51,6 +51,26 @@ class SecureRedis(Redis):
         }
 
 
+class RedisSentinel(Redis):
+    """One Sentinel, which knows `primary` as `mymaster` and replaces it after a second of silence."""
+
+    def __init__(self, primary: Redis) -> None:
+        super().__init__()
+        self._primary = primary
+
+    def start(self) -> None:
+        config = self.folder / "sentinel.conf"
+        config.write_text(
+            f"bind {HOST}\nport {self.port}\ndir {self.folder}\n"
+            f"sentinel monitor mymaster {HOST} {self._primary.port} 1\n"
+            "sentinel down-after-milliseconds mymaster 1000\nsentinel failover-timeout mymaster 3000\n"
+        )
+        self.spawn("sentinel", self._program, config, "--sentinel").wait_for_output("+monitor")
+
+    def knows_a_replica(self) -> bool:
+        return b"ok" in next(iter(ask(self.port, "SENTINEL", "REPLICAS", "mymaster")), [])
+
+
 class RedisCluster(Server):
     """Three primaries that share the slots. `url` is the first one's."""
 
