@@ -6,6 +6,8 @@ from msgspec import Struct
 
 ConditionType = Literal[
     "MetricsStale",
+    "TooManySources",
+    "WorkerBehind",
     "ActuatorSilent",
     "AtMax",
     "Pinned",

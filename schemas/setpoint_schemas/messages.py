@@ -15,6 +15,9 @@ Notice = Literal["consolidation", "evicted", "interrupted", "gone"]
 class Tick(Event, frozen=True, kw_only=True, tag="tick"):
     """Time has reached `ts`."""
 
+    phased: Annotated[bool, doc("Routine work follows each owner's name. The first release's ticks lack this.")] = False
+    behind: Annotated[bool, doc("The worker cannot keep up, so the metrics that follow are thinned out.")] = False
+
     @property
     def from_worker(self) -> bool:
         return True

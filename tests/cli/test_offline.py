@@ -46,6 +46,30 @@ def test_replay_names_a_bad_line_and_goes_on():
     assert result.stderr.startswith("setpoint: standard input: line 3: not valid JSON")
 
 
+@pytest.mark.parametrize(
+    ("ts", "place", "cause"),
+    [
+        (4e9, 3, "more than a year after"),
+        (4e9, 2, "ahead of the lines"),
+        (10_900, 1, "ahead of the lines"),
+        (10_900, 0, "ahead of the lines"),
+    ],
+)
+def test_replay_skips_a_line_whose_time_is_far_ahead(ts, place, cause):
+    lines = [APPLY, METRIC, METRIC.replace("101", "120")]
+    lines.insert(place, METRIC.replace("101", str(ts)))
+    result = setpoint("replay", "-", stdin="\n".join(lines))
+    assert (result.exit_code, counts(result)) == (1, [1, 6])
+    assert f"line {place + 1}: ts: " in result.stderr
+    assert cause in result.stderr
+
+
+def test_replay_follows_a_log_across_a_long_pause():
+    later = [METRIC.replace("101", str(ts)) for ts in (10_900, 10_915)]
+    result = setpoint("replay", "-", stdin="\n".join([APPLY, *later]))
+    assert (result.exit_code, counts(result)) == (0, [1, 6])
+
+
 def test_replay_tries_another_spec_in_place_of_the_logs(tmp_path):
     (spec := tmp_path / "spec.json").write_text(json.dumps(SPEC).replace('"max_replicas": 9', '"max_replicas": 4'))
     assert counts(setpoint("replay", "-", "--spec", spec, "--until", 120, stdin=LOG)) == [1, 4]

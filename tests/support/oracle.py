@@ -22,8 +22,8 @@ class Oracle:
                     self.events.add((copy.partition, copy.value))
                 case Rejected():
                     self.rejected.add((record.partition, record.offset))
-                case Event(owner=None):
-                    self._keep(engine.tick(router.clock))
+                case Event(owner=None) as tick:
+                    self._keep(engine.tick(router.clock, tick))
                 case Event() as event:
                     try:
                         engine.fold(event, router.clock, router.first_at)

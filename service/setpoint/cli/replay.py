@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterable
+from copy import copy
+from itertools import tee
 from pathlib import Path
 from typing import Annotated
 
@@ -45,9 +47,10 @@ def replay(
         raise Refused(f"--until: {error}") from None
     specs = [document.written for document, _ in checked_specs([spec] if spec else [])]
     playback, failed = Playback(load_policies(policy or ()), specs, end), False
-    for number, line in read_lines(log):
+    [lines] = tee(read_lines(log), 1)  # A copy of it looks ahead without using the lines up.
+    for number, line in lines:
         try:
-            _print(playback.play(line))
+            _print(playback.play(line, (later for _, later in copy(lines))))
         except Refused as error:
             failed = True
             complain(f"{name_of(log)}: line {number}: {error}")

@@ -7,6 +7,8 @@ _REMEDIES: dict[ConditionType, str] = {
         "Check the gateway or `setpoint scrape`, and that its events name this app and deployment."
         " Meanwhile, `setpoint pin {name} N` sets the count by hand."
     ),
+    "TooManySources": "Find the producer that invents `source` names, and give each gateway or replica one that lasts.",
+    "WorkerBehind": "Add workers, up to the number of partitions, or have the sources report less often.",
     "ActuatorSilent": (
         "Check that `setpoint actuate` runs with the same --kafka and --prefix, and read its log."
         " It leaves alone what has no workload, or is outside its --namespace and --only."

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from setpoint.core.base.policy_call import PolicyCall
-from setpoint.core.engine.engine import Engine
+from setpoint.core.engine.engine import ROUTINE_TICK, Engine
 from setpoint.runtime.policy_runner import Policies, PolicyRunner
 from setpoint_schemas.commands import Command
-from setpoint_schemas.messages import PolicyAnswer
+from setpoint_schemas.messages import PolicyAnswer, Tick
 
 
 class LocalDriver:
@@ -27,9 +27,9 @@ class LocalDriver:
         self._runner = PolicyRunner(policies)
         self._on_fault, self._on_answer = on_fault, on_answer
 
-    def tick(self, at: float) -> None:
+    def tick(self, at: float, record: Tick = ROUTINE_TICK) -> None:
         engine = self.engine
-        effects = engine.tick(at)
+        effects = engine.tick(at, record)
         self.commands += effects.commands
         for fault in effects.faults:
             self._on_fault(fault.owner, fault.error)
@@ -40,7 +40,7 @@ class LocalDriver:
             self._on_answer(call, answer)
             engine.fold(answer, engine.clock)
         if effects.calls:  # A policy's answer belongs to the tick that asked for it.
-            self.tick(at)
+            self.tick(at, record)
 
     def run_until(self, until: float) -> None:
         """Runs every tick that is due up to and including `until`, each at its own time."""

@@ -15,7 +15,7 @@ from setpoint_schemas.codec import convert_event, decode_event, decode_json
 from setpoint_schemas.commands import Command
 from setpoint_schemas.convert import convert
 from setpoint_schemas.errors import Refused
-from setpoint_schemas.events import Event
+from setpoint_schemas.events import Event, Metric
 from setpoint_schemas.json_values import to_builtins
 from setpoint_schemas.messages import Tick
 from setpoint_schemas.times import parse_time
@@ -56,9 +56,11 @@ class Replay:
             self._driver.engine.check(event, at)
             self._driver.run_until(nextafter(at, -inf))
         if isinstance(event, Tick):
-            self._driver.tick(at)
+            self._driver.tick(at, event)
         else:
-            self._driver.engine.fold(event, at, event.ts if stamp.at is None else stamp.first_at)
+            # With no stamp, a spec counts in the order of its `ts`, and a metric is as fresh as the moment it is sent.
+            by_ts = stamp.at is None and not isinstance(event, Metric)
+            self._driver.engine.fold(event, at, event.ts if by_ts else stamp.first_at)
         return self._driver.drain()
 
     def advance(self, ts: float | str) -> list[Command]:
@@ -81,12 +83,12 @@ class Replay:
         return status
 
     def dropped(self) -> dict[str, int]:
-        """How many events changed nothing, by cause: `unknown` owner or deployment, or `outdated`."""
+        """How many events changed nothing, by cause: `unknown`, `outdated`, `excess` or `passed_over`."""
         return dict(sum((engine.dropped for engine in self._recorded.values()), self._driver.engine.dropped))
 
     def _play_back(self, engine: Engine, event: Event, at: float, first_at: float | None) -> None:
         if isinstance(event, Tick):
-            self._driver.commands += engine.tick(at).commands
+            self._driver.commands += engine.tick(at, event).commands
         else:
             engine.fold(event, at, first_at)
 

@@ -16,6 +16,7 @@ from setpoint_adapters.bus import Bus
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.events import Apply, Delete, Event, Metric, Pin, RolloutRetry
+from setpoint_schemas.messages import Tick
 from setpoint_schemas.ports import Record, Stored
 from setpoint_schemas.rejected import Rejected
 
@@ -83,7 +84,8 @@ class Partition:
         """
         router = self.router
         if (owner := event.owner) is None:
-            self._tick(start, replaying)
+            assert isinstance(event, Tick)
+            self._tick(event, start, replaying)
             return None
         self.checkpointer.unsaved.setdefault(owner, start)
         try:
@@ -111,9 +113,9 @@ class Partition:
         self.checkpointer.queue({accepted.owner for accepted in specs})
         instruments.recoveries.add(len(specs))
 
-    def _tick(self, start: Position, replaying: bool) -> None:
+    def _tick(self, tick: Tick, start: Position, replaying: bool) -> None:
         due = self.engine.next_due()
-        effects = self.engine.tick(self.router.clock)
+        effects = self.engine.tick(self.router.clock, tick)
         for owner in effects.decided:
             self.checkpointer.unsaved.setdefault(owner, start)
         if not replaying:

@@ -62,10 +62,11 @@ class Router:
             return event if event.app in self._local_owners else self._keep_or_forward(record, event, event.app)
         return self._route_signed(record, event)
 
-    def tick(self) -> Outgoing:
+    def tick(self, *, behind: bool = False) -> Outgoing:
         """Returns a tick record, which counts unless another tick is appended before it."""
         after = (TICK_AFTER, b"%d:%d" % (self._partition, self.offset))
-        return Outgoing(self._bus.topics.events, None, encode(Tick(ts=self._bus.clock.now())), [after], self._partition)
+        tick = Tick(ts=self._bus.clock.now(), phased=True, behind=behind)
+        return Outgoing(self._bus.topics.events, None, encode(tick), [after], self._partition)
 
     def reject(self, record: Record, cause: RejectionCause, error: str, event: Event | None = None) -> Rejected:
         return Rejected.of(self._bus.topics.events, record, self.clock, cause, error, event)

@@ -9,7 +9,7 @@ SPEC = DeploymentSpec(max_replicas=10)
 
 def report(sources, name, ts, kind="replica", **figures):
     metric = Metric(ts=ts, app="chat", deployment="llm", source=name, kind=kind, **figures)
-    return sources.record(metric, sources.by_name.get(name) or sources.add(name, False, SPEC, ts), ts)
+    return sources.record(metric, sources.by_name.get(name) or sources.add(name, False, SPEC, ts), SPEC, ts)
 
 
 @pytest.mark.parametrize("counter", SERVING_COUNTERS)

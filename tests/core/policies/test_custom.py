@@ -31,7 +31,7 @@ def test_it_is_shown_the_deployment():
     world = one(lambda ctx: (seen.append(ctx) or 2, None), params={"gain": [1, 2]})
     world.run(6, lambda: world.metric(ongoing=3, queued=4, requests=world.t * 7, gauges={"cache": 0.5}))
     ctx = seen[-1]
-    assert (ctx.app, ctx.deployment, ctx.now - world.epoch) == ("shop", "api", 5)
+    assert (ctx.app, ctx.deployment, ctx.now - world.epoch) == ("shop", "api", 1.5)
     assert (ctx.target, ctx.ready, ctx.min_replicas, ctx.max_replicas) == (2, 2, 1, 50)
     assert (ctx.ongoing, ctx.queued, ctx.rate, ctx.gauges) == (3, 4, 7, {"cache": 0.5})
     assert (ctx.params, ctx.state, ctx.measured) == ({"gain": [1, 2]}, {}, {"load", "rate", "cache"})
@@ -48,7 +48,7 @@ def test_its_state_comes_back_exactly_and_through_a_restart():
 def test_delays_are_setpoints_whatever_the_state_says():
     world = one(lambda ctx: (9, {"delay": None, "direction": 0, "since": 0}), upscale_delay=30)
     world.steady(60, 5)
-    assert world.changes() == [(0, 2), (30, 9)]
+    assert world.changes() == [(0, 2), (31.5, 9)]
 
 
 def test_one_dict_returned_for_two_deployments_is_not_shared():
@@ -75,8 +75,8 @@ def test_a_skipped_deployment_keeps_its_timer_and_gets_its_state():
 
     world = whole_app(policy, upscale_delay=30)
     load_both(world, 40)
-    assert seen == list(range(8))
-    assert (world.changes("a"), world.changes("b")) == ([(0, 2), (30, 5)], [(0, 2), (30, 7)])
+    assert seen == list(range(9))
+    assert (world.changes("a"), world.changes("b")) == ([(0, 2), (31.5, 5)], [(0, 2), (31.5, 7)])
 
 
 def spin(ctx):

@@ -78,7 +78,7 @@ def test_an_allowance_that_is_used_up_returns_after_its_period():
     policy = {"type": "hpa", "metrics": [{"name": "load", "target": 1}]}
     world.deploy(policy=policy | {"behavior": limits("scaleUp", ("Pods", 5, 120))}, max_replicas=1000)
     world.steady(120, 500)
-    assert world.changes() == [(0, 85), (0, 100), (120, 105)]
+    assert world.changes() == [(0, 85), (0, 100), (121.5, 105)]
     assert "the rate limit allows 105" in world.sent()[-1]["detail"]
 
 
@@ -86,21 +86,21 @@ def test_it_shrinks_to_the_highest_proposal_of_the_last_five_minutes():
     world = hpa(10)
     for seconds, load in ((60, 10), (60, 6), (600, 2)):
         world.steady(seconds, load)
-    assert world.changes() == [(0, 10), (345, 6), (405, 2)]
+    assert world.changes() == [(0, 10), (346.5, 6), (406.5, 2)]
 
 
 def test_it_grows_to_the_lowest_proposal_of_its_window():
     world = hpa(10, behavior={"scaleUp": {"stabilizationWindowSeconds": 60}})
     for seconds, load in ((30, 14), (120, 18)):
         world.steady(seconds, load)
-    assert world.changes() == [(0, 10), (60, 14), (75, 18)]
+    assert world.changes() == [(0, 10), (61.5, 14), (76.5, 18)]
 
 
 def test_each_direction_may_have_its_own_tolerance():
     world = hpa(100, behavior={"scaleUp": {"tolerance": 0.01}, "scaleDown": EAGER["scaleDown"]})
     for load in (92, 102):
         world.steady(15, load)
-    assert world.changes() == [(0, 100), (15, 102)]
+    assert world.changes() == [(0, 100), (16.5, 102)]
 
 
 def test_the_largest_proposal_wins_and_a_missing_metric_forbids_a_shrink():

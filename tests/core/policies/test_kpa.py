@@ -58,7 +58,7 @@ def test_the_last_replica_waits_out_the_window_and_the_grace_period():
     world = kpa(1)
     world.steady(60, 5)
     world.steady(200, 0)
-    assert world.changes() == [(0, 1), (148, 0)]
+    assert world.changes() == [(0, 1), (148.5, 0)]
 
 
 def test_scale_to_zero_can_be_turned_off():

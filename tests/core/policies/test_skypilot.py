@@ -12,7 +12,7 @@ def test_it_waits_five_minutes_to_grow_and_twenty_to_shrink():
     world = skypilot(1)
     world.steady(600, 10, step=5)
     world.steady(1500, 2, step=5)
-    assert world.changes() == [(0, 1), (305, 4), (1815, 1)]
+    assert world.changes() == [(0, 1), (306.5, 4), (1816.5, 1)]
 
 
 def test_it_sizes_on_the_last_minute_when_the_delay_ends():
@@ -34,7 +34,7 @@ def test_no_delay_runs_against_a_bound():
     world.steady(600, 10, step=5)
     world.deploy(policy={"type": "skypilot", "target_qps_per_replica": 2.5}, max_replicas=50)
     world.steady(600, 10, step=5)
-    assert world.changes() == [(0, 2), (900, 4)]
+    assert world.changes() == [(0, 2), (901.5, 4)]
 
 
 def test_a_counter_that_resets_loses_no_rate():

@@ -7,7 +7,6 @@ from msgspec import Struct
 from setpoint.core.apps.deployment import Deployment
 from setpoint.core.base.policy_call import Context, PolicyCall
 from setpoint.core.base.tick_context import TickContext
-from setpoint.core.base.timing import next_interval
 from setpoint.core.metrics.reading import Reading
 from setpoint.core.policies.custom import CustomPolicy
 from setpoint.core.policies.custom_state import thaw
@@ -40,7 +39,7 @@ class CustomPolicyCaller(Struct):
             return  # The deployments' own ticks lead here again, once there is something to show the policy.
         spec = self.spec
         self.call, self.lost_at = tick.next_seq(), now + spec.timeout + _LOST_AFTER_S
-        self.due = next_interval(self.due if now - self.due < spec.interval else now, spec.interval, now)
+        self.due = tick.next_interval(self.due if now - self.due < spec.interval else now, spec.interval)
         tick.requeue_at(self.due)
         tick.call_policy(PolicyCall(self.app, self.deployment, self.call, spec.name, spec.timeout, contexts))
 

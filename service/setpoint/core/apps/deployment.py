@@ -1,6 +1,7 @@
 """One deployment: its metrics set a target, and its controller carries the target out."""
 
 from math import inf
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -23,7 +24,10 @@ from setpoint_schemas.policies import DeploymentPolicySpec
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Decision
 
+MetricOutcome = Literal["taken", "urgent", "outdated", "excess"]  # An urgent metric was taken, and calls for a tick.
+
 _KEPT_DECISIONS = 8
+_THINNED_REPORTS = 4  # How many of a source's reports are still read in each `stale_after`, while a worker is behind.
 
 
 class Deployment(Struct, rename=stored_names.DEPLOYMENT):
@@ -95,20 +99,31 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         self.config.recover(self.spec)
         self.controller.recover(last_good)
 
-    def fold_metric(self, metric: Metric, now: float) -> bool:
-        """Records a metric, and returns whether it calls for a tick. This is the hot path."""
-        sources, name = self.sources, metric.source
+    def fold_metric(self, metric: Metric, first_at: float, now: float) -> MetricOutcome:
+        """Records a metric, which is as old as its first append at `first_at`. This is the hot path."""
+        sources, spec, name = self.sources, self.spec, metric.source
         if metric.gone:
-            sources.end(metric, self.spec, now)
-            return False
-        source = sources.by_name.get(name) or sources.add(name, name in self.controller, self.spec, now)
-        if not sources.record(metric, source, now) or not self.wake_on_metric:
-            return False
+            sources.end(metric, spec, now)
+            return "taken"
+        source = sources.by_name.get(name)
+        if first_at < now and (first_at <= now - spec.stale_after or (source and first_at < source.received_at)):
+            return "outdated"
+        if source is None and (source := sources.add(name, name in self.controller, spec, first_at)) is None:
+            return "excess"
+        if not sources.record(metric, source, spec, first_at):
+            return "outdated"
+        if not self.wake_on_metric:
+            return "taken"
         recommender = self.resolver.recommender
         if recommender.due == inf or (self.resolver.wakes_on_load and source.shows_work):
             recommender.due = self.due = min(recommender.due, now)
-            return True
-        return False
+            return "urgent"
+        return "taken"
+
+    def heard_lately(self, source: str, now: float) -> bool:
+        """Whether a source's last report is so recent that a worker which is behind can do without this one."""
+        known = self.sources.by_name.get(source)
+        return known is not None and now - known.received_at < self.spec.stale_after / _THINNED_REPORTS
 
     def fold(self, event: Event, now: float) -> bool:
         """Records any other event, and returns whether it calls for a tick."""

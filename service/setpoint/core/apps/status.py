@@ -44,6 +44,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
         inputs=_inputs(deployment, now),
         conditions=[
             *_target_conditions(deployment, now),
+            *deployment.sources.conditions(spec, now),
             *failures,
             *deployment.observe_error.conditions(),
             *controller.conditions(spec, now),

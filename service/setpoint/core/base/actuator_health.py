@@ -54,9 +54,9 @@ class InventoryTracker(Struct, rename=stored_names.INVENTORY_TRACKER):
     def record(self, inventory: Inventory, seen: Iterable[str], now: float) -> InventoryDiff | None:
         """Returns None until the last page is in. `seen` names the live ones that the actuator has reported before."""
         self.received_at = now
-        if inventory.ts < self.listing_ts:
+        if inventory.ts < self.listing_ts and self.pages:  # Between listings, an older one means a clock set back.
             return None
-        if inventory.ts > self.listing_ts:
+        if inventory.ts != self.listing_ts:
             self.listing_ts, self.pages = inventory.ts, {}
         self.pages[inventory.page] = list(inventory.ids)
         if len(self.pages) < inventory.pages:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from setpoint.core.base import stored_names
+from setpoint.core.base.clock_steps import Backstep, extend_backstep
 from setpoint_schemas import events
 from setpoint_schemas.events import Event
 
@@ -25,6 +26,7 @@ class _LatestReport(Struct, array_like=True, rename=stored_names.LATEST_REPORT):
     ts: float
     received_at: float
     fingerprints: list[int]
+    backstep: Backstep | None = None
 
 
 class Deduplicator(Struct):
@@ -42,7 +44,7 @@ class Deduplicator(Struct):
         digest, subject = _fingerprint_of(event), _subject(event)
         if self._has_seen(digest, now):
             return False
-        if subject is not None and not self._admit_report(subject, event.ts, digest, now):
+        if subject is not None and not self._admit_report(subject, event, digest, now):
             return False
         if subject is None or event.id is not None:  # A report without an id is caught by its `ts` alone.
             self.seen_at[digest] = now
@@ -53,9 +55,11 @@ class Deduplicator(Struct):
     def _has_seen(self, digest: int, now: float) -> bool:
         return digest in self.seen_at and now - self.seen_at[digest] <= DEDUP_WINDOW_S
 
-    def _admit_report(self, subject: str, ts: float, digest: int, now: float) -> bool:
-        latest = self.latest.get(subject)
-        if latest is None or ts > latest.ts:
+    def _admit_report(self, subject: str, event: Event, digest: int, now: float) -> bool:
+        latest, ts = self.latest.get(subject), event.ts
+        if latest is not None and ts < latest.ts and not isinstance(event, events.Pin):  # Nobody repeats a pin.
+            latest.backstep = extend_backstep(latest.backstep, ts, now)
+        if latest is None or ts > latest.ts or (latest.backstep and latest.backstep.confirmed):
             self.latest[subject] = _LatestReport(ts, now, [digest])
         elif ts < latest.ts or digest in latest.fingerprints:
             return False

@@ -25,3 +25,4 @@ class Effects(Struct):
     faults: list[Fault] = []
     decided: list[str] = []
     sent: set[str] = set()  # The owners behind the first four lists, whose state must be stored before those go out.
+    size: int = 0  # Of the first three lists, in bytes of JSON.

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from setpoint.core.base.effects import Effects
 from setpoint.core.base.policy_call import PolicyCall
-from setpoint.core.base.timing import next_seq
+from setpoint.core.base.timing import next_interval, next_seq, phase_s
 from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.codec import encode
 from setpoint_schemas.commands import Command
 from setpoint_schemas.events import Event
 from setpoint_schemas.values import Opaque
@@ -17,9 +18,12 @@ C = TypeVar("C", bound=Command)
 
 COMMAND_LIFETIME_S = 600.0
 MAX_COMMANDS_PER_TICK = 1000  # For one owner.
-GAP_S = 20.0  # A tick that comes this much later than it was due marks a gap in the log.
+MAX_OWNER_BYTES = 512 * 1024  # What one owner sends at a tick. Every start carries its template.
+GAP_S = 20.0  # An owner that is due, and gets no record for this long, has met a gap in the log.
 _WATCH_S = GAP_S / 2  # A long wait is ticked this often, so that an outage during the wait is noticed as a gap.
 _POOL_GRACE_S = 30.0
+_ANSWER_GRACE_S = 30.0
+_UNPHASED_S = 1.0  # Work that is due this often leaves no second to spread it over.
 
 
 class OwnerClock(Struct):
@@ -28,6 +32,8 @@ class OwnerClock(Struct):
     seq: int = 0
     gap_at: float = -inf
     recovering_until: float = -inf
+    heard_at: float = -inf  # The owner's last event that came while a tick was overdue.
+    late_at: float = -inf  # The last tick that was `GAP_S` late, whether or not events came meanwhile.
 
 
 class _Header(TypedDict):
@@ -59,9 +65,16 @@ class TickContext(Struct, gc=False):
     _owner: str
     _clock: OwnerClock
     _effects: Effects
-    _commands_before: int
+    _last_command: int  # How many commands the tick may hold once this owner has decided, and how many bytes.
+    _last_byte: int
+    _phased: bool
     due: float = inf
     in_grace_period: bool = False
+
+    @classmethod
+    def begin(cls, now: float, owner: str, clock: OwnerClock, effects: Effects, phased: bool) -> "TickContext":
+        last_command, last_byte = len(effects.commands) + MAX_COMMANDS_PER_TICK, effects.size + MAX_OWNER_BYTES
+        return cls(now, owner, clock, effects, last_command, last_byte, phased)
 
     @property
     def gap_at(self) -> float:
@@ -75,19 +88,30 @@ class TickContext(Struct, gc=False):
     @property
     def full(self) -> bool:
         """Whether the owner has sent enough for one tick. If so, `requeue_at(now)` and do the rest in the next."""
-        return len(self._effects.commands) >= self._commands_before + MAX_COMMANDS_PER_TICK
+        return len(self._effects.commands) >= self._last_command or self._effects.size >= self._last_byte
 
     def for_deployment(self, name: str, workload: Opaque, grace_s: float) -> "DeploymentTick":
         now, clock = self.now, self._clock
-        tick = DeploymentTick(now, self._owner, clock, self._effects, self._commands_before, inf, False, name, workload)
+        tick = DeploymentTick(now, self._owner, clock, self._effects, self._last_command, self._last_byte, self._phased)
+        tick._deployment, tick._workload = name, workload
         if now < clock.gap_at + grace_s or now < clock.recovering_until:
             tick._note_outage(grace_s)
         return tick
 
     def for_pool(self) -> "PoolTick":
-        tick = PoolTick(self.now, self._owner, self._clock, self._effects, self._commands_before)
+        tick = PoolTick(
+            self.now, self._owner, self._clock, self._effects, self._last_command, self._last_byte, self._phased
+        )
         tick._note_outage(_POOL_GRACE_S)
         return tick
+
+    def next_interval(self, due: float, interval_s: float) -> float:
+        """When routine work that was due at `due` is due again.
+
+        The phase comes from the owner's name, so owners that began together do not decide together.
+        """
+        spread = self._phased and interval_s > _UNPHASED_S
+        return next_interval(phase_s(self._owner, interval_s) if spread else due, interval_s, self.now)
 
     def next_seq(self) -> int:
         self._clock.seq = next_seq(self._clock.seq, self.now)
@@ -95,13 +119,13 @@ class TickContext(Struct, gc=False):
 
     def send_command(self, command: C) -> C:
         self._effects.commands.append(command)
-        self._effects.sent.add(self._owner)
+        self._count_sent(command)
         return command
 
     def send_message(self, message: Event) -> None:
         """Sends a message to another owner. A message may be repeated or overtaken, so give it a `next_seq()`."""
         self._effects.messages.append(message)
-        self._effects.sent.add(self._owner)
+        self._count_sent(message)
 
     def call_policy(self, call: PolicyCall) -> None:
         self._effects.calls.append(call)
@@ -109,7 +133,7 @@ class TickContext(Struct, gc=False):
 
     def publish_spec(self, accepted: AcceptedSpec) -> None:
         self._effects.specs.append(accepted)
-        self._effects.sent.add(self._owner)
+        self._count_sent(accepted)
 
     def requeue_at(self, time: float) -> None:
         """Asks for a tick no later than `time`. Each tick starts with no request, so a lasting wait must ask again."""
@@ -118,12 +142,16 @@ class TickContext(Struct, gc=False):
 
     def watch(self, deadline: float) -> None:
         """Asks for ticks until `deadline`, so that `timed_out` comes to be true on time."""
-        if self.now < deadline:
+        if self.now < (deadline := max(deadline, self._clock.late_at + _ANSWER_GRACE_S)):
             self.requeue_at(min(deadline, self.now + _WATCH_S))
 
     def timed_out(self, deadline: float) -> bool:
-        """Whether to give up waiting for an answer."""
-        return self.now >= deadline and not self.in_grace_period
+        """Whether to give up waiting for an answer. Before a late tick, the command may have waited unsent."""
+        return self.now >= max(deadline, self._clock.late_at + _ANSWER_GRACE_S) and not self.in_grace_period
+
+    def _count_sent(self, record: Struct) -> None:
+        self._effects.size += len(encode(record))
+        self._effects.sent.add(self._owner)
 
     def _note_outage(self, grace_s: float) -> None:
         if self.now < (grace_ends_at := self.gap_at + grace_s):

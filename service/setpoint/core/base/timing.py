@@ -1,6 +1,7 @@
 """The arithmetic of time that the core shares: routine intervals, backoff, and sequence numbers."""
 
 from math import ceil, inf
+from zlib import crc32
 
 GRID_S = 0.25  # Routine work is due on this grid, so that owners which fall due close together share a tick.
 _MOST_DOUBLINGS = 32
@@ -16,6 +17,11 @@ def next_interval(due: float, interval_s: float, now: float) -> float:
     The series keeps its phase however late the tick came, so owners that were spread out stay so after an outage.
     """
     return ceil((due + ((now - due) // interval_s + 1) * interval_s) / GRID_S) * GRID_S
+
+
+def phase_s(name: str, interval_s: float) -> float:
+    """How long after each multiple of the interval an owner's routine work is due."""
+    return crc32(name.encode()) % ceil(interval_s / GRID_S) * GRID_S
 
 
 def backoff_s(first_s: float, failures: int, most_s: float) -> float:

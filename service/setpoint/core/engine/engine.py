@@ -16,13 +16,15 @@ from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.convert import suggest
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import Apply, Delete, Demand, Event, Metric, Pin, RolloutRetry
-from setpoint_schemas.messages import PolicyAnswer
+from setpoint_schemas.messages import PolicyAnswer, Tick
 from setpoint_schemas.specs import AppSpec, Spec
 from setpoint_schemas.status import Status
 from setpoint_schemas.times import format_duration
 from setpoint_schemas.values import MAX_AHEAD_S
 
 RECOVERY_S = 300.0
+MAX_TICK_BYTES = 1024 * 1024
+ROUTINE_TICK = Tick(ts=0.0, phased=True)
 
 # Somebody waits for a request to take effect, so one with a wrong name is refused. A report with one is only counted.
 _REQUESTS = (Delete, Pin, RolloutRetry, Demand)
@@ -65,7 +67,7 @@ class Engine:
             _check_time(event, at)
         now = at if at > self.clock else self.clock
         if type(event) is Metric:
-            self._fold_metric(event, now)
+            self._fold_metric(event, now if first_at is None else first_at, now)
         elif isinstance(event, Apply | Delete):
             self._fold_spec_change(event, now if first_at is None else first_at, now)
         elif owner := self._addressee(event):
@@ -77,17 +79,30 @@ class Engine:
     def next_due(self) -> float:
         return self._timers.earliest()
 
-    def tick(self, at: float) -> Effects:
-        """Lets every owner that is due decide, in order of time and name."""
+    def passes_over(self, app: str, deployment: str, source: str, at: float) -> bool:
+        """Whether `fold` would drop a metric of this source unread, because the app's worker is behind."""
+        owner = self._owners.get(app)
+        if owner is None or owner.behind_since is None or type(owner.state) is not App:
+            return False
+        found = owner.state.deployments.get(deployment)
+        return found is not None and found.heard_lately(source, at)
+
+    def tick(self, at: float, record: Tick = ROUTINE_TICK) -> Effects:
+        """Lets the owners that are due decide, in order of time and name.
+
+        Once the tick holds `MAX_TICK_BYTES`, the rest stay due, and so come first at the next tick.
+        """
         now = self.clock = max(self.clock, at)
-        effects = Effects(decided=self._timers.pop_due(now))
-        for name in effects.decided:
+        effects = Effects()
+        for name in self._timers.pop_due(now):
             owner = self._owners[name]
-            if owner.state is None:
-                del self._owners[name]
-            else:
-                owner.decide(now, effects)
-                self._timers.set(name, owner.due)
+            if effects.size < MAX_TICK_BYTES:
+                effects.decided.append(name)
+                if owner.state is None:
+                    del self._owners[name]
+                    continue
+                owner.decide(record, now, effects)
+            self._timers.set(name, owner.due)
         self.urgent = self.next_due() <= now
         return effects
 
@@ -127,14 +142,22 @@ class Engine:
             owner.state.delete(now)
         self._requeue(owner, now)
 
-    def _fold_metric(self, metric: Metric, now: float) -> None:
+    def _fold_metric(self, metric: Metric, first_at: float, now: float) -> None:
         owner = self._owners.get(metric.app)
         app = owner.state if owner else None
         deployment = app.deployments.get(metric.deployment) if type(app) is App else None
         if owner is None or deployment is None:
             self.dropped["unknown"] += 1
-        elif deployment.fold_metric(metric, now):
+            return
+        if owner.behind_since is not None and not metric.gone and deployment.heard_lately(metric.source, now):
+            self.dropped["passed_over"] += 1
+            return
+        if now > owner.due:
+            owner.note_record(now)
+        if (outcome := deployment.fold_metric(metric, first_at, now)) == "urgent":
             self._requeue(owner, now)
+        elif outcome != "taken":
+            self.dropped[outcome] += 1
 
     def _fold_spec_change(self, event: Apply | Delete, first_at: float, now: float) -> None:
         """Applies and deletes count in the order in which they first reached the log."""
@@ -155,6 +178,8 @@ class Engine:
 
     def _fold_other(self, owner: Owner, event: Event, now: float) -> None:
         assert owner.state is not None
+        if now > owner.due:
+            owner.note_record(now)
         if not event.from_worker and not owner.deduplicator.admit(event, now):  # Workers' messages have a `seq`.
             self.dropped["outdated"] += 1
         elif owner.state.fold(event, now):

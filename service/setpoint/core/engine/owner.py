@@ -17,11 +17,13 @@ from setpoint.core.base.timing import on_grid
 from setpoint.core.pools.pool import Pool
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.conditions import Condition
+from setpoint_schemas.messages import Tick
 from setpoint_schemas.specs import AppSpec, Spec
 from setpoint_schemas.status import Status, TrendPoint
 
 FORMAT = 1  # The version of all that a worker stores.
 _RETRY_FAULT_S = 10.0
+_RECHECK_BEHIND_S = 30.0
 _MAX_UNPUBLISHED_CAUSES = 1000
 
 
@@ -45,6 +47,7 @@ class Owner(Struct, rename=stored_names.OWNER):
     deduplicator: Deduplicator = field(default_factory=Deduplicator)
     clock: OwnerClock = field(default_factory=OwnerClock)
     fault: Condition | None = None
+    behind_since: float | None = None  # While this is set, the owner's metrics are thinned out.
 
     def apply(self, spec: Spec, now: float) -> None:
         if isinstance(spec, AppSpec):
@@ -60,11 +63,21 @@ class Owner(Struct, rename=stored_names.OWNER):
         self.unpublished_causes = [*earlier, event_id] if event_id else earlier
         self.accepted_at = now
 
-    def decide(self, now: float, effects: Effects) -> None:
+    def note_record(self, now: float) -> None:
+        """Notes an event or a tick that came after the owner was due. A long silence before it was a gap in the log."""
+        if now - max(self.due, self.clock.heard_at) > GAP_S:
+            self.clock.gap_at = now
+        self.clock.heard_at = now
+
+    def decide(self, record: Tick, now: float, effects: Effects) -> None:
         """Adds this owner's part to a tick's effects, and sets `due`. A fault becomes a condition, and is retried."""
         if now - self.due > GAP_S:
-            self.clock.gap_at = now
-        tick = TickContext(now, self.name, self.clock, effects, len(effects.commands))
+            self.note_record(now)
+            self.clock.late_at = now
+            if isinstance(self.state, Pool):  # A pool's demands are written by workers, which were away.
+                self.clock.gap_at = now
+        self.behind_since = (self.behind_since or now) if record.behind and isinstance(self.state, App) else None
+        tick = TickContext.begin(now, self.name, self.clock, effects, record.phased)
         if (causes := self.unpublished_causes) is not None:
             for first in range(0, len(causes) or 1, MAX_CAUSES):
                 tick.publish_spec(replace(self.accepted(), causes=causes[first : first + MAX_CAUSES]))
@@ -102,7 +115,11 @@ class Owner(Struct, rename=stored_names.OWNER):
         if (state := self.state) is None:
             return None
         status = app_status(state, now) if isinstance(state, App) else state.status(now)
-        return replace(status, conditions=[self.fault, *status.conditions]) if self.fault else status
+        own = [self.fault] if self.fault else []
+        if self.behind_since is not None:
+            message = "More events come than its worker can read, so only some of each source's reports count."
+            own.append(Condition("WorkerBehind", self.behind_since, message))
+        return replace(status, conditions=[*own, *status.conditions]) if own else status
 
     def chart_points(self, deployment: str) -> list[TrendPoint]:
         found = self.state.deployments.get(deployment) if isinstance(self.state, App) else None
@@ -121,6 +138,8 @@ class Owner(Struct, rename=stored_names.OWNER):
             self.state, self.accepted_at = None, tick.now
             tick.publish_spec(self.accepted())
             return tick.now + DEDUP_WINDOW_S
+        if self.behind_since is not None:  # Only a tick ends the thinning.
+            tick.requeue_at(tick.now + _RECHECK_BEHIND_S)
         return tick.now if tick.due <= tick.now else on_grid(tick.due)
 
 

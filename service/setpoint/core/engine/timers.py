@@ -32,7 +32,7 @@ class Timers:
             self._times = sorted(self._names)
 
     def pop_due(self, now: float) -> list[str]:
-        """Removes the timers that are due, and returns their owners' names."""
+        """Removes the timers that are due, and returns their owners' names, the longest due first."""
         names = []
         while (due := self.earliest()) <= now:
             names += sorted(self._names[due])

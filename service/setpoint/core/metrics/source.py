@@ -6,12 +6,14 @@ from operator import attrgetter
 from msgspec import Struct
 
 from setpoint.core.base import stored_names
+from setpoint.core.base.clock_steps import Backstep, extend_backstep
 from setpoint.core.base.dedup import fingerprint
 from setpoint_schemas.events import SERVING_COUNTERS, Metric
 from setpoint_schemas.values import COUNTER_RESET_BELOW
 
 _MIN_SPAN_S = 0.5  # Over a shorter time, one request would read as a flood.
 _REMEMBERED_REPORTS = 16
+_CLOCK_JITTER_S = 5.0
 
 _serving_counts = attrgetter(*SERVING_COUNTERS)
 _NO_SERVING_COUNTS = (None,) * len(SERVING_COUNTERS)
@@ -73,13 +75,17 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
     late: CounterRate | None = None
     fingerprints: tuple[int, ...] = ()
     counters: dict[str, CounterRate] | None = None  # All but `requests` and `late`, by name.
+    added_at: float = -inf
+    lead_s: float = -inf  # The most by which a `ts` was ahead of the log: the clock's offset, less the least delay.
+    backstep: Backstep | None = None
 
-    def record(self, metric: Metric, now: float) -> bool:
+    def record(self, metric: Metric, now: float, stale_after: float) -> bool:
         """Takes a report, unless it is repeated or outdated. Returns whether it was taken."""
         ts = metric.ts
-        if (ts <= self.ts or metric.id is not None) and not self._admit(metric):
+        if (ts <= self.ts or metric.id is not None) and not self._admit(metric, now):
             return False
-        self.ts, self.received_at = ts, now
+        stepped = (ts - now > self.lead_s or self.backstep) and self._follow_clock(ts, now, stale_after)
+        self.ts, self.received_at, self.backstep = ts, now, None
         self.ongoing, self.queued, self.gauges = metric.ongoing, metric.queued, metric.gauges
         if metric.requests is not None:
             self.requests = advance_counter(self.requests, metric.requests, ts, now)
@@ -92,7 +98,17 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
             for name, value in zip(SERVING_COUNTERS, counts, strict=True):
                 if value is not None:
                     counters[name] = advance_counter(counters.get(name), value, ts, now)
+        if stepped:
+            self._restart_counters()
         return True
+
+    def stay_fresh_through_backstep(self, stale_after: float) -> None:
+        """Lets the last figures stand while a source that was fresh keeps reporting, with a clock that is in doubt."""
+        if (run := self.backstep) and run.began_at - stale_after < self.received_at < run.received_at:
+            for counter in self.all_counters().values():
+                if counter.received_at == self.received_at:
+                    counter.received_at = run.received_at
+            self.received_at = run.received_at
 
     def all_counters(self) -> dict[str, CounterRate]:
         named = {"requests": self.requests, "late": self.late, **(self.counters or {})}
@@ -104,10 +120,26 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
             return any((self.gauges or {}).values())
         return bool(self.ongoing or self.queued) or (self.requests is not None and self.requests.rise > 0)
 
-    def _admit(self, metric: Metric) -> bool:
+    def _follow_clock(self, ts: float, now: float, stale_after: float) -> bool:
+        """Updates `lead_s`, and returns whether the source's clock has been stepped."""
+        lead_s, usual_s = ts - now, max(self.lead_s, self.ts - self.received_at) if self.ts > -inf else ts - now
+        if ts < self.ts or lead_s < usual_s - _CLOCK_JITTER_S:
+            self.lead_s = lead_s
+            return True
+        self.lead_s = max(lead_s, usual_s)
+        # A backlog that is catching up raises the lead too, but in small steps from the past.
+        return lead_s > usual_s + _CLOCK_JITTER_S and (lead_s > _CLOCK_JITTER_S or ts - self.ts > stale_after)
+
+    def _restart_counters(self) -> None:
+        """No span of time across a step of the clock can be trusted, so each rate stands until the next report."""
+        for counter in self.all_counters().values():
+            counter.base, counter.base_ts, counter.ts = counter.value, self.ts, self.ts
+
+    def _admit(self, metric: Metric, now: float) -> bool:
         """Remembers a report that has an id, or whose `ts` has not risen. Returns whether it is new."""
         if metric.ts < self.ts:
-            return False
+            self.backstep = extend_backstep(self.backstep, metric.ts, now)
+            return self.backstep.confirmed
         known = self.fingerprints
         if metric.id is not None:
             digest = fingerprint(metric.id)

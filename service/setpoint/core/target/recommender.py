@@ -7,7 +7,6 @@ from msgspec import Struct
 from setpoint.core.base import stored_names
 from setpoint.core.base.sentence import Sentence
 from setpoint.core.base.tick_context import DeploymentTick
-from setpoint.core.base.timing import next_interval
 from setpoint.core.metrics.reading import Reading
 from setpoint.core.policies.base import Policy, PolicyInput, Recommendation
 from setpoint.core.policies.registry import AnyPolicy, keeps_memory, new_policy
@@ -60,7 +59,7 @@ class Recommender(Struct, rename=stored_names.RECOMMENDER):
         self.ran_at = now
         recommendation = policy.recommend(self.spec, inputs)
         self.reading, self.recommendation = inputs.reading, recommendation
-        self.due = next_interval(self.due, policy.interval_s(self.spec), now)
+        self.due = tick.next_interval(self.due, policy.interval_s(self.spec))
         self.unreported_since = min(self.unreported_since, now) if inputs.ready and self.unreported else inf
         if recommendation is None:
             self.missing_signal_since = min(self.missing_signal_since, now)

@@ -2,8 +2,6 @@
 
 from math import inf
 
-import msgspec
-
 from setpoint.core.base.tick_context import COMMAND_LIFETIME_S, MAX_COMMANDS_PER_TICK, DeploymentTick
 from setpoint.core.controllers.replicas.classification import Loads, RolloutView
 from setpoint.core.controllers.replicas.lifecycle import UNNUMBERED, Replica, replica_id
@@ -17,7 +15,6 @@ UNREADY_TIMEOUT_S = 300.0
 REPEAT_STOP_S = 120.0
 STALL_FACTOR = 2  # A trial has stalled after this many times the slowest start of the good version.
 MIN_STALL_S = 120.0
-MAX_BYTES_PER_TICK = 4 << 20  # Every start carries its template.
 
 
 def time_limits(spec: DeploymentSpec) -> dict[ReplicaState, float]:
@@ -34,14 +31,13 @@ class ReplicaActions:
         self.replica_set, self.spec, self.tick = replica_set, spec, tick
         self.deferred = False  # Work is left for a later tick, which no report will call for.
         self._claims_made = 0
-        self._bytes_sent = 0
 
     def view(self, target: int) -> RolloutView:
         return RolloutView(self.replica_set.index, self.replica_set.versions, self.spec, target)
 
     def defer_if_full(self) -> bool:
         """Leaves the rest to the next tick if this one has sent enough. Returns whether it did."""
-        full = self.tick.full or self._claims_made >= MAX_COMMANDS_PER_TICK or self._bytes_sent >= MAX_BYTES_PER_TICK
+        full = self.tick.full or self._claims_made >= MAX_COMMANDS_PER_TICK
         if full:
             self._defer_until(self.tick.now)
         return full
@@ -146,7 +142,6 @@ class ReplicaActions:
             roles=revision.roles,
         )
         self.tick.send_command(command)
-        self._bytes_sent += len(msgspec.json.encode(command))
         replica_set.record_start(replica, command)
 
     def _defer_until(self, time: float) -> None:
