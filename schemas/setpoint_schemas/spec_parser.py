@@ -42,6 +42,10 @@ def owner_field(document: object) -> str:
     match [field for field in ("app", "pool") if field in document]:
         case [field]:
             return field
+        case [] if str(document.get("kind")).endswith(("HorizontalPodAutoscaler", "ScaledObject", "List")):
+            raise Refused(
+                f"this is a Kubernetes {shown(document['kind'])}; `setpoint import -f FILE` makes specs of it"
+            )
         case []:
             raise Refused(f"a spec needs an `app` or a `pool` at its top level, which has {shown(list(document))}")
     raise Refused("a spec has an `app` or a `pool`, not both; in YAML, put --- between two specs")

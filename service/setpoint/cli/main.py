@@ -11,6 +11,7 @@ from setpoint.cli import (
     backtest,
     demo,
     doctor,
+    import_,
     migrate,
     pin,
     plan,
@@ -76,6 +77,7 @@ for command in (
     run.run,
     serve.serve,
     scrape.scrape,
+    import_.import_,
     validate.validate,
     plan.plan,
     apply.apply,
@@ -92,7 +94,7 @@ for command in (
     publish.publish,
     schema.schema,
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 app.add_typer(actuate.app, cls=ListsInFull)
 app.add_typer(rollout.app, cls=ListsInFull)
 
