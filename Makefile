@@ -34,8 +34,9 @@ format: $(VENV)/.has-dev ## Format the code and sort its imports
 	$(BIN)/ruff format .
 	$(SCRIPT) -m support.biome check --write --linter-enabled=false service
 
-docs: $(VENV)/.has-dev ## Redraw the manual's reference tables from the structs
+docs: $(VENV)/.has-dev ## Redraw the manual's reference tables and the chart's CRDs from the structs
 	@$(SCRIPT) -m support.reference
+	@$(SCRIPT) -m support.definitions
 
 servers: $(VENV)/.has-dev ## Run Kafka and Redis on KAFKA_PORT (9092) and REDIS_PORT (6379) until Ctrl-C
 	@$(SCRIPT) -m support.servers

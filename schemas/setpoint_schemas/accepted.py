@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from setpoint_schemas.specs import AppSpec, PoolSpec, Role, Spec
-from setpoint_schemas.values import Opaque, doc
+from setpoint_schemas.values import Id, Opaque, doc
 
 
 class Pinned(Struct, frozen=True, kw_only=True):
@@ -31,6 +31,13 @@ class LastGood(Struct, frozen=True, kw_only=True):
     untidy: Annotated[bool, doc("A rolling update has yet to bring the ordinals back to 0 to N-1.")] = False
 
 
+class Manager(Struct, frozen=True, kw_only=True):
+    """The object from which a spec is applied. Nobody else may change the spec, unless by force."""
+
+    name: Annotated[Id, doc("Such as `ScaledApp prod/chat`.")]
+    revision: Annotated[Id, doc("Which edit of the object the spec is.")]
+
+
 class AcceptedSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """All that an operator has asked of one owner. With neither `app` nor `pool`, the owner is gone."""
 
@@ -44,6 +51,7 @@ class AcceptedSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pins: Annotated[dict[str, Pinned], doc("By deployment.")] = {}
     last_good: Annotated[dict[str, LastGood], doc("By deployment, during a rollout and after a rollback.")] = {}
     causes: Annotated[list[str], doc("The ids of the operator's events that this record acknowledges.")] = []
+    managed_by: Annotated[Manager | None, doc("The custom resource that owns the spec.")] = None
 
     @property
     def spec(self) -> Spec | None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from setpoint_schemas.accepted import Manager
 from setpoint_schemas.commands import Place
 from setpoint_schemas.convert import convert
 from setpoint_schemas.errors import Refused
@@ -83,10 +84,16 @@ class ActuatorEvent(_EitherEvent, frozen=True, kw_only=True):
             raise ValueError("deployment: this field is required with `app`")
 
 
+_ManagedBy = Annotated[Manager | None, doc("The `name` and `revision` of the custom resource that sends it.")]
+_Force = Annotated[bool, doc("Go ahead though a custom resource owns the spec.")]
+
+
 class Apply(Event, frozen=True, kw_only=True, tag="apply"):
     """Create or replace an app or a pool."""
 
     spec: Annotated[Opaque, doc("The spec, as written.")]
+    managed_by: _ManagedBy = None
+    force: _Force = False
 
     @property
     def owner(self) -> str:
@@ -99,6 +106,9 @@ class Apply(Event, frozen=True, kw_only=True, tag="apply"):
 
 class Delete(_EitherEvent, frozen=True, kw_only=True, tag="delete"):
     """Stop the replicas or instances that Setpoint started, then forget the owner."""
+
+    managed_by: _ManagedBy = None
+    force: _Force = False
 
 
 class Pin(DeploymentEvent, frozen=True, kw_only=True, tag="pin"):

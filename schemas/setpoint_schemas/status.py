@@ -29,7 +29,7 @@ class GoalStatus(Struct, frozen=True, kw_only=True):
     advice: str | None
 
 
-class Fact(Struct, frozen=True, kw_only=True):
+class Fact(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What an actuator has reported. Null is unknown. The platform has no room for the `unschedulable` replicas."""
 
     replicas: int | None

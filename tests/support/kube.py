@@ -1,13 +1,22 @@
 """A test's own hands on the API server. It also plays the scheduler and the kubelet."""
 
 import ssl
+import subprocess
 
 import httpx2
 
-from support.servers import wait_until
+from support.servers import program, wait_until
 
 READY = {"type": "Ready", "status": "True"}
 POD_SPEC = {"containers": [{"name": "server", "image": "vllm", "ports": [{"name": "http", "containerPort": 8000}]}]}
+
+
+def kubectl(server, *arguments, stdin=""):
+    options = f"--kubeconfig={server.kubeconfig}", f"--cache-dir={server.folder / 'kubectl'}"
+    command = [program("kubectl", "kubernetes-client"), *options, *arguments]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 class Kube:
@@ -34,8 +43,8 @@ class Kube:
     def get(self, path):
         return self._checked(self.http.get(path))
 
-    def create(self, path, body):
-        return self._checked(self.http.post(path, json=body, params={"fieldValidation": "Strict"}))
+    def create(self, path, body, **query):
+        return self._checked(self.http.post(path, json=body, params={"fieldValidation": "Strict", **query}))
 
     def patch(self, path, body):
         return self._checked(self.http.patch(path, json=body, headers={"Content-Type": "application/merge-patch+json"}))

@@ -116,6 +116,11 @@ class Cluster:
     async def patch(self, path: str, body: object) -> None:
         await self._request("PATCH", path, _WRITE, body, "application/merge-patch+json")
 
+    async def set_field(self, path: str, field: str, value: object) -> None:
+        """Replace a top-level field whole, where a merge patch would keep the keys that `value` lacks."""
+        operation = {"op": "add", "path": f"/{field}", "value": value}
+        await self._request("PATCH", path, _WRITE, [operation], "application/json-patch+json")
+
     async def delete(self, path: str) -> None:
         await self._request("DELETE", path, {})
 

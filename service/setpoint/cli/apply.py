@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from setpoint.cli.connection import connects
 from setpoint.cli.flags import argument
@@ -18,10 +18,15 @@ from setpoint_schemas.events import Apply, Delete
 from setpoint_schemas.spec_parser import owner_field
 from setpoint_schemas.values import Name
 
+Force = Annotated[bool, Option("--force", help="Go ahead though a custom resource, which may be gone, owns the spec.")]
+
 
 @connects
 async def apply(
-    settings: Settings, files: Annotated[list[Path], SPEC_FILES], timeout: Timeout = DEFAULT_TIMEOUT
+    settings: Settings,
+    files: Annotated[list[Path], SPEC_FILES],
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    force: Force = False,
 ) -> None:
     """Create or replace apps and pools, and wait until a worker accepts or refuses each.
 
@@ -31,7 +36,7 @@ async def apply(
     """
     documents = [document for document, _ in checked_specs(files)]
     documents.sort(key=lambda each: "app" in each.written)  # Pools first: an app's demand is lost on a missing one.
-    events = [Apply(ts=time.time(), spec=each.written) for each in documents]
+    events = [Apply(ts=time.time(), spec=each.written, force=force) for each in documents]
     subjects = {f"{owner_field(event.spec)} {event.owner}": event for event in events}
     await submit_and_report(settings, subjects, timeout, lambda _: "accepted", create=True)
 
@@ -42,6 +47,7 @@ async def delete(
     names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Apps and pools.")] = None,
     files: Annotated[list[Path] | None, SPEC_FILES] = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
+    force: Force = False,
 ) -> None:
     """Stop the replicas and instances that Setpoint started for apps and pools, then forget them.
 
@@ -55,7 +61,9 @@ async def delete(
     if bool(names) == bool(files):
         raise Refused("say what to delete: either names, or -f FILE")
     owners = _owners_in(files) if files else await _owners_named(settings, names or [])
-    events = {f"{field} {name}": convert({"ts": time.time(), field: name}, Delete) for field, name in owners}
+    events = {
+        f"{field} {name}": convert({"ts": time.time(), field: name, "force": force}, Delete) for field, name in owners
+    }
     await submit_and_report(settings, events, timeout, _how_far_deleted)
 
 

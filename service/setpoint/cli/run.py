@@ -45,6 +45,9 @@ async def run(
     http: DashboardAddress = DEFAULT_HTTP,
     policy: PolicyOptions = None,
     scrape_pods: Annotated[bool, Option(help="On Kubernetes, scrape the Pods of every deployment.")] = True,
+    custom_resources: Annotated[
+        bool, Option("--custom-resources", help="On Kubernetes, also apply ScaledApp and CapacityPool objects.")
+    ] = False,
     kubeconfig: actuate.Kubeconfig = None,
     context: actuate.Context = None,
     namespace: actuate.Namespaces = None,
@@ -72,8 +75,8 @@ async def run(
     from setpoint_adapters.shutdown import stop_on_signal
     from setpoint_adapters.telemetry.setup import telemetry
 
-    if platform != PlatformName.KUBERNETES and (kubeconfig or context or namespace or cloud):
-        raise Refused("--kubeconfig, --context, --namespace and --cloud need --platform kubernetes")
+    if platform != PlatformName.KUBERNETES and (kubeconfig or context or namespace or cloud or custom_resources):
+        raise Refused("--kubeconfig, --context, --namespace, --cloud and --custom-resources need --platform kubernetes")
     if not (on_ec2 := bool(cloud) or platform == PlatformName.EC2) and (region or endpoint_url):
         raise Refused("--region and --endpoint-url need --platform ec2 or --cloud ec2")
     folder = _state_folder(settings)
@@ -99,6 +102,10 @@ async def run(
             services: list[Service] = [partial(_scrape, settings, bus, cluster if scrape_pods else None, limits.allows)]
             if files:
                 services.append(SpecFiles(bus, files).run)
+            if cluster and custom_resources:
+                from setpoint.custom_resources.reconciler import Reconciler
+
+                services.append(Reconciler(bus, process.store, cluster, namespace or (), limits.allows).run)
             chosen = chosen or Simulated(Cloud(0, FaultProfile()), bus.clock)
             actuator = Actuator(bus, chosen, platform, limits, dry_run=dry_run)
             await process.run(policies, actuator, services, http, stop)

@@ -67,7 +67,7 @@ class Playback:
     def _apply_specs(self, at: float) -> None:
         specs, self._unapplied = self._unapplied, []
         for spec in specs:
-            self._replay.send(Apply(ts=at, spec=spec))
+            self._replay.send(Apply(ts=at, spec=spec, force=True))
 
 
 def _times(lines: Iterable[bytes]) -> Iterable[float]:

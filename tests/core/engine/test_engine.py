@@ -8,6 +8,7 @@ from setpoint.core.engine.owner import NewerFormat, dump
 from setpoint.core.policies.ray import RayPolicy
 from setpoint_schemas.events import Apply, Delete, Demand, Metric
 from support.policies import policies
+from support.replicas import ReplicaWorld
 from support.world import EPOCH, World
 
 
@@ -193,3 +194,18 @@ def test_reading_the_engine_changes_nothing(name):
     engine.check(Demand(ts=now, pool="unknown", requester="shop/api", bundles=[], seq=1), now)
     assert dump(engine.owner("shop")) == before
     assert not engine.dropped
+
+
+def test_a_managed_spec_keeps_its_manager_when_the_state_is_lost():
+    world = ReplicaWorld()
+    spec = {"app": "shop", "deployments": {"api": {"max_replicas": 1}}}
+    mine, other = ({"name": f"ScaledApp {namespace}/shop", "revision": "1"} for namespace in ("prod", "dev"))
+    world.send("apply", spec=spec)
+    with pytest.raises(Refused, match="shop does not belong to the ScaledApp prod/shop"):
+        world.send("delete", app="shop", managed_by=mine)
+    world.send("apply", spec=spec, managed_by=mine)
+    world.lose_state()
+    for sender in (None, other):
+        with pytest.raises(Refused, match="shop belongs to the ScaledApp prod/shop"):
+            world.send("apply", spec=spec, managed_by=sender)
+    world.send("delete", app="shop", force=True)

@@ -53,6 +53,8 @@ class Engine:
     def check(self, event: Event, at: float) -> None:
         """Raises what `fold` would, and changes nothing."""
         _check_time(event, at)
+        if isinstance(event, Apply | Delete) and (known := self._owners.get(event.owner)):
+            known.check_sender(event)
         if isinstance(event, Apply):
             self._checked_spec(event)
         elif isinstance(event, _REQUESTS):
@@ -124,7 +126,9 @@ class Engine:
     def recover(self, accepted: AcceptedSpec, at: float) -> None:
         """Rebuilds an owner from its spec alone. The owner adopts what is reported before it stops or starts any."""
         now = self.clock = max(self.clock, at)
-        owner = Owner(accepted.owner, applied_at=accepted.ordered_at, accepted_at=accepted.ts)
+        owner = Owner(
+            accepted.owner, applied_at=accepted.ordered_at, accepted_at=accepted.ts, managed_by=accepted.managed_by
+        )
         if (spec := accepted.spec) is None:
             if now < accepted.ts + DEDUP_WINDOW_S:
                 self._owners[owner.name] = owner
@@ -165,6 +169,8 @@ class Engine:
         if known is not None and (first_at < known.applied_at or known.deduplicator.is_repeat(event, now)):
             self.dropped["outdated"] += 1
             return
+        if known is not None:
+            known.check_sender(event)
         spec = self._checked_spec(event) if isinstance(event, Apply) else self._addressee(event)
         owner = self._owners.setdefault(event.owner, Owner(event.owner))
         owner.deduplicator.admit(event, now)
@@ -172,7 +178,7 @@ class Engine:
             owner.apply(spec, now)
         elif owner.state is not None:
             owner.state.delete(now)
-        owner.applied_at = first_at
+        owner.applied_at, owner.managed_by = first_at, event.managed_by
         owner.acknowledge(event.id, now)
         self._requeue(owner, now)
 

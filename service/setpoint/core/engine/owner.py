@@ -15,8 +15,10 @@ from setpoint.core.base.sentence import Sentence
 from setpoint.core.base.tick_context import GAP_S, OwnerClock, TickContext
 from setpoint.core.base.timing import on_grid
 from setpoint.core.pools.pool import Pool
-from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.accepted import AcceptedSpec, Manager
 from setpoint_schemas.conditions import Condition
+from setpoint_schemas.errors import Refused
+from setpoint_schemas.events import Apply, Delete
 from setpoint_schemas.messages import Tick
 from setpoint_schemas.specs import AppSpec, Spec
 from setpoint_schemas.status import Status, TrendPoint
@@ -48,6 +50,17 @@ class Owner(Struct, rename=stored_names.OWNER):
     clock: OwnerClock = field(default_factory=OwnerClock)
     fault: Condition | None = None
     behind_since: float | None = None  # While this is set, the owner's metrics are thinned out.
+    managed_by: Manager | None = None
+
+    def check_sender(self, event: Apply | Delete) -> None:
+        """Raises `Refused` unless the sender may change the spec. A manager may take over a spec that has none."""
+        manager, sender = (each and each.name for each in (self.managed_by, event.managed_by))
+        if self.state is None or event.force or manager == sender:
+            return
+        if manager is not None:
+            raise Refused(f"{self.name} belongs to the {manager}; change that object, or use --force if it is gone")
+        if isinstance(event, Delete):
+            raise Refused(f"{self.name} does not belong to the {sender}")
 
     def apply(self, spec: Spec, now: float) -> None:
         if isinstance(spec, AppSpec):
@@ -95,6 +108,7 @@ class Owner(Struct, rename=stored_names.OWNER):
         state, record = self.state, AcceptedSpec(owner=self.name, ts=self.accepted_at, ordered_at=self.applied_at)
         if state is None:
             return record
+        record = replace(record, managed_by=self.managed_by)
         if isinstance(state, Pool):
             return replace(record, pool=state.spec, deleting=state.deleting)
         deployments = state.deployments
