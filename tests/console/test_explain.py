@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from setpoint.cli.screens import explanation, overview
+from setpoint.console.figures import figure, money
 from setpoint.console.freshness import warning
 from setpoint.console.queries import NotFound
 from setpoint.console.remedies import remedy
@@ -172,6 +173,18 @@ async def test_why_this_count(spec, load, said):
     site.deploy("chat/llm", load, **spec)
     site.live(60)
     assert said in "\n".join(await explained(site, "chat/llm"))
+
+
+async def test_a_trailing_slash_is_ignored(troubled):
+    assert [(await troubled.queries.explain(name)).name for name in ("calm/api/", "gpu/")] == ["calm/api", "gpu"]
+
+
+@pytest.mark.parametrize(
+    ("value", "as_figure", "as_money"),
+    [(0, "0", "0.00"), (0.0042, "0.0042", "0.0042"), (0.05, "0.05", "0.05"), (1200.5, "1,200.5", "1,200.50")],
+)
+def test_a_small_amount_is_not_shown_as_zero(value, as_figure, as_money):
+    assert (figure(value), money(value)) == (as_figure, as_money)
 
 
 async def test_a_pin_is_explained_but_needs_no_attention():

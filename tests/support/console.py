@@ -18,12 +18,13 @@ from setpoint_schemas.topics import partition_of
 from support.lockstep import Lockstep
 from support.replicas import following
 from support.servers import Unavailable
+from support.world import EPOCH
 
 OFFLINE = ["--disable-quic", "--no-pings", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 class Site(Lockstep):
-    """To its desk, each look at the monotonic clock is a minute later, so that nothing stays cached."""
+    """Each look at its monotonic clock is a minute later, so that nothing stays cached."""
 
     def __init__(self):
         super().__init__(Cloud(1, FaultProfile(boot_s=(5, 10), start_s=(2, 4))))
@@ -47,23 +48,58 @@ class Site(Lockstep):
         engine = self.replay._driver.engine
         await save(self.store, engine, engine.names() if owners else (), self.now)
 
-    @asynccontextmanager
-    async def served(self, token=None):
-        app = health_app()
-        mount_console(app, self.store, self.clock, token)
-        async with listening(app, "127.0.0.1:0") as url:
-            yield url
+    def served(self, token=None):
+        return serving(self.store, self.clock, token)
 
     def _report_loads(self):
         for name, load in self.loads.items():
             app, deployment = name.split("/")
-            self.send("metric", app=app, deployment=deployment, source="edge", ongoing=load)
+            fields = load(self.now - EPOCH) if callable(load) else {"ongoing": load}
+            self.send("metric", app=app, deployment=deployment, source="edge", **fields)
 
 
 class _Clock:
+    monotonic = count(0, 60).__next__
+
     def __init__(self, site):
         self.now = lambda: site.now
-        self.monotonic = count(0, 60).__next__
+
+
+class SharedServer:
+    """One server for many tests. It stands in for the store and the clock of whichever `site` it is given."""
+
+    site = None
+
+    def __getattr__(self, name):
+        return getattr(self.site.clock if name in ("now", "monotonic") else self.site.store, name)
+
+
+def llm_metrics(rps, ttft_s=0.8, tpot_s=0.04, late_share=0.0):
+    """A load for `Site.deploy`: the counters of LLM servers with steady traffic, at any time."""
+
+    def at(seconds):
+        requests = rps * seconds
+        return {
+            **dict.fromkeys(("requests", "started", "finished"), requests),
+            "ongoing": rps * (ttft_s + 200 * tpot_s),
+            "queued": 0,
+            "prompt_tokens": 1000 * requests,
+            "output_tokens": 201 * requests,
+            "ttft_seconds": ttft_s * requests,
+            "itl_seconds": 200 * tpot_s * requests,
+            "late": late_share * requests,
+            "slow": 0,
+        }
+
+    return at
+
+
+@asynccontextmanager
+async def serving(store, clock, token=None):
+    app = health_app()
+    mount_console(app, store, clock, token)
+    async with listening(app, "127.0.0.1:0") as url:
+        yield url
 
 
 async def save(store, engine, owners, now, partitions=1):

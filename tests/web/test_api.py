@@ -14,7 +14,16 @@ from setpoint_schemas.ports import Unreachable
 from support.console import Site, troubled_site
 from support.virtual_time import run_virtually
 
-ROUTES = ["fleet", "deployments", "pools", "status/calm", "explain/calm/api", "explain/gpu", "trend/calm/api"]
+ROUTES = [
+    "fleet",
+    "attention",
+    "deployments",
+    "pools",
+    "status/calm",
+    "explain/calm/api",
+    "explain/gpu",
+    "trend/calm/api",
+]
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +65,7 @@ async def test_status_is_the_document_that_python_gives():
         ("q=CALM", 1, ["calm/api"]),
         ("q=api+atmax", 1, ["full/api"]),
         ("state=shadow&q=", 1, ["shadow/api"]),
+        ("without=attention", 2, ["calm/api", "shadow/api"]),
         ("q=.*", 0, []),
     ],
 )

@@ -1,5 +1,6 @@
 """The dashboard in Chromium."""
 
+import re
 from contextlib import asynccontextmanager
 
 import pytest
@@ -7,12 +8,16 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from setpoint_adapters.secret import Secret
-from support.console import Site, chromium, troubled_site
+from support.console import SharedServer, Site, chromium, llm_metrics, serving, troubled_site
+from support.replicas import following
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=60_000)
 
 MARKUP = '<img src="x" onerror="document.title=1"><b>&amp;'
+PHONE = {"width": 390, "height": 800}
+A10 = {"a10": {"resources": {"gpu": 1}, "price": 1}}
+MANAGED = {"control": "replicas", "pool": "gpu", "resources": {"gpu": 1}}
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -21,27 +26,89 @@ async def browser():
         yield running
 
 
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def visiting(browser):
+    """Opens a site's dashboard, on the one server that all these tests share."""
+    server = SharedServer()
+    async with serving(server, server) as url:
+
+        def visit(site, path="", **options):
+            server.site = site
+            return opened(browser, url, path, **options)
+
+        yield visit
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def troubled():
+    return await troubled_site()
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def crowded():
+    """82 healthy deployments, and a pool that is asked for six instances of a type that is sold out."""
+    site = Site()
+    site.cloud.profile.capacity = {"a10": 0}
+    site.apply({"pool": "gpu", "max_instances": 9, "node_types": A10})
+    site.send("demand", pool="gpu", requester="batch", bundles=[{"resources": {"gpu": 1}, "count": 6}])
+    site.live(100)
+    for number in range(82):
+        site.deploy(f"app{number:02}/api", load=1)
+    site.live(20)
+    await site.save()
+    return site
+
+
 @asynccontextmanager
-async def visiting(browser, site, path="", token=None, **options):
-    """No page may raise, break its content security policy, or ask anything of another server."""
+async def opened(browser, url, path="", charts=False, **options):
+    """No page may raise, break its content security policy, or ask anything of another server.
+
+    The chart library takes seconds to load, so a test gets it only with `charts`.
+    """
     problems = []
-    async with site.served(token) as url, await browser.new_context(**options) as context:
+    async with await browser.new_context(**options) as context:
         page = await context.new_page()
         page.set_default_timeout(60_000)
         page.on("pageerror", problems.append)
         page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
         page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
+        if not charts:
+            await page.route("**/plotly.js", lambda route: route.abort())
         await page.goto(f"{url}/#/{path}")
         yield page
     assert problems == []
 
 
-async def test_from_the_fleet_to_a_cause_by_keyboard(browser):
-    async with visiting(browser, await troubled_site()) as page:
-        rows = page.locator("#deployments tbody tr")
-        await expect(rows).to_have_count(7)
+async def go(page, path):
+    await page.evaluate("path => location.hash = `/${path}`", path)
+
+
+async def shows(page, site, seconds):
+    """Lets time pass, and has the page refresh without waiting for its timer."""
+    site.live(seconds)
+    await site.save()
+    await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+async def last_drawn(page, chart):
+    """The last value of each named line of a chart, once it is drawn."""
+    plot = page.locator(f'[id="{chart}"]')
+    await expect(plot.locator(".scatterlayer .js-line").first).to_be_attached()
+    return await plot.evaluate(
+        "({ data }) => Object.fromEntries(data.filter((it) => it.name).map((it) => [it.name, it.y.at(-1)]))"
+    )
+
+
+def tile(page, label):
+    return page.locator(".tile", has=page.get_by_text(label, exact=True)).locator(".value")
+
+
+async def test_from_the_fleet_to_a_cause_by_keyboard(visiting, troubled):
+    async with visiting(troubled) as page:
+        rows = page.locator("tbody tr")
+        await expect(rows).to_have_count(9)
         await page.keyboard.press("/")
-        await page.keyboard.type("waitingfor")
+        await page.keyboard.type("waitingfor api")
         await expect(rows).to_have_count(1)
         await expect(page.get_by_label("Search")).to_be_focused()
         for _ in range(await page.locator(".filters a").count() + 1):
@@ -54,55 +121,210 @@ async def test_from_the_fleet_to_a_cause_by_keyboard(browser):
         await expect(page.locator("#types")).to_contain_text("next try in")
         await page.go_back()
         await page.go_back()
-        await expect(page.get_by_label("Search")).to_have_value("waitingfor")
+        await expect(page.get_by_label("Search")).to_have_value("waitingfor api")
         await expect(rows).to_have_count(1)
 
 
-async def test_the_chart_and_the_rollout_follow_the_deployment(browser):
+async def test_a_stuck_deployment_needs_attention_and_says_why(visiting):
     site = Site()
-    site.deploy("chat/llm", load=3, control="replicas", version="v1")
-    site.live(60)
+    site.cloud.profile.start_s = (9000, 9000)
+    site.deploy("chat/llm", load=5, min_replicas=5, rollout={"start_timeout": "10m"})
+    site.live(18 * 60 + 20)
     await site.save()
-    drawn = "last => `${document.getElementById('chart')?.data?.slice(1).map((it) => it.y.at(-1))}` === last"
-    async with visiting(browser, site, "chat/llm") as page:
-        await expect(page.locator("#chart .scatterlayer .js-line").first).to_be_attached()
-        assert await page.evaluate(drawn, "3,3,3")
-        site.cloud.profile.start_s = (600, 600)
-        site.deploy("chat/llm", load=4, control="replicas", version="v2")
-        site.live(20)
-        await site.save()
-        await expect(page.locator("#replicas .badge")).to_have_text("rolling")
-        await expect(page.locator(".ordinals .current").first).to_have_text("3v2starting")
-        await expect(page.locator(".ordinals .outdated b")).to_have_text(["0", "1", "2"])
-        assert await page.evaluate(drawn, "4,3,4")
+    async with visiting(site) as page:
+        await expect(page.locator("#attention tbody tr")).to_have_text(re.compile("ReplicasNotReady18m.*0 / 5"))
+        await page.get_by_role("link", name="chat/llm").click()
+        await expect(page.locator(".cause")).to_have_text(re.compile("ReplicasNotReady for 18m.*0 of 5.*Read the"))
 
-        site.now += 120
-        await expect(page.get_by_role("alert")).to_contain_text("No worker has saved this state for 2m")
-        site.store.slots.clear()
-        await expect(page.get_by_role("alert")).to_contain_text("What is shown is from before")
-        site.live(5)
-        await site.save()
+
+async def test_what_the_page_says_of_the_target_is_true(visiting):
+    site = Site()
+    hpa = {"type": "hpa", "metrics": [{"name": "load", "target": 10}, {"name": "kv_cahce", "target": 0.7}]}
+    site.deploy("typo/llm", load=20, initial_replicas=6, policy=hpa)
+    site.deploy("full/llm", load=8, max_replicas=8)
+    site.deploy("spare/llm", load=10, overprovision=2, policy=following(downscale_delay_s=600))
+    site.live(240)
+    site.loads |= {"full/llm": 20, "spare/llm": 2}
+    site.live(20)
+    await site.save()
+    said = {
+        "typo/llm": "MetricsStale.*No source reports kv_cahce",
+        "full/llm": r"AtMax for \d+s",
+        "spare/llm": "target of 12.*going from 12 to 4",
+    }
+    async with visiting(site) as page:
+        for name, pattern in said.items():
+            await go(page, name)
+            await expect(page.locator("#answer")).to_contain_text(re.compile(pattern))
+
+
+async def test_a_pool_in_trouble_comes_first_with_one_count_of_its_errors(visiting, crowded):
+    errors = crowded.replay.status("gpu")["launch_errors"]
+    assert sum(error["count"] for error in errors) == 6 * len(errors) > 6
+    async with visiting(crowded) as page:
+        await expect(page.get_by_role("link", name="gpu")).to_be_in_viewport()
+        await expect(page.locator("#attention tbody tr")).to_contain_text(f"{len(errors)} launch errors")
+        await tile(page, "Need attention").get_by_role("link").click()
+        await expect(page.locator("td.name")).to_have_text(["pool gpu"])
+        await page.get_by_role("link", name="gpu").click()
+        await expect(tile(page, "Launch errors")).to_have_text(str(len(errors)))
+        await expect(page.locator("#errors tbody tr")).to_have_count(len(errors))
+        await expect(page.locator(".cause")).to_contain_text(re.compile("WaitingForCapacity for (1m5|2m)"))
+
+
+async def test_a_large_fleet_is_paged_and_searched_and_back_undoes_each_step(visiting, crowded):
+    async with visiting(crowded) as page:
+        names, search = page.locator("#deployments td.name"), page.get_by_label("Search")
+        await expect(names).to_have_count(50)
+        await page.get_by_role("link", name="app45/api").scroll_into_view_if_needed()
+        scrolled = await page.evaluate("scrollY")
+        assert scrolled > 1000
+        await page.get_by_role("link", name="app45/api").press("Enter")
+        await expect(page.locator("h1")).to_contain_text("app45/api")
+        assert await page.evaluate("scrollY") == 0
+        await page.go_back()
+        await expect(names).to_have_count(50)
+        assert await page.evaluate("scrollY") == scrolled
+
+        await page.get_by_role("link", name="Next").press("Enter")
+        await expect(names).to_have_count(32)
+        await expect(page.get_by_role("link", name="Next")).to_be_focused()
+        await search.fill("app7")
+        await expect(page.locator(".filters .chip")).to_have_text(["all10", "attention0", "steady10"])
+        await page.go_back()
+        await expect(names).to_have_count(50)
+        await expect(search).to_be_empty()
+
+
+async def test_the_focus_follows_a_row_that_moves(visiting):
+    site = Site()
+    for name in ("a", "b", "c"):
+        site.deploy(f"{name}/api", load=1, max_replicas=4)
+    site.live(30)
+    await site.save()
+    async with visiting(site) as page:
+        chosen = page.get_by_role("link", name="b/api")
+        await chosen.focus()
+        for troubled in ("c", "bc", "abc", "ac", "", "a"):
+            site.loads = {f"{name}/api": 9 if name in troubled else 1 for name in "abc"}
+            await shows(page, site, 20)
+            await expect(page.locator("#attention td.name")).to_have_text([f"{name}/api" for name in troubled])
+            await expect(chosen).to_be_focused()
+        await page.keyboard.press("Enter")
+        await expect(page.locator("h1")).to_contain_text("b/api")
+
+
+@pytest.mark.parametrize("fault", ["stops", "hangs"])
+async def test_a_server_that_fails_is_reported_in_view_with_the_age_of_the_data(visiting, crowded, fault):
+    async with visiting(crowded) as page:
+        await page.clock.install()
+        await page.reload()
+        await page.get_by_role("link", name="app45/api").scroll_into_view_if_needed()
+        async with page.expect_request("**/api/fleet?"):
+            await page.route("**/api/**", (lambda route: route.abort()) if fault == "stops" else lambda _: None)
+        await page.clock.fast_forward(10_000)
+        alert = page.get_by_role("alert")
+        await expect(alert).to_contain_text(re.compile(r"What is shown is \d\ds old"))
+        await expect(alert).to_be_in_viewport()
+        await page.clock.fast_forward(300_000)
+        await expect(alert).to_contain_text(re.compile(r"What is shown is \dm"))
+        await page.unroute_all(behavior="ignoreErrors")
         await expect(page.get_by_role("status")).to_have_text("live")
 
 
-async def test_a_large_fleet_is_paged(browser):
+async def test_a_rollout_tells_its_versions_apart_and_ends(visiting):
     site = Site()
-    for number in range(120):
-        site.deploy(f"app{number:03}/api", watched=False)
+    site.deploy("chat/llm", load=3, control="replicas", version="2026-12-01")
+    site.live(60)
     await site.save()
-    async with visiting(browser, site) as page:
-        names = page.locator("#deployments td.name")
-        await expect(names).to_have_count(50)
-        await page.get_by_role("link", name="Next").focus()
-        for first in ("app050/api", "app100/api"):  # The focus outlives each refresh.
-            await page.keyboard.press("Enter")
-            await expect(names.first).to_have_text(first)
-        await expect(names).to_have_count(20)
-        await page.get_by_label("Search").fill("app007")
-        await expect(names).to_have_text(["app007/api"])
+    async with visiting(site, "chat/llm", charts=True) as page:
+        assert await last_drawn(page, "chart") == {"Requests in flight": 3, "Ready": 3, "Target": 3}
+        site.cloud.profile.start_s = (60, 60)
+        site.deploy("chat/llm", load=4, control="replicas", version="2026-12-25")
+        await shows(page, site, 20)
+        await expect(page.locator("#replicas .badge")).to_have_text("rolling")
+        versions = page.locator(".version h3")
+        await expect(versions).to_have_text(["2026-12-25 is in force", "2026-12-01 is outdated (dashed)"])
+        assert await versions.evaluate_all("all => all.every((it) => it.scrollWidth <= it.clientWidth)")
+        await expect(page.locator(".current li").first).to_have_text("3starting")
+        await expect(page.locator(".outdated b")).to_have_text(["0", "1", "2"])
+        assert await last_drawn(page, "chart") == {"Requests in flight": 4, "Ready": 3, "Target": 4}
+        await shows(page, site, 900)
+        await expect(page.locator("#replicas")).to_contain_text("The rollout of 2026-12-25 has ended.")
+
+        site.now += 120
+        await expect(page.get_by_role("alert")).to_contain_text("No worker has saved this state for 2m")
 
 
-async def test_users_text_stays_text_and_fits_a_dark_phone(browser):
+async def test_the_charts_draw_what_the_reason_cites_and_latency_against_its_limit(visiting):
+    site = Site()
+    level = {"max_ttft": "2.5s", "max_tpot": "100ms", "objective": 0.95}
+    site.deploy("chat/llm", load=llm_metrics(rps=6, late_share=0.02), policy=level)
+    hpa = {"type": "hpa", "metrics": [{"name": "<b>depth", "target": 5}]}
+    site.deploy("queue/llm", load=lambda _: {"ongoing": 2, "gauges": {"<b>depth": 15}}, policy=hpa)
+    site.live(60)
+    await site.save()
+    async with visiting(site, "chat/llm", charts=True) as page:
+        assert (await last_drawn(page, "chart"))["Requests a second"] == 6
+        await expect(page.locator("#chart .ytitle")).to_have_text("Requests a second")
+        assert await last_drawn(page, "chart-ttft") == {"Mean time to first token": 0.8, "max_ttft": 2.5}
+        assert await last_drawn(page, "chart-tpot") == {"Mean time for a token": 0.04, "max_tpot": 0.1}
+        assert await last_drawn(page, "chart-on_time") == {"Requests on time": 98, "objective": 95}
+        await go(page, "queue/llm")
+        await expect(page.locator("#chart .ytitle")).to_have_text("<b>depth, in total")
+        assert 15 in (await last_drawn(page, "chart")).values()
+
+
+async def test_a_chart_library_that_fails_to_load_spoils_only_the_chart(visiting, troubled):
+    async with visiting(troubled, "calm/api") as page:
+        await expect(page.locator("#chart")).to_contain_text("The chart library could not be loaded")
+        assert await page.get_by_role("status").text_content() == "live"
+        await page.unroute_all()
+        assert (await last_drawn(page, "chart"))["Target"] == 3
+        await expect(page.locator("#chart .note")).to_have_count(0)
+
+
+async def test_a_phone_reaches_all_that_a_remedy_needs(visiting, troubled):
+    fleet = troubled.replay.status("broken")["deployments"]["api"]["fleet"]
+    needed = {
+        "": ["MetricsStale", "RolledBack"],
+        "big": [troubled.replay.status("big")["launch_errors"][-1]["request_id"]],
+        "broken/api": [fleet["failures"][-1]["replica"], fleet["replicas"][0]["replica"]],
+    }
+    async with visiting(troubled, viewport=PHONE, has_touch=True) as page:
+        for path, texts in needed.items():
+            await go(page, path)
+            if path == "broken/api":
+                await page.get_by_text("Replicas by name").tap()
+                await shows(page, troubled, 0)
+            for text in texts:
+                await expect(page.get_by_text(text, exact=True).first).to_be_visible()
+            assert await page.locator(".scroll, html").evaluate_all(
+                "all => all.every((it) => it.scrollWidth <= it.clientWidth)"
+            )
+
+
+async def test_names_and_commands_are_shown_as_they_are_written(visiting, troubled):
+    async with visiting(troubled, "broken/api/") as page:
+        await expect(page.locator(".cause code").first).to_have_text("setpoint rollout retry")
+        await expect(page.locator("main")).not_to_contain_text("`")
+        await go(page, "calm/apo")
+        await expect(page.locator("#missing")).to_contain_text("calm has no deployment 'apo'; did you mean api?")
+
+
+async def test_a_small_price_is_not_shown_as_zero(visiting):
+    site = Site()
+    site.apply({"pool": "gpu", "max_instances": 9, "node_types": {"nano": {"resources": {"gpu": 1}, "price": 0.0042}}})
+    site.deploy("chat/llm", load=1, **MANAGED)
+    site.live(40)
+    await site.save()
+    async with visiting(site) as page:
+        await expect(tile(page, "Cost an hour")).to_have_text("0.0042")
+        await go(page, "gpu")
+        await expect(page.locator("h1")).to_contain_text("costs 0.0042 an hour")
+
+
+async def test_users_text_stays_text_and_fits_a_dark_phone(visiting):
     site, app = Site(), "a" * 63
     site.apply({"pool": "gpu", "max_instances": 2, "node_types": {"a10": {"resources": {MARKUP: 1}, "price": 1}}})
     site.deploy(f"{app}/llm", load=1, control="replicas", version=MARKUP, pool="gpu", resources={MARKUP: 1})
@@ -114,14 +336,14 @@ async def test_users_text_stays_text_and_fits_a_dark_phone(browser):
     await site.save()
     places = {
         "gpu": "#errors .tag",
-        f"{app}/llm": ".ordinals li",
+        f"{app}/llm": ".version h3",
         "?q=%3Cb%3E": None,
-        "?q=": "#pools",
+        "?q=": "#attention",
         "%3Cb%3E": "#missing",
     }
-    async with visiting(browser, site, color_scheme="dark", viewport={"width": 360, "height": 700}) as page:
+    async with visiting(site, charts=True, color_scheme="dark", viewport={"width": 360, "height": 700}) as page:
         for path, selector in places.items():
-            await page.evaluate("path => location.hash = `/${path}`", path)
+            await go(page, path)
             await expect(page.locator(selector or "#empty")).to_be_visible()
             if path in ("gpu", f"{app}/llm"):
                 await expect(page.locator(selector)).to_contain_text(MARKUP)
@@ -133,7 +355,7 @@ async def test_users_text_stays_text_and_fits_a_dark_phone(browser):
 async def test_it_asks_for_the_token_once(browser):
     site = Site()
     await site.save()
-    async with visiting(browser, site, token=Secret("sesame")) as page:
+    async with site.served(Secret("sesame")) as url, opened(browser, url) as page:
         field = page.get_by_label("Token")
         await field.fill("wrong ☃")
         await field.press("Enter")

@@ -36,6 +36,7 @@ async def status(
     """
     from setpoint.cli.screens.overview import overview_screen, owner_screen
 
+    name = name and name.rstrip("/")
     if name and "/" in name:
         raise Refused(f"status takes an app or a pool; for one deployment, run `setpoint explain {name}`")
     async with _queries(settings) as queries:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from setpoint.console.figures import amounts, money
 from setpoint.console.remedies import remedy
 from setpoint_schemas.conditions import Condition, ConditionType, Wait
 from setpoint_schemas.errors import counted
@@ -64,7 +65,7 @@ def explain_pool(pool: PoolStatus, now: float, warning: str | None) -> Explanati
     fact, name = pool.fact, pool.pool
     seen = "has had no report of what runs"
     if fact.running is not None:
-        seen = f"runs {counted(fact.running, 'instance')}, and costs {fact.hourly_cost or 0:,.2f} an hour"
+        seen = f"runs {counted(fact.running, 'instance')}, and costs {money(fact.hourly_cost or 0)} an hour"
     qualifier = ", being deleted," if pool.deleting else ", in shadow mode," if pool.mode == "shadow" else ""
     return Explanation(
         name=name,
@@ -77,10 +78,6 @@ def explain_pool(pool: PoolStatus, now: float, warning: str | None) -> Explanati
         waiting=pool.waiting,
         pool=pool,
     )
-
-
-def amounts(resources: dict[str, float]) -> str:
-    return ", ".join(f"{amount:,.10g} {name}" for name, amount in resources.items())
 
 
 def _causes(name: str, conditions: Iterable[Condition]) -> list[Cause]:

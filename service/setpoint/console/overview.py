@@ -1,7 +1,8 @@
 """Every deployment and pool as a row, with what needs attention first."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from itertools import chain, takewhile
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -17,10 +18,13 @@ _TRANSITIONAL: set[InstanceState] = {"queued", "requested", "allocated", "draini
 
 
 class Row(Struct, frozen=True, kw_only=True, gc=False):
+    """`attention_since` is the start of the oldest condition that needs attention."""
+
     name: str
     state: State
     mode: Mode
     conditions: tuple[ConditionType, ...]
+    attention_since: float | None
 
 
 class DeploymentRow(Row, frozen=True, kw_only=True, gc=False):
@@ -40,9 +44,12 @@ class PoolRow(Row, frozen=True, kw_only=True, gc=False):
 
 
 class Page(Struct, frozen=True):
+    """`states` counts the rows that match the words searched for, whatever state was asked for."""
+
     matched: int
     offset: int
     rows: Sequence[Row]
+    states: dict[State, int]
 
 
 class Totals(Struct, frozen=True, kw_only=True):
@@ -64,6 +71,12 @@ class Overview(Struct, frozen=True, kw_only=True):
     deployments: list[DeploymentRow]
     pools: list[PoolRow]
 
+    @property
+    def attention(self) -> list[Row]:
+        """The rows that need attention. Pools come first, since one pool's trouble may be that of many deployments."""
+        by_kind = (takewhile(lambda row: row.state == "attention", rows) for rows in (self.pools, self.deployments))
+        return list(chain.from_iterable(by_kind))
+
 
 def rows_of(summary: Summary) -> Iterator[Row]:
     if summary.kind == "pool":
@@ -77,6 +90,7 @@ def rows_of(summary: Summary) -> Iterator[Row]:
             state=_state(each, conditions),
             mode=each.mode,
             conditions=conditions,
+            attention_since=summary.attention_since or each.attention_since,
             policy=each.policy,
             target=each.target,
             replicas=each.replicas,
@@ -92,11 +106,11 @@ def overview(rows: list[Row], now: float, warning: str | None) -> Overview:
     ordered = sorted(rows, key=lambda row: row.state != "attention")
     deployments = [row for row in ordered if isinstance(row, DeploymentRow)]
     pools = [row for row in ordered if isinstance(row, PoolRow)]
-    active, states = [row for row in deployments if row.mode == "active"], Counter(row.state for row in rows)
+    active = [row for row in deployments if row.mode == "active"]
     totals = Totals(
         deployments=len(deployments),
         pools=len(pools),
-        states={state: states[state] for state in STATES if states[state]},
+        states=_count_states(rows),
         target=sum(row.target or 0 for row in active),
         ready=sum(row.ready or 0 for row in active),
         instances=sum(row.instances.get("running", 0) for row in pools),
@@ -105,18 +119,22 @@ def overview(rows: list[Row], now: float, warning: str | None) -> Overview:
     return Overview(now=now, warning=warning, totals=totals, deployments=deployments, pools=pools)
 
 
-def search(rows: Sequence[Row], text: str, state: State | None, offset: int, limit: int) -> Page:
+def search(rows: Sequence[Row], text: str, states: Container[State], offset: int, limit: int) -> Page:
     """Returns a page of the rows that have every word of `text` in their name or a condition, in any case."""
-    if state is not None:
-        rows = [row for row in rows if row.state == state]
     for word in set(text.lower().split()):
         meant = {condition for condition in get_args(ConditionType) if word in condition.lower()}
         rows = [row for row in rows if word in row.name.lower() or (meant and not meant.isdisjoint(row.conditions))]
-    return Page(len(rows), offset, rows[offset : offset + limit])
+    matched = [row for row in rows if row.state in states]
+    return Page(len(matched), offset, matched[offset : offset + limit], _count_states(rows))
+
+
+def _count_states(rows: Sequence[Row]) -> dict[State, int]:
+    counts = Counter(row.state for row in rows)
+    return {state: counts[state] for state in STATES if counts[state]}
 
 
 def _state(deployment: DeploymentSummary, conditions: tuple[ConditionType, ...]) -> State:
-    if any(condition != "Pinned" for condition in conditions):
+    if deployment.attention_since is not None or any(condition != "Pinned" for condition in conditions):
         return "attention"
     if deployment.retiring:
         return "deleting"
@@ -142,6 +160,7 @@ def _pool_row(pool: Summary) -> PoolRow:
         state=next((state for state, holds in held.items() if holds), "steady"),
         mode=pool.mode,
         conditions=pool.conditions,
+        attention_since=pool.attention_since,
         instances=instances,
         hourly_cost=pool.hourly_cost,
         launch_errors=pool.launch_errors,

@@ -7,13 +7,15 @@ from setpoint.console.cache import Cache
 from setpoint.console.explanation import Explanation, explain_deployment, explain_pool
 from setpoint.console.freshness import warning
 from setpoint.console.overview import Overview, Row, overview, rows_of
+from setpoint.console.trend import Trend, trend_of
+from setpoint.core.apps.app import App
 from setpoint.storage.reader import StateReader, StoredOwner
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import convert, suggest
 from setpoint_schemas.errors import shown
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.ports import Clock, Store
-from setpoint_schemas.status import AppStatus, Status, TrendPoint
+from setpoint_schemas.status import AppStatus, Status
 from setpoint_schemas.values import Name
 
 ROWS_PER_YIELD = 1000
@@ -43,7 +45,7 @@ class StatusQueries:
 
     async def explain(self, name: str) -> Explanation:
         """Explains `APP/DEPLOYMENT`, an app's only deployment, or a pool."""
-        owner, _, deployment = name.partition("/")
+        owner, _, deployment = name.rstrip("/").partition("/")
         status, warned = await self.status(owner)
         if isinstance(status, PoolStatus) and not deployment:
             return explain_pool(status, self._clock.now(), warned)
@@ -53,9 +55,11 @@ class StatusQueries:
             warned = f"Of its pool: {pool_warned}"
         return explain_deployment(app, deployment, pool, self._clock.now(), warned)
 
-    async def trend(self, app: str, deployment: str) -> list[TrendPoint]:
+    async def trend(self, app: str, deployment: str) -> Trend:
         stored, _ = await self._find(app)
-        return stored.owner.chart_points(_deployment_of(stored.status, deployment)[1])
+        _, deployment = _deployment_of(stored.status, deployment)
+        assert isinstance(stored.owner.state, App)
+        return trend_of(stored.owner.state.deployments[deployment])
 
     async def _find(self, name: str) -> tuple[StoredOwner, str | None]:
         try:

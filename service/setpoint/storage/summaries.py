@@ -1,15 +1,18 @@
 """The short record of each owner that is stored beside its snapshot, so that listing all owners decodes no state."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from setpoint.storage.formats import Codec
-from setpoint_schemas.conditions import ConditionType
+from setpoint_schemas.conditions import Condition, ConditionType
 from setpoint_schemas.ports import Store
 from setpoint_schemas.replica_status import RolloutPhase
 from setpoint_schemas.status import AppStatus, DeploymentStatus, Status
 from setpoint_schemas.values import InstanceState, Mode
 
 NO_SUMMARY = b""  # Stored for a deleted owner while its tombstone remains.
+FORGOTTEN_PIN_S = 86_400.0  # The alert SetpointPinForgotten waits as long.
 
 
 class DeploymentSummary(Struct, frozen=True, kw_only=True, gc=False):
@@ -25,6 +28,7 @@ class DeploymentSummary(Struct, frozen=True, kw_only=True, gc=False):
     rate: float | None
     rollout: RolloutPhase | None
     conditions: tuple[ConditionType, ...]
+    attention_since: float | None = None
 
 
 class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -40,6 +44,7 @@ class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     instances: dict[InstanceState, int] | None = None
     hourly_cost: float | None = None
     launch_errors: int = 0
+    attention_since: float | None = None  # Of the conditions that are the owner's own, and no deployment's.
 
 
 SUMMARY = Codec(Summary)
@@ -47,6 +52,7 @@ SUMMARY = Codec(Summary)
 
 def summarize(status: Status) -> Summary:
     conditions = tuple(dict.fromkeys(condition.type for condition in status.conditions if not condition.routine))
+    attention_since = _attention_since((each for each in status.conditions if each.deployment is None), status.as_of)
     if isinstance(status, AppStatus):
         return Summary(
             owner=status.app,
@@ -54,7 +60,8 @@ def summarize(status: Status) -> Summary:
             as_of=status.as_of,
             deleting=status.deleting,
             conditions=conditions,
-            deployments=tuple(_deployment(name, each) for name, each in status.deployments.items()),
+            deployments=tuple(_deployment(name, each, status.as_of) for name, each in status.deployments.items()),
+            attention_since=attention_since,
         )
     return Summary(
         owner=status.pool,
@@ -66,10 +73,11 @@ def summarize(status: Status) -> Summary:
         instances=status.states,
         hourly_cost=status.fact.hourly_cost,
         launch_errors=len(status.launch_errors),
+        attention_since=attention_since,
     )
 
 
-def _deployment(name: str, status: DeploymentStatus) -> DeploymentSummary:
+def _deployment(name: str, status: DeploymentStatus, now: float) -> DeploymentSummary:
     rollout = status.fleet.rollout if status.fleet else None
     return DeploymentSummary(
         name=name,
@@ -84,7 +92,17 @@ def _deployment(name: str, status: DeploymentStatus) -> DeploymentSummary:
         rate=status.inputs.rate,
         rollout=rollout.phase if rollout else None,
         conditions=tuple(condition.type for condition in status.conditions if not condition.routine),
+        attention_since=_attention_since(status.conditions, now),
     )
+
+
+def _needs_attention(condition: Condition, now: float) -> bool:
+    """Whether someone should look. A pin is deliberate, until it has lasted so long that it may be forgotten."""
+    return now - condition.since >= FORGOTTEN_PIN_S if condition.type == "Pinned" else not condition.routine
+
+
+def _attention_since(conditions: Iterable[Condition], now: float) -> float | None:
+    return min((each.since for each in conditions if _needs_attention(each, now)), default=None)
 
 
 async def read_summaries(store: Store, partition: int) -> list[Summary]:

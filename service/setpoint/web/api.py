@@ -7,12 +7,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec import Meta, Struct
 
-from setpoint.console.overview import Row, State, search
+from setpoint.console.overview import STATES, Row, State, search
 from setpoint.console.queries import NotFound, StatusQueries
 from setpoint_schemas import Refused, encode
 from setpoint_schemas.convert import convert
 from setpoint_schemas.ports import Unreachable
-from setpoint_schemas.status import TrendPoint
 
 MAX_PAGE = 1000
 
@@ -20,6 +19,7 @@ MAX_PAGE = 1000
 class Query(Struct, frozen=True):
     q: Annotated[str, Meta(max_length=200)] = ""
     state: State | None = None
+    without: State | None = None
     offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 50
 
@@ -35,6 +35,7 @@ class Api:
     def add_to(self, app: web.Application) -> None:
         routes = {
             "/fleet": self._overview,
+            "/attention": self._attention,
             "/deployments": self._deployments,
             "/pools": self._pools,
             "/status/{name}": self._status,
@@ -46,6 +47,9 @@ class Api:
     async def _overview(self, request: web.Request) -> web.Response:
         overview = await self._queries.overview()
         return _response({"now": overview.now, "warning": overview.warning, "totals": overview.totals})
+
+    async def _attention(self, request: web.Request) -> web.Response:
+        return _page(_query(request), (await self._queries.overview()).attention)
 
     async def _deployments(self, request: web.Request) -> web.Response:
         return _page(_query(request), (await self._queries.overview()).deployments)
@@ -64,8 +68,7 @@ class Api:
         return _response(await self._queries.explain(request.match_info["name"]))
 
     async def _trend(self, request: web.Request) -> web.Response:
-        points = await self._queries.trend(request.match_info["app"], request.match_info["deployment"])
-        return _response({field: [getattr(point, field) for point in points] for field in TrendPoint.__struct_fields__})
+        return _response(await self._queries.trend(request.match_info["app"], request.match_info["deployment"]))
 
 
 def failure(status: int, error: str) -> web.Response:
@@ -99,4 +102,5 @@ def _query(request: web.Request) -> Query:
 
 
 def _page(query: Query, rows: Sequence[Row]) -> web.Response:
-    return _response(search(rows, query.q, query.state, query.offset, query.limit))
+    states = {query.state} if query.state else set(STATES)
+    return _response(search(rows, query.q, states - {query.without}, query.offset, query.limit))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from setpoint.cli.screens.layout import age, figure, labelled, table, tally
+from setpoint.cli.screens.layout import age, labelled, table, tally
+from setpoint.console.figures import figure
 from setpoint_schemas.errors import counted
 from setpoint_schemas.replica_status import ConfigStatus, FleetStatus
 from setpoint_schemas.status import Decision, DeploymentStatus, Fact, Inputs

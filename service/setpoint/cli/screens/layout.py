@@ -10,9 +10,9 @@ from typing import Any
 from typer import echo, style
 
 from setpoint.cli.output import printable
+from setpoint.console.figures import figure
 from setpoint_schemas.times import format_duration, format_time
 
-UNKNOWN = "-"
 LABEL_WIDTH = 10
 NARROWEST, WIDEST = 30, 140  # The columns that a paragraph may have.
 
@@ -52,14 +52,6 @@ def _hanging(text: str, indent: int) -> str:
     if room < NARROWEST:  # The text gets lines of its own.
         return "\n  " + _hanging(text, 2) if indent > LABEL_WIDTH else text
     return ("\n" + " " * indent).join(textwrap.wrap(text, room, break_on_hyphens=False, break_long_words=False))
-
-
-def figure(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:,.2f}".rstrip("0").rstrip(".")
-
-
-def money(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:,.2f}"
 
 
 def tally(counts: Mapping[Any, int]) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from setpoint.cli.screens.layout import age, labelled, money, table, tally, title
+from setpoint.cli.screens.layout import age, labelled, table, tally, title
+from setpoint.console.figures import money
 from setpoint.console.overview import DeploymentRow, Overview, PoolRow, Row, rows_of
 from setpoint.storage.summaries import summarize
 from setpoint_schemas.errors import counted

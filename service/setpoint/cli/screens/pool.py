@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from setpoint.cli.screens.layout import UNKNOWN, age, deadline, labelled, money, table, tally
-from setpoint.console.explanation import amounts
+from setpoint.cli.screens.layout import age, deadline, labelled, table, tally
+from setpoint.console.figures import UNKNOWN, amounts, money
 from setpoint_schemas.pool_status import BackoffStatus, PoolStatus
 
 MAX_INSTANCES_SHOWN = 20

@@ -190,7 +190,7 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         if active:
             self.config.reconcile(spec, tick)
         if tick.now >= self.history.due or recommender.due == inf:
-            self.history.add(tick.now, recommender.reading, self.target, controller.fact().ready)
+            self.history.add(tick.now, recommender.reading, self.target, controller.fact().ready, recommender.metrics)
         self.at_max_since = min(self.at_max_since, tick.now) if self.at_max else inf
         self.due, self.wake_on_metric = tick.due, not self.resolver.base or recommender.due == inf
         return controller.last_good() != last_good

@@ -21,7 +21,7 @@ from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import Apply, Delete
 from setpoint_schemas.messages import Tick
 from setpoint_schemas.specs import AppSpec, Spec
-from setpoint_schemas.status import Status, TrendPoint
+from setpoint_schemas.status import Status
 
 FORMAT = 1  # The version of all that a worker stores.
 _RETRY_FAULT_S = 10.0
@@ -134,10 +134,6 @@ class Owner(Struct, rename=stored_names.OWNER):
             message = "More events come than its worker can read, so only some of each source's reports count."
             own.append(Condition("WorkerBehind", self.behind_since, message))
         return replace(status, conditions=[*own, *status.conditions]) if own else status
-
-    def chart_points(self, deployment: str) -> list[TrendPoint]:
-        found = self.state.deployments.get(deployment) if isinstance(self.state, App) else None
-        return found.history.points() if found else []
 
     def _decide(self, tick: TickContext) -> float:
         """Returns when the owner is next due."""

@@ -32,11 +32,14 @@ class Recommender(Struct, rename=stored_names.RECOMMENDER):
         return isinstance(self.spec, CustomSpec) and usable and self.recommendation is None
 
     @property
+    def metrics(self) -> list[str]:
+        """The metrics that the policy's spec names."""
+        return [metric.name for metric in self.spec.metrics] if isinstance(self.spec, HpaSpec) else []
+
+    @property
     def unreported(self) -> list[str]:
-        """The metrics that the spec names, and that the last reading lacks."""
-        if self.reading is None or not isinstance(self.spec, HpaSpec):
-            return []
-        return [metric.name for metric in self.spec.metrics if self.reading.measure(metric.name) is None]
+        """The named metrics that the last reading lacks."""
+        return [name for name in self.metrics if self.reading and self.reading.measure(name) is None]
 
     def apply(self, spec: DeploymentPolicySpec | None, now: float) -> None:
         if not keeps_memory(self.spec, spec):

@@ -1,7 +1,8 @@
 // Shows the page that the address names, and keeps it fresh.
 
 import { get, hasToken, useToken } from "./api.js";
-import { drawChart, dropChart } from "./chart.js";
+import { report, reportAsking } from "./banner.js";
+import { drawCharts, dropCharts } from "./chart.js";
 import { deploymentPage } from "./deployment.js";
 import { h, patch } from "./dom.js";
 import { overviewPage } from "./overview.js";
@@ -10,18 +11,30 @@ import { poolPage } from "./pool.js";
 
 const REFRESH_MS = 2000;
 const TYPING_MS = 120;
+const SCROLLING_MS = 100;
 
 const main = document.querySelector("main");
-const [alert, crumb, link, pause] = ["alert", "crumb", "link", "pause"].map((id) => document.getElementById(id));
+const [crumb, pause] = ["crumb", "pause"].map((id) => document.getElementById(id));
 
 let shown = null; // The name whose page is up, which is "" for the overview.
+let readAt = null;
+let arriving = true; // The address has changed, and its page is not up yet.
 let paused = false;
 let latest = 0;
 let timer;
+let scrollTimer;
 
 function address() {
-  const [name, query] = location.hash.replace(/^#\/?/, "").split("?");
-  return { name, query: new URLSearchParams(query) };
+  const [path, query] = location.hash.slice(1).split("?");
+  return { name: path.split("/").filter(Boolean).map(decoded).join("/"), query: new URLSearchParams(query) };
+}
+
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
 }
 
 async function pageOf({ name, query }) {
@@ -29,24 +42,26 @@ async function pageOf({ name, query }) {
   const told = await get(["explain", ...name.split("/")]);
   if (!told.deployment) return { warning: told.warning, body: poolPage(told) };
   const trend = await get(["trend", ...told.name.split("/")]);
-  return { warning: told.warning, body: deploymentPage(told, trend), draw: () => drawChart(trend, told) };
+  return { warning: told.warning, body: deploymentPage(told, trend), draw: () => drawCharts(trend, told) };
 }
 
 async function refresh() {
   clearTimeout(timer);
   const [turn, wanted] = [++latest, address()];
+  reportAsking();
   try {
     const page = await pageOf(wanted);
     if (turn !== latest) return;
-    show(wanted.name, page.body);
-    report(page.warning ? "old" : paused ? "paused" : "live", page.warning);
-    await page.draw?.();
+    show(wanted, page.body);
+    readAt = Date.now();
+    report(page.warning ? "old" : paused ? "paused" : "live", page.warning, readAt);
+    page.draw?.();
   } catch (error) {
     if (turn !== latest) return;
     if (error.status === 401) return askForToken();
-    fail(wanted.name, error);
+    fail(wanted, error);
   }
-  if (turn === latest && !paused && !document.hidden) refreshIn(REFRESH_MS);
+  if (!paused && !document.hidden) refreshIn(REFRESH_MS);
 }
 
 function refreshIn(delay) {
@@ -54,36 +69,46 @@ function refreshIn(delay) {
   timer = setTimeout(refresh, delay);
 }
 
-function show(name, body) {
-  if (name !== shown) {
-    dropChart();
+function show({ name, query }, body) {
+  const anotherPage = name !== shown;
+  if (anotherPage) {
+    dropCharts();
     main.replaceChildren();
     if (shown !== null) main.focus({ preventScroll: true });
-    scrollTo(0, 0);
   }
   shown = name;
   document.title = name ? `${name} · Setpoint` : "Setpoint";
   crumb.textContent = name;
   patch(main, body);
+  if (arriving || anotherPage) arrive(query, anotherPage);
 }
 
-function report(state, warning) {
-  link.dataset.state = state;
-  patch(link, [state]);
-  alert.hidden = !warning;
-  patch(alert, warning ? withCode(warning) : []);
+// Puts the search box and the scroll position as they were when the visitor left this address.
+function arrive(query, anotherPage) {
+  const search = document.getElementById("search");
+  if (search) search.value = query.get("q") ?? "";
+  scrollTo(0, history.state?.scrollY ?? (anotherPage ? 0 : scrollY));
+  arriving = false;
 }
 
-function fail(name, { status, message }) {
-  const sentence = `${message[0].toUpperCase()}${message.slice(1)}.`.replace("?.", "?");
+function rememberScroll() {
+  if (!arriving && readAt) history.replaceState({ scrollY }, "");
+}
+
+// The server's messages may begin with a name, so they follow a colon and keep their case.
+function fail(wanted, { status, message }) {
+  const cause = /[.?]$/.test(message) ? message : `${message}.`;
   if (status === 400 || status === 404) {
-    show(name, [
-      card("missing", "Not found", null, h("p", sentence), note(h("a", { href: "#/" }, "Back to the fleet"))),
-    ]);
+    const back = note(h("a", { href: "#/" }, "Back to the fleet"));
+    show(wanted, [card("missing", "Not found", null, h("p", "Nothing is at this address: ", withCode(cause)), back)]);
+    readAt = null;
     report("live");
   } else {
-    if (name !== shown) show(name, []);
-    report("offline", main.hasChildNodes() ? `${sentence} What is shown is from before.` : sentence);
+    if (wanted.name !== shown) {
+      show(wanted, []);
+      [readAt, arriving] = [null, true];
+    }
+    report("offline", `The page cannot be refreshed: ${cause}`, readAt);
   }
 }
 
@@ -95,8 +120,8 @@ function askForToken() {
     useToken(field.value);
     refresh();
   });
-  shown = undefined;
-  dropChart();
+  [shown, readAt] = [undefined, null];
+  dropCharts();
   main.replaceChildren(
     card(
       "login",
@@ -110,7 +135,16 @@ function askForToken() {
   field.focus();
 }
 
-addEventListener("hashchange", refresh);
+history.scrollRestoration = "manual"; // The browser would restore it before the page's data has come.
+addEventListener("click", rememberScroll);
+addEventListener("scroll", () => {
+  clearTimeout(scrollTimer);
+  scrollTimer = setTimeout(rememberScroll, SCROLLING_MS);
+});
+addEventListener("hashchange", () => {
+  arriving = true;
+  refresh();
+});
 document.addEventListener("visibilitychange", () => !document.hidden && !paused && shown !== undefined && refresh());
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", refresh);
 
@@ -122,11 +156,8 @@ pause.addEventListener("click", () => {
 
 main.addEventListener("input", ({ target }) => {
   if (target.id !== "search") return;
-  history.replaceState(
-    null,
-    "",
-    `#/?${new URLSearchParams({ q: target.value, state: address().query.get("state") ?? "" })}`,
-  );
+  const query = new URLSearchParams({ q: target.value, state: address().query.get("state") ?? "" });
+  history.replaceState(null, "", `#/?${query}`);
   refreshIn(TYPING_MS);
 });
 

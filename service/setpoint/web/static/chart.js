@@ -1,59 +1,84 @@
-// Load against ready and target replicas. Plotly reads tags in its labels, so it is given only numbers and our own words.
+// A deployment's charts: its replicas against the signal that its policy cites, and a small one for each other signal.
 
 import { h } from "./dom.js";
-import { card } from "./parts.js";
+import { inUnit } from "./format.js";
+import { card, note } from "./parts.js";
 
 const WINDOW_S = 20 * 60;
-const SIGNALS = { load: "Load", rate: "Requests/s" };
+const CONFIG = { displayModeBar: false, responsive: true };
+const UNITS = {
+  number: { factor: 1, axis: { hoverformat: ",.4~r" } },
+  seconds: { factor: 1, axis: { ticksuffix: "s", tickformat: "~s", hoverformat: ".3~s" } },
+  share: {
+    factor: 100,
+    axis: { ticksuffix: "%", hoverformat: ".4~r", rangemode: "normal", autorangeoptions: { include: 100 } },
+  },
+};
 
 let loading;
 
-const measured = (values) => values.some((value) => value != null);
-const signalOf = (trend) => (measured(trend.rate) && !measured(trend.load) ? "rate" : "load");
-
-export function chartCard(trend) {
-  const names = { load: SIGNALS[signalOf(trend)], ready: "Ready", target: "Target" };
-  const key = h(
+const plot = (id, label) =>
+  h("div.plot", { id, role: "img", "aria-label": `${label}, over the last twenty minutes`, "data-foreign": "" });
+const plotId = (signal) => `chart-${signal.name}`;
+const key = (entries) =>
+  h(
     "ul.legend",
-    Object.entries(names).map(([series, name]) => h("li", { "data-series": series }, name)),
+    Object.entries(entries).map(([series, name]) => name && h("li", { "data-series": series }, name)),
   );
-  const label = "Load against ready and target replicas, over the last twenty minutes";
-  return card(
-    "trend",
-    "Load and replicas",
-    key,
-    h("div", { id: "chart", role: "img", "aria-label": label, "data-foreign": "" }),
-  );
+
+export function chartCards({ signals: [cited, ...others] }) {
+  const small = (signal) =>
+    h(
+      "figure",
+      { "data-key": signal.name },
+      h(
+        "figcaption.heading",
+        signal.label,
+        signal.limit != null && key({ limit: `${signal.limit_name} ${inUnit(signal.limit, signal.unit)}` }),
+      ),
+      plot(plotId(signal), signal.label),
+    );
+  return [
+    card(
+      "trend",
+      "Traffic and replicas",
+      key({ load: cited?.label, ready: "Ready", target: "Target" }),
+      plot("chart", `${cited?.label ?? "No traffic"} against ready and target replicas`),
+    ),
+    others.length > 0 && card("signals", "Other signals", null, h("div.figures", others.map(small))),
+  ];
 }
 
-export async function drawChart(trend, { as_of, deployment: { goal, fact, inputs } }) {
+export async function drawCharts(trend, told) {
   loading ??= load();
   const Plotly = await loading;
-  const element = document.getElementById("chart");
-  if (!element) return;
-  const latest = { ts: as_of, load: inputs.load, rate: inputs.rate, target: goal.target, ready: fact.ready };
-  const series = (name) => [...trend[name], latest[name]];
-  const signal = signalOf(trend);
+  const [cited, ...others] = trend.signals;
+  const draw = (id, figure) => {
+    const element = document.getElementById(id);
+    if (!element) return;
+    if (!Plotly) return element.replaceChildren(note("The chart library could not be loaded. It is tried again."));
+    element.querySelector(".note")?.remove();
+    const { traces, layout } = figure(frame(element, trend, told.as_of));
+    Plotly.react(element, traces, layout, CONFIG);
+  };
+  draw("chart", (parts) => replicasFigure(parts, trend, cited, told));
+  for (const signal of others) draw(plotId(signal), (parts) => signalFigure(parts, signal));
+}
+
+export function dropCharts() {
+  for (const element of document.querySelectorAll(".plot")) window.Plotly?.purge(element);
+}
+
+// What every chart has: its colours, its times and its layout. Each series lasts until `end`.
+function frame(element, trend, end) {
   const styles = getComputedStyle(element);
   const colour = (name) => styles.getPropertyValue(`--${name}`).trim();
-  const x = series("ts").map((ts) => new Date(ts * 1000));
-  const line = (name, label, style) => ({
-    x,
-    y: series(name),
-    name: label,
-    mode: "lines",
-    line: { color: colour(name), ...style },
-  });
-  const traces = [
-    { ...area(x, series(signal)), mode: "none", hoverinfo: "skip", fill: "tozeroy", fillcolor: colour("load-fill") },
-    { ...line(signal, SIGNALS[signal], { color: colour("load"), width: 1.5 }), yhoverformat: ",.1f" },
-    { ...line("ready", "Ready", { shape: "hv", width: 2.5 }), yaxis: "y2" },
-    { ...line("target", "Target", { shape: "hv", width: 2, dash: "4px,3px" }), yaxis: "y2" },
-  ];
+  const x = [...trend.ts, end].map((ts) => new Date(ts * 1000));
+  const start = Math.max(end - WINDOW_S, Math.min(trend.ts[0] ?? end, end - 60));
   const axis = { fixedrange: true, zeroline: false, gridcolor: colour("line"), ticklabelstandoff: 6, automargin: true };
-  const [replicas, work] = [[...series("target"), ...series("ready")], series(signal)].map(scale);
+  const line = (name, y, tone, style) => ({ x, y, name, mode: "lines", line: { color: colour(tone), ...style } });
   const layout = {
-    margin: { l: 44, r: 44, t: 8, b: 28 },
+    margin: { l: 44, r: 16, t: 8, b: 28 },
     showlegend: false,
     hovermode: "x unified",
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: { color: colour("text") } },
@@ -65,19 +90,44 @@ export async function drawChart(trend, { as_of, deployment: { goal, fact, inputs
       type: "date",
       showgrid: false,
       tickangle: 0,
-      nticks: Math.ceil(element.clientWidth / 120),
-      tickformat: "%H:%M:%S",
-      range: [new Date(1000 * start(trend, as_of)), x.at(-1)],
+      nticks: Math.ceil(element.clientWidth / 80),
+      tickformat: end - start > 300 ? "%H:%M" : "%H:%M:%S",
+      hoverformat: "%H:%M:%S",
+      range: [new Date(1000 * start), x.at(-1)],
     },
-    yaxis: { ...axis, ...work, side: "right", title: { text: SIGNALS[signal], standoff: 8 } },
-    yaxis2: { ...axis, ...replicas, showgrid: false, overlaying: "y", title: { text: "Replicas", standoff: 8 } },
   };
-  await Plotly.react(element, traces, layout, { displayModeBar: false, responsive: true });
+  return { x, colour, axis, line, layout };
 }
 
-export const dropChart = () => document.getElementById("chart") && window.Plotly?.purge("chart");
+function replicasFigure({ x, colour, axis, line, layout }, trend, cited, { deployment: { goal, fact } }) {
+  const [label, values] = cited ? [plain(cited.label), extended(cited)] : ["", []];
+  const [ready, target] = [trend.ready.concat(fact.ready), trend.target.concat(goal.target)];
+  const traces = [
+    { ...area(x, values), mode: "none", hoverinfo: "skip", fill: "tozeroy", fillcolor: colour("load-fill") },
+    line(label, values, "load", { width: 1.5 }),
+    { ...line("Ready", ready, "ready", { shape: "hv", width: 2.5 }), yaxis: "y2" },
+    { ...line("Target", target, "target", { shape: "hv", width: 2, dash: "4px,3px" }), yaxis: "y2" },
+  ];
+  const titled = (text, all) => ({ ...axis, ...scale(all), title: { text, standoff: 8 } });
+  const yaxis = { ...titled(label, values), ...UNITS[cited?.unit ?? "number"].axis, side: "right" };
+  const yaxis2 = { ...titled("Replicas", [...target, ...ready]), showgrid: false, overlaying: "y" };
+  return { traces, layout: { ...layout, yaxis, yaxis2 } };
+}
 
-const start = (trend, end) => Math.max(end - WINDOW_S, Math.min(trend.ts[0] ?? end, end - 60));
+function signalFigure({ x, axis, line, layout }, signal) {
+  const unit = UNITS[signal.unit];
+  const traces = [line(plain(signal.label), extended(signal), "signal", { width: 1.5 })];
+  if (signal.limit != null) {
+    const limit = x.map(() => signal.limit * unit.factor);
+    traces.push(line(signal.limit_name, limit, "limit", { width: 1.5, dash: "4px,3px" }));
+  }
+  return { traces, layout: { ...layout, yaxis: { ...axis, nticks: 4, rangemode: "tozero", ...unit.axis } } };
+}
+
+const extended = ({ values, unit }) => values.concat(values.at(-1)).map((it) => it && it * UNITS[unit].factor);
+
+// Plotly reads tags in its labels, and a label may hold the name of a user's gauge.
+const plain = (label) => label.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
 // Drops to zero around each gap, which Plotly would otherwise fill as if it had been measured.
 function area(x, y) {
@@ -96,14 +146,14 @@ function scale(values) {
   return { dtick, range: [-0.04 * dtick, 4.08 * dtick] };
 }
 
-// Only the pages that draw a chart pay for the library.
+// Only the pages that draw a chart pay for the library. It gives null if it fails, and the next refresh tries again.
 function load() {
-  return new Promise((resolve, reject) => {
+  return new Promise((resolve) => {
     const script = h("script", { src: "static/plotly.js" });
-    script.onload = () => resolve(window.Plotly);
-    script.onerror = () => {
-      loading = null;
-      reject(new Error("the chart library could not be loaded"));
+    script.onload = script.onerror = () => {
+      script.remove();
+      if (!window.Plotly) loading = null;
+      resolve(window.Plotly ?? null);
     };
     document.head.append(script);
   });

@@ -14,30 +14,48 @@ export function h(selector, ...children) {
   return element;
 }
 
-// Changes only what differs, so that focus, selection and scrolling outlive a refresh.
+// Changes only what differs, so that selection and scrolling outlive a refresh.
+// An element with an `id` or a `data-key` never turns into another, and the focus follows it when it moves.
 export function patch(parent, children) {
-  const [olds, fresh] = [[...parent.childNodes], present(children)];
-  for (const [index, node] of fresh.entries()) {
-    if (olds[index]) morph(olds[index], node);
-    else parent.append(node);
+  const focused = document.activeElement;
+  patchChildren(parent, present(children));
+  if (document.activeElement === focused) return;
+  const successor = () => [...parent.querySelectorAll("[data-key]")].find((it) => keyOf(it) === keyOf(focused));
+  (focused.isConnected ? focused : successor())?.focus({ preventScroll: true });
+}
+
+const keyOf = (node) => `${node.nodeName} ${node.id || node.dataset?.key || ""}`;
+
+function patchChildren(parent, children) {
+  const unused = Map.groupBy(parent.childNodes, keyOf);
+  const nodes = children.map((fresh) => {
+    const old = unused.get(keyOf(fresh))?.shift();
+    return old ? morph(old, fresh) : fresh;
+  });
+  for (const node of [...unused.values()].flat()) node.remove();
+  for (const [index, node] of nodes.entries()) {
+    if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
   }
-  for (const node of olds.slice(fresh.length)) node.remove();
 }
 
 function morph(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
   } else if (!old.hasAttribute("data-foreign")) {
-    for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
-    for (const { name, value } of fresh.attributes) {
-      if (old.getAttribute(name) === value) continue;
-      if (name === "style")
-        old.style.cssText = value; // The content security policy forbids the attribute itself.
-      else old.setAttribute(name, value);
-    }
-    if (old.nodeName === "INPUT" && old !== document.activeElement) old.value = fresh.value;
-    patch(old, [...fresh.childNodes]);
+    if (old.nodeName === "DETAILS") fresh.open = old.open;
+    copyAttributes(old, fresh);
+    patchChildren(old, [...fresh.childNodes]);
+  }
+  return old;
+}
+
+function copyAttributes(old, fresh) {
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    if (name === "style")
+      old.style.cssText = value; // The content security policy forbids the attribute itself.
+    else old.setAttribute(name, value);
   }
 }
 

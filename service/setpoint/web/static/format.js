@@ -11,12 +11,21 @@ const figures = new Intl.NumberFormat("en", {
   roundingPriority: "morePrecision",
 });
 const prices = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const shares = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 2, roundingMode: "floor" });
 
 export const figure = (value) => (value == null ? UNKNOWN : figures.format(value));
-export const money = (value) => (value == null ? UNKNOWN : prices.format(value));
+export const percent = (share) => (share == null ? UNKNOWN : shares.format(share));
+export const latency = (seconds) => (seconds < 1 ? `${figure(1000 * seconds)}ms` : `${figure(seconds)}s`);
+export const inUnit = (value, unit) => ({ number: figure, seconds: latency, share: percent })[unit](value);
 export const words = (name) => name.replaceAll("_", " ");
 export const counted = (count, noun) => `${figure(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const ago = (then, now) => `${duration(now - then)} ago`;
+
+// Two decimals, or two significant digits where that is more.
+export function money(value) {
+  if (value == null) return UNKNOWN;
+  return value > 0 && value < 0.1 ? figure(value).padEnd(4, "0") : prices.format(value);
+}
 
 // The two largest units, as on the command line.
 export function duration(seconds) {

@@ -2,13 +2,12 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { counted, figure, money } from "./format.js";
+import { counted, duration, figure, money } from "./format.js";
 import { badge, card, legend, link, meter, note, stack, table, tiles } from "./parts.js";
 
-const PAGE_ROWS = { deployments: 50, pools: 10 };
-
-const conditions = (row) => row.conditions.map((type) => h("span.tag", type));
-const state = (row) => [badge(row.state), row.mode === "shadow" && row.state !== "shadow" && badge("shadow")];
+const conditions = (row) => row.conditions.map((type) => h("span.badge", { "data-state": "attention" }, type));
+const shadow = (row) => row.mode === "shadow" && row.state !== "shadow" && [" ", badge("shadow")];
+const state = (row) => [badge(row.state), shadow(row)];
 const replicas = (row) => {
   const scale = Math.max(row.max_replicas, row.target, row.ready);
   return h(
@@ -17,48 +16,66 @@ const replicas = (row) => {
     meter(row.ready, scale, row.target),
   );
 };
+const launchErrors = (row) => row.launch_errors > 0 && h("span.aside", counted(row.launch_errors, "launch error"));
+const instances = (row) => [stack(row.instances), legend(row.instances)];
 
-const COLUMNS = {
-  deployments: [
-    ["Deployment", (row) => link(row.name), "name"],
-    ["State", state],
-    ["Ready / target", replicas],
-    ["Max", (row) => figure(row.max_replicas), "number.wide"],
-    ["Load", (row) => figure(row.load), "number.wide"],
-    ["Requests/s", (row) => figure(row.rate), "number.wide"],
-    ["Policy", (row) => row.policy, "wide"],
-    ["Conditions", conditions, "wide"],
-  ],
-  pools: [
-    ["Pool", (row) => link(row.name), "name"],
-    ["State", state],
-    ["Instances", (row) => [stack(row.instances), legend(row.instances)], "wide"],
-    ["Cost/h", (row) => money(row.hourly_cost), "number"],
-    ["Launch errors", (row) => figure(row.launch_errors), "number.wide"],
-    ["Conditions", conditions, "wide"],
-  ],
+const LISTS = {
+  attention: {
+    title: "Need attention",
+    size: 20,
+    columns: (now) => [
+      ["Name", (row) => [row.instances && h("span.aside", "pool "), link(row.name), shadow(row)], "name"],
+      ["Conditions", (row) => [conditions(row), launchErrors(row)]],
+      ["For", (row) => row.attention_since && duration(now - row.attention_since), "labelled"],
+      ["Ready / target", (row) => !row.instances && replicas(row), "labelled"],
+    ],
+  },
+  deployments: {
+    title: "Deployments",
+    size: 50,
+    columns: () => [
+      ["Deployment", (row) => link(row.name), "name"],
+      ["State", state],
+      ["Ready / target", replicas, "labelled"],
+      ["Max", (row) => figure(row.max_replicas), "number.labelled"],
+      ["In flight", (row) => figure(row.load), "number.labelled"],
+      ["Requests/s", (row) => figure(row.rate), "number.labelled"],
+      ["Policy", (row) => row.policy, "labelled"],
+    ],
+  },
+  pools: {
+    title: "Pools",
+    size: 10,
+    columns: () => [
+      ["Pool", (row) => link(row.name), "name"],
+      ["State", state],
+      ["Instances", instances, "labelled"],
+      ["Cost/h", (row) => money(row.hourly_cost), "number.labelled"],
+      ["Launch errors", (row) => figure(row.launch_errors), "number.labelled"],
+    ],
+  },
 };
 
 export async function overviewPage(query) {
   const filter = { q: query.get("q") ?? "", state: query.get("state") ?? "" };
-  const page = (kind) => get([kind], { ...filter, offset: query.get(kind) ?? 0, limit: PAGE_ROWS[kind] });
-  const [{ totals, warning }, deployments, pools] = await Promise.all([
+  const page = (kind, without = "") =>
+    get([kind], { ...filter, without, offset: query.get(kind) ?? 0, limit: LISTS[kind].size });
+  const [{ now, totals, warning }, attention, deployments, pools] = await Promise.all([
     get(["fleet"]),
-    page("deployments"),
-    page("pools"),
+    page("attention"),
+    page("deployments", "attention"),
+    page("pools", "attention"),
   ]);
-  const empty = totals.deployments + totals.pools === 0;
+  const matching = Object.entries({ attention, deployments, pools }).filter(([, found]) => found.matched > 0);
+  const nothing =
+    totals.deployments + totals.pools === 0
+      ? card("empty", "No apps or pools yet", null, note("Create one with ", h("code", "setpoint apply -f FILE"), "."))
+      : card("empty", "Nothing matches", null, note(h("a", { href: "#/" }, "Show everything")));
   const body = [
     h("h1.unseen", "Fleet"),
     summary(totals),
-    filters(totals, filter),
-    deployments.matched > 0 && listing("deployments", "Deployments", deployments, query),
-    pools.matched > 0 && listing("pools", "Pools", pools, query),
-    empty &&
-      card("empty", "No apps or pools yet", null, note("Create one with ", h("code", "setpoint apply -f FILE"), ".")),
-    !empty &&
-      deployments.matched + pools.matched === 0 &&
-      card("empty", "Nothing matches", null, note(h("a", { href: "#/" }, "Show everything"))),
+    filters(totals, filter, [deployments, pools]),
+    matching.length ? matching.map(([kind, found]) => listing(kind, found, query, now)) : nothing,
   ];
   return { warning, body };
 }
@@ -68,7 +85,7 @@ function summary(totals) {
   return tiles(
     [
       "Need attention",
-      figure(needAttention),
+      needAttention ? h("a", { href: "#/?state=attention" }, figure(needAttention)) : "0",
       `of ${counted(totals.deployments, "deployment")} and ${counted(totals.pools, "pool")}`,
       needAttention && "attention",
     ],
@@ -78,31 +95,31 @@ function summary(totals) {
   );
 }
 
-function filters(totals, { q, state: chosen }) {
-  const chip = (state, label, count) => {
+// Each chip counts the rows that it would show, so it follows the search.
+function filters(totals, { q, state: chosen }, pages) {
+  const sum = (counts) => counts.reduce((total, count) => total + count, 0);
+  const chip = (state) => {
+    const count = sum(pages.flatMap(({ states }) => (state ? (states[state] ?? 0) : Object.values(states))));
     const attributes = { href: `#/?${new URLSearchParams({ q, state })}`, "aria-current": state === chosen && "true" };
-    return h("a.chip", attributes, label, h("span.aside", figure(count)));
+    return h("a.chip", { ...attributes, "data-key": `state ${state}` }, state || "all", h("span.aside", figure(count)));
   };
-  const counts = { ...totals.states, ...(chosen && { [chosen]: totals.states[chosen] ?? 0 }) };
   return h(
     "div.filters",
     { id: "filters", role: "search" },
     h("input", {
       id: "search",
       type: "search",
-      value: q,
       maxlength: 200,
       autocomplete: "off",
       "aria-label": "Search",
       placeholder: "Search names and conditions   /",
     }),
-    chip("", "all", totals.deployments + totals.pools),
-    Object.entries(counts).map(([state, count]) => chip(state, state, count)),
+    [...new Set(["", ...Object.keys(totals.states), chosen])].map(chip),
   );
 }
 
-function listing(kind, title, { matched, offset, rows }, query) {
-  const size = PAGE_ROWS[kind];
+function listing(kind, { matched, offset, rows }, query, now) {
+  const { title, size, columns } = LISTS[kind];
   const turn = (label, to, possible) => {
     const href = `#/?${new URLSearchParams({ ...Object.fromEntries(query), [kind]: possible ? to : offset })}`;
     return h("a.chip", { href, "aria-disabled": !possible && "true" }, label);
@@ -112,5 +129,5 @@ function listing(kind, title, { matched, offset, rows }, query) {
     turn("Previous", Math.max(0, Math.min(offset, matched) - size), offset > 0),
     turn("Next", offset + size, offset + size < matched),
   ];
-  return card(kind, title, pager, table(title, COLUMNS[kind], rows));
+  return card(kind, title, pager, table(title, columns(now), rows));
 }

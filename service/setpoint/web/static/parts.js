@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { duration, figure, words } from "./format.js";
 
-export const link = (name) => h("a", { href: `#/${name}` }, name);
+export const link = (name) => h("a", { href: `#/${name}`, "data-key": name }, name);
 export const badge = (state) => h("span.badge", { "data-state": state }, words(state));
 export const note = (...text) => h("p.note", text);
 
@@ -17,14 +17,15 @@ export function tiles(...each) {
   return h("dl.tiles", { id: "tiles" }, each.map(tile));
 }
 
-// A column is [heading, cell, classes]. Those of class `wide` are left out on a narrow screen.
+// A column is [heading, cell, classes]. A narrow screen shows no row of headings, so a `labelled` cell shows its own.
 export function table(label, columns, rows) {
   const classed = (tag, classes) => (classes ? `${tag}.${classes}` : tag);
   const head = columns.map(([heading, , classes]) => h(classed("th", classes), { scope: "col" }, heading));
   const body = rows.map((row) =>
     h(
       "tr",
-      columns.map(([, cell, classes]) => h(classed("td", classes), [cell(row)])),
+      { "data-key": row.name },
+      columns.map(([heading, cell, classes]) => h(classed("td", classes), { "data-label": heading }, cell(row))),
     ),
   );
   return h("div.scroll", h("table", { "aria-label": label }, h("thead", h("tr", head)), h("tbody", body)));
@@ -57,7 +58,7 @@ export function answer({ name, now, headline, why, causes, waiting }) {
         h("strong", it.type),
         h("span.aside", it.of !== name && [" in pool ", link(it.of), ","], ` for ${duration(now - it.since)}`),
       ),
-      h("p", it.message),
+      h("p", withCode(it.message)),
       note(withCode(it.remedy)),
     );
   const wait = (it) =>
@@ -77,4 +78,12 @@ export function answer({ name, now, headline, why, causes, waiting }) {
   );
 }
 
-export const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+// Shows what stands between two backticks as code.
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
+export function facts(...each) {
+  return h(
+    "dl.facts",
+    each.filter(Boolean).map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
+}

@@ -1,13 +1,12 @@
 // One pool: the answer, its instances, its cost, and what failed to launch.
 
 import { h } from "./dom.js";
-import { ago, duration, figure, money, words } from "./format.js";
-import { answer, badge, card, legend, link, meter, note, stack, table, tiles } from "./parts.js";
+import { ago, counted, duration, figure, money, words } from "./format.js";
+import { answer, badge, card, facts, legend, link, meter, note, stack, table, tiles } from "./parts.js";
 
 export function poolPage(told) {
   const { pool, now } = told;
   const { goal, fact } = pool;
-  const failed = pool.launch_errors.reduce((sum, error) => sum + error.count, 0);
   return [
     answer(told),
     tiles(
@@ -27,9 +26,9 @@ export function poolPage(told) {
         `${figure(goal.waiting_replicas)} without a place`,
       ],
       [
-        "Failed launches",
-        figure(failed),
-        `${figure(pool.backoffs.length)} of its types held back`,
+        "Launch errors",
+        figure(pool.launch_errors.length),
+        `${counted(pool.backoffs.length, "node type")} in backoff`,
         pool.backoffs.length > 0 && "attention",
       ],
     ),
@@ -46,7 +45,7 @@ export function poolPage(told) {
 export function poolCard(pool) {
   const types = Object.entries(pool.node_types).filter(([, it]) => Object.keys(it.states).length);
   const tally = (states) => Object.entries(states).map(([state, count]) => `${figure(count)} ${words(state)}`);
-  const type = ([name, it]) => [h("dt", name), h("dd", `${tally(it.states).join(", ")} · ${money(it.hourly_cost)}/h`)];
+  const type = ([name, it]) => [name, `${tally(it.states).join(", ")} · ${money(it.hourly_cost)}/h`];
   const cost = `${money(pool.fact.hourly_cost)} an hour`;
   return card(
     "pool",
@@ -54,14 +53,14 @@ export function poolCard(pool) {
     cost,
     stack(pool.states),
     legend(pool.states),
-    h("dl.facts", types.map(type)),
+    facts(...types.map(type)),
   );
 }
 
 export function launchErrors(pool, now, most = Infinity) {
   const columns = [
     ["When", (it) => ago(it.at, now), "short"],
-    ["Request", (it) => it.request_id, "wide.name"],
+    ["Request", (it) => it.request_id, "name.labelled"],
     ["Node type", (it) => `${figure(it.count)} × ${it.node_type}`, "name"],
     ["Error", (it) => [it.codes.map((code) => h("span.tag", code)), it.message && note(it.message)], "text"],
   ];
@@ -90,7 +89,7 @@ function nodeTypes(pool, now) {
   };
   const columns = [
     ["Node type", (it) => it.name, "name"],
-    ["Market", (it) => words(it.market ?? "unknown"), "wide.short"],
+    ["Market", (it) => words(it.market ?? "unknown"), "short"],
     ["Instances", (it) => legend(it.states)],
     [
       "Cost",
@@ -107,8 +106,8 @@ function instances(pool, now) {
     ["Instance", (it) => it.cloud_id ?? it.instance, "name"],
     ["Node type", (it) => it.node_type, "name"],
     ["State", (it) => [badge(it.state), [it.notice, it.code].map((text) => text && h("span.tag", text))]],
-    ["For", (it) => duration(now - it.since), "wide.short"],
-    ["Replicas", (it) => figure(it.replicas), "number.wide"],
+    ["For", (it) => duration(now - it.since), "short.labelled"],
+    ["Replicas", (it) => figure(it.replicas), "number.labelled"],
   ];
   const shown =
     total > pool.instances.length && `${figure(pool.instances.length)} of ${figure(total)}, those in motion first`;
@@ -121,8 +120,8 @@ function usage({ fact, goal }) {
       Object.hasOwn(all, name) ? all[name] : 0,
     );
     const text = `${figure(used)} of ${figure(capacity)}${unmet ? `, ${figure(unmet)} short` : ""}`;
-    return [h("dt", name), h("dd", h("span.gauge", h("span", text), meter(used, capacity)))];
+    return [name, h("span.gauge", h("span", text), meter(used, capacity))];
   };
   const names = Object.keys({ ...fact.capacity, ...goal.demand });
-  return names.length > 0 && card("usage", "Resources in use", null, h("dl.facts", names.map(resource)));
+  return names.length > 0 && card("usage", "Resources in use", null, facts(...names.map(resource)));
 }

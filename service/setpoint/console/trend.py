@@ -1,0 +1,89 @@
+"""What a deployment's charts draw: its replicas, the signals that its policy cites, and latency against its limits."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from setpoint.core.apps.deployment import Deployment
+from setpoint.core.metrics.history import GAUGE_PREFIX
+from setpoint_schemas.policies import DeploymentPolicySpec, HpaSpec, KpaSpec, PredictiveSpec, SkyPilotSpec
+
+Unit = Literal["number", "seconds", "share"]
+
+_LABELS = {
+    "ttft": "Mean time to first token",
+    "tpot": "Mean time for a token",
+    "on_time": "Requests on time",
+    "load": "Requests in flight",
+    "rate": "Requests a second",
+    "prompt_tokens": "Prompt tokens a second",
+    "output_tokens": "Output tokens a second",
+}
+_UNITS: dict[str, Unit] = {"ttft": "seconds", "tpot": "seconds", "on_time": "share"}
+
+
+class Signal(Struct, frozen=True, kw_only=True):
+    """A value at each of the trend's times. `limit` is the value of the spec's field `limit_name`."""
+
+    name: str
+    label: str
+    unit: Unit
+    values: list[float | None]
+    limit_name: str | None = None
+    limit: float | None = None
+
+
+class Trend(Struct, frozen=True, kw_only=True):
+    """Lists of one length, oldest first. The first of the `signals` is the one that the policy's reason cites."""
+
+    ts: list[float]
+    load: list[float | None]
+    rate: list[float | None]
+    target: list[int | None]
+    ready: list[int | None]
+    signals: list[Signal]
+
+
+def trend_of(deployment: Deployment) -> Trend:
+    history, policy = deployment.history, deployment.resolver.recommender.spec
+    points, limits = history.points(), _limits(policy)
+    load, rate = [point.load for point in points], [point.rate for point in points]
+
+    def signal(name: str) -> Signal:
+        limit_name, limit = limits.get(name, (None, None))
+        return Signal(
+            name=name,
+            label=_LABELS.get(name) or f"{name.removeprefix(GAUGE_PREFIX)}, in total",
+            unit=_UNITS.get(name, "number"),
+            values={"load": load, "rate": rate}.get(name) or history.values(name),
+            limit_name=limit_name,
+            limit=limit,
+        )
+
+    signals = map(signal, dict.fromkeys([*_cited(policy), *_LABELS]))
+    return Trend(
+        ts=[point.ts for point in points],
+        load=load,
+        rate=rate,
+        target=[point.target for point in points],
+        ready=[point.ready for point in points],
+        signals=[each for each in signals if any(value is not None for value in each.values)],
+    )
+
+
+def _cited(policy: DeploymentPolicySpec | None) -> list[str]:
+    """The names of the signals that the policy reads."""
+    match policy:
+        case HpaSpec():
+            names = (metric.name for metric in policy.metrics)
+            return [name if name in ("load", "rate") else GAUGE_PREFIX + name for name in names]
+        case PredictiveSpec() | SkyPilotSpec() | KpaSpec(metric="rps"):
+            return ["rate"]
+    return ["load"]
+
+
+def _limits(policy: DeploymentPolicySpec | None) -> dict[str, tuple[str, float]]:
+    if not isinstance(policy, PredictiveSpec):
+        return {}
+    fields = {"ttft": "max_ttft", "tpot": "max_tpot", "on_time": "objective"}
+    return {name: (field, limit) for name, field in fields.items() if (limit := getattr(policy, field)) is not None}
