@@ -4,7 +4,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Setpoint's config file. It needs `kafka` and `redis`, unless `bundled.enabled` is set.
+# Setpoint's config file. With `kafka` and `redis`, or with `bundled.enabled`, the chart runs workers, actuators and a
+# scraper. Otherwise it runs one Pod that is all three, and that takes the `args` and `env` of each.
 settings: {}
 #  kafka: kafka-0.kafka:9092,kafka-1.kafka:9092
 #  kafka_username: setpoint
@@ -29,6 +30,18 @@ rbac:
   config: []
   # Lets `control: replicas` create and delete Pods.
   managedPods: false
+
+# The one Pod, which keeps its state on a volume.
+run:
+  storage: 1Gi  # It must be larger than settings.state_max_mb, which is 512 unless set.
+  storageClassName: null
+  migrate: false  # Set it in the upgrade that adds Kafka and Redis, to move the state there.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+# Apps and pools for the one Pod to apply. A change needs no restart.
+specs: []
 
 worker:
   replicas: 2
@@ -61,7 +74,7 @@ scraper:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}
 
-# For the workers, the actuator and the scraper alike. Keep them off the Nodes that Setpoint itself may terminate.
+# For every Pod of Setpoint's. Keep them off the Nodes that Setpoint itself may terminate.
 pod:
   annotations: {}
   nodeSelector: {}

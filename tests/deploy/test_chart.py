@@ -8,11 +8,12 @@ from ruamel.yaml import YAML
 
 from setpoint_adapters.settings_loader import load_settings
 from support.ec2 import IMAGE
-from support.installation import Installation
+from support.installation import Installation, fetch
 from support.kube import POD_SPEC, Kube
 from support.metric_formats import Site, Vllm
 from support.pages import document
 from support.release import CHART, Release, helm
+from support.releases import RELEASES, unpack
 from support.servers import wait_until
 
 SERVERS = {"kafka": "kafka:9092", "redis": "redis:6379"}
@@ -103,6 +104,48 @@ def test_it_shadows_an_hpa_then_scales_a_vllm_deployment_up_and_down(release, in
     for process in processes.values():
         assert "forbidden" not in process.output
     assert [process.stop() for process in processes.values()] == [0, 0, 0]
+
+
+def test_one_pod_scales_a_deployment_and_then_moves_to_kafka_and_redis(release, setpoint, prod, vllm, prefix):
+    container = {"name": "vllm", "image": "vllm", "ports": [{"containerPort": vllm.site.port}]}
+    workload = prod.workload("vllm", 1, pod_spec={"containers": [container]})
+    prod.make_ready(*prod.wait_for_pods(1))
+    policy = {"type": "ray", "target_ongoing_requests": 4, "look_back_period_s": 0, "upscale_delay_s": 0}
+    spec = {"app": "chat", "deployments": {"llm": {"workload": workload, "max_replicas": 9, "policy": policy}}}
+    values = {"namespaces": [prod.namespace], "settings": {"prefix": prefix, "scrape": {"interval": "500ms"}}}
+    release.install(**values, specs=[spec])
+    assert len(release.kube.wait_for_pods(1)) == 1
+    vllm.running.set(12)
+    one_pod = release.start("run")
+    one_pod.wait_until(lambda: prod.replicas("vllm") == 3 and release.probes("run")())
+    assert fetch(one_pod, "/api/events", "{}")[0] == 404, "with no token, anyone in the cluster could send metrics"
+    assert (one_pod.stop(), "forbidden" in one_pod.output) == (0, False)
+
+    values["settings"] |= {name: setpoint.settings[name] for name in ("kafka", "redis", "partitions")}
+    assert "set run.migrate=true" in release.attempt(**values).stderr
+    release.install("--no-hooks", **values, run={"migrate": True})  # Nothing here would finish a hook's Job.
+    job = rendered(**values, run={"migrate": True})["Job", "setpoint-migrate"]
+    release.kube.create(f"/apis/batch/v1/namespaces/{release.kube.namespace}/jobs", job | {"metadata": {"name": "job"}})
+    worker = release.start("worker")
+    worker.wait_until(release.probes("worker"))
+    migration = release.start("migrate", job["spec"]["template"]["spec"])
+    wait_until(lambda: not migration.running, "the migration")
+    assert "moved 1 spec" in migration.output
+    worker.wait_until(lambda: worker.output.count("took over a partition") >= 6 and status(release))
+    assert status(release)["goal"]["target"] == 3
+
+
+@pytest.mark.parametrize("commit", RELEASES)
+def test_a_release_of_an_older_chart_stays_on_its_servers(release, commit, tmp_path):
+    def components():
+        return {each["metadata"]["name"] for each in release.kube.get(f"{release.kube.apps}/deployments")["items"]}
+
+    unpack(commit, tmp_path / "old")
+    release.install(chart=tmp_path / "old/deploy/chart", settings=SERVERS)
+    before = components()
+    assert "pass the values that it was installed with" in release.attempt().stderr
+    release.install("--reuse-values")
+    assert components() == before == {"setpoint-worker", "setpoint-actuator", "setpoint-scraper"}
 
 
 class Kubelet:
@@ -268,7 +311,9 @@ def test_the_operators_objects_hold_the_alerts():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"settings": {}}, "set settings.kafka and settings.redis, or bundled.enabled"),
+        ({"settings": {"kafka": "kafka:9092"}}, "set both settings.kafka and settings.redis, or neither"),
+        ({"specs": [{"app": "chat"}]}, "specs needs the one Pod"),
+        ({"settings": {}, "scraper": {"args": ["--interval", "1s"]}}, "use settings.scrape"),
         ({"bundled": {"enabled": True}}, "either bundled.enabled, or your own"),
         ({"image": {"repository": ""}}, "set image.repository"),
         ({"settings": SERVERS | {"kafka_password": "hunter2"}}, "use secrets.kafka_password"),

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import subprocess
 from contextlib import ExitStack
 from itertools import count
@@ -33,27 +34,39 @@ class Release(ExitStack):
         self.addresses = {}
         self._server, self._folder, self._numbers = server, folder, count(1)
 
-    def install(self, **values):
+    def attempt(self, *flags, chart=CHART, **values):
         where = "--kubeconfig", self._server.kubeconfig, "--namespace", self.kube.namespace
-        done = helm("upgrade", "--install", "setpoint", CHART, *where, values=values)
+        return helm("upgrade", "--install", "setpoint", chart, *where, *flags, values=values)
+
+    def install(self, *flags, **values):
+        done = self.attempt(*flags, **values)
         assert done.returncode == 0, done.stderr
 
     def pod_spec(self, component):
         return self.kube.get(f"{self.kube.apps}/deployments/setpoint-{component}")["spec"]["template"]["spec"]
 
-    def start(self, component):
+    def start(self, component, spec=None):
+        """Runs the container of a component's Deployment, or of another Pod `spec`."""
         folder = self._folder / f"{component}-{next(self._numbers)}"
         folder.mkdir()
-        spec = self.pod_spec(component)
-        [container], [volume] = spec["containers"], spec["volumes"]
-        self._mount(volume, folder)
-        mount = container["volumeMounts"][0]["mountPath"]
-        variables = {each["name"]: each["value"].replace(mount, str(folder)) for each in container["env"]}
-        variables["KUBECONFIG"] = str(self.kubeconfig(spec["serviceAccountName"], folder))
-        self.addresses[component] = address = f"127.0.0.1:{free_port()}"
-        listener = f"0.0.0.0:{container['ports'][0]['containerPort']}"
-        arguments = [address if argument == listener else argument for argument in container["args"]]
-        assert address in arguments
+        spec = spec or self.pod_spec(component)
+        [container] = spec["containers"]
+        paths = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
+        places = {paths[each["name"]]: self._place(each, folder) for each in spec["volumes"]}
+        mounted = re.compile("|".join(sorted(places, key=len, reverse=True)))
+
+        def local(text):
+            return mounted.sub(lambda path: str(places[path[0]]), text)
+
+        for volume in spec["volumes"]:
+            self._mount(volume, self._place(volume, folder), local)
+        variables = {each["name"]: local(each["value"]) for each in container["env"]}
+        arguments = list(map(local, container["args"]))
+        if "serviceAccountName" in spec:
+            variables["KUBECONFIG"] = str(self.kubeconfig(spec["serviceAccountName"], folder))
+        for port in container.get("ports", []):
+            self.addresses[component] = f"127.0.0.1:{free_port()}"
+            arguments[arguments.index(f"0.0.0.0:{port['containerPort']}")] = self.addresses[component]
         return self.enter_context(Process([*SETPOINT, *arguments], folder / f"{component}.log", os.environ | variables))
 
     def probes(self, component):
@@ -79,14 +92,21 @@ class Release(ExitStack):
         review = {"spec": {"user": user, "resourceAttributes": asked}}
         return self.kube.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"]
 
-    def _mount(self, volume, folder):
-        for source in volume["projected"]["sources"]:
+    def _place(self, volume, folder):
+        """A claim's folder outlives its Pod."""
+        claim = volume.get("persistentVolumeClaim")
+        return self._folder / claim["claimName"] if claim else folder / volume["name"]
+
+    def _mount(self, volume, folder, local):
+        folder.mkdir(exist_ok=True)
+        for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
             if "configMap" in source:
-                for name, text in self.kube.get(f"{self.kube.core}/configmaps/{source['configMap']['name']}")[
-                    "data"
-                ].items():
-                    (folder / name).write_text(text)
-            else:
+                data = self.kube.get(f"{self.kube.core}/configmaps/{source['configMap']['name']}")["data"]
+                for name, text in data.items():
+                    (folder / name).write_text(local(text))
+            elif "secret" in source:
                 data = self.kube.get(f"{self.kube.core}/secrets/{source['secret']['name']}")["data"]
                 for item in source["secret"]["items"]:
                     (folder / item["path"]).write_bytes(base64.b64decode(data[item["key"]]))
+            else:
+                self.kube.get(f"{self.kube.core}/persistentvolumeclaims/{source['persistentVolumeClaim']['claimName']}")

@@ -12,10 +12,10 @@ RELEASES = ["8aa7d33"]  # Add the commit of every release, and remove none.
 
 
 def unpack(commit: str, folder: Path) -> str:
-    """Unpacks a commit's source into a new folder, and returns the PYTHONPATH that runs it."""
+    """Unpacks a commit's source and chart into a new folder, and returns the PYTHONPATH that runs it."""
     try:
         archive = subprocess.run(
-            ["git", "-C", REPOSITORY, "archive", commit, *SOURCE_ROOTS], capture_output=True, check=True
+            ["git", "-C", REPOSITORY, "archive", commit, *SOURCE_ROOTS, "deploy"], capture_output=True, check=True
         )
     except (OSError, subprocess.CalledProcessError):
         raise Unavailable(f"commit {commit} is missing: this needs git, and `git fetch --unshallow`") from None

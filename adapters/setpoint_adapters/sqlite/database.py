@@ -22,6 +22,14 @@ _NO_SPACE = "free some space or enlarge the volume. Nothing stored is lost, and 
 _DAMAGED = "the file is damaged or is not Setpoint's; restore a backup, or move the folder away and apply the specs"
 
 
+class Moved(Refused):
+    """The state has been migrated, and the folder is of no more use."""
+
+    def __init__(self, folder: Path, destination: str) -> None:
+        super().__init__(f"the state in {folder} has moved to {destination}; use that, and delete this folder")
+        self.destination = destination
+
+
 @contextmanager
 def exclusively(folder: Path) -> Iterator[None]:
     """Holds the folder's lock. The kernel releases it however the process ends, so no stale lock is ever left."""
@@ -66,6 +74,7 @@ class Database:
             self._check(prefix)
             self.query(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self.query(f"PRAGMA journal_size_limit = {MAX_JOURNAL_BYTES}")
+            self.query("PRAGMA temp_store = MEMORY")  # A container may have no temporary folder that it can write.
         except BaseException:
             self.close()
             raise
@@ -122,7 +131,7 @@ class Database:
             raise Refused(f"the state in {self.folder} has layout {found}, and this release reads up to {LAYOUT}")
         meta = dict(self.query("SELECT name, value FROM meta"))
         if destination := meta.get("moved_to"):
-            raise Refused(f"the state in {self.folder} has moved to {destination}; use that, and delete this folder")
+            raise Moved(self.folder, destination)
         if meta["prefix"] != prefix:
             raise Refused(f"the state in {self.folder} has the prefix {meta['prefix']}: add --prefix {meta['prefix']}")
 

@@ -27,6 +27,30 @@ labels:
   {{- include "setpoint.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* Not empty when the values name Kafka or Redis. Otherwise the release is one Pod of `setpoint run`. */}}
+{{- define "setpoint.onServers" -}}
+{{ if or .Values.bundled.enabled .Values.settings.kafka .Values.settings.redis .Values.secrets.redis }}true{{ end }}
+{{- end }}
+
+{{/* Not empty when the release has this component's Deployment now. It is always empty under `helm template`. */}}
+{{- define "setpoint.installed" -}}
+{{ if lookup "apps/v1" "Deployment" .root.Release.Namespace (include "setpoint.name" .) }}true{{ end }}
+{{- end }}
+
+{{/* The flags that say what an actuator may touch, as a JSON list. */}}
+{{- define "setpoint.actuatorFlags" -}}
+{{- $own := .Values.actuator }}
+{{- $args := list }}
+{{- range include "setpoint.namespaces" . | fromJsonArray }}{{ $args = concat $args (list "--namespace" .) }}{{ end }}
+{{- range $own.only }}{{ $args = concat $args (list "--only" .) }}{{ end }}
+{{- range $flag, $cap := dict "--max-replicas" $own.maxReplicas "--max-instances" $own.maxInstances }}
+  {{- if not (kindIs "invalid" $cap) }}{{ $args = concat $args (list $flag (int $cap | toString)) }}{{ end }}
+{{- end }}
+{{- with $own.cloud }}{{ $args = concat $args (list "--cloud" .) }}{{ end }}
+{{- if $own.dryRun }}{{ $args = append $args "--dry-run" }}{{ end }}
+{{- toJson $args }}
+{{- end }}
+
 {{/* The config file. */}}
 {{- define "setpoint.settings" -}}
 {{- $settings := deepCopy .Values.settings }}
@@ -37,8 +61,10 @@ labels:
   {{- $_ := set $settings "kafka" (printf "%s:9092" (include "setpoint.name" (dict "root" . "component" "kafka"))) }}
   {{- $_ := set $settings "redis" (printf "%s:6379" (include "setpoint.name" (dict "root" . "component" "redis"))) }}
 {{- end }}
-{{- if not (and $settings.kafka (or $settings.redis .Values.secrets.redis)) }}
-  {{- fail "set settings.kafka and settings.redis, or bundled.enabled for a trial" }}
+{{- if not (include "setpoint.onServers" .) }}
+  {{- $_ := set $settings "state" "/var/lib/setpoint/state" }}
+{{- else if not (and $settings.kafka (or $settings.redis .Values.secrets.redis)) }}
+  {{- fail "set both settings.kafka and settings.redis, or neither" }}
 {{- end }}
 {{- range $name, $value := $settings }}
   {{- if or (regexMatch "_(key|password|token)$" $name) (and (eq $name "redis") (contains "@" (toString $value))) }}

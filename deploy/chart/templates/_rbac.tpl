@@ -25,6 +25,17 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{/* Grants a component an actuator's rights. */}}
+{{- define "setpoint.actuatorGrants" -}}
+{{- if .root.Values.rbac.create }}
+{{- $namespaces := include "setpoint.namespaces" .root | fromJsonArray }}
+{{- include "setpoint.grant" (merge (dict "rules" (include "setpoint.actuatorRules" .root) "namespaces" $namespaces) .) }}
+{{- if .root.Values.actuator.cloud }}
+{{- include "setpoint.grant" (merge (dict "rules" (include "setpoint.nodeRules" .root) "suffix" "-nodes") .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* The `apiGroups` and `resources` of a rule about the scale subresource of these kinds. */}}
 {{- define "setpoint.scales" -}}
 apiGroups: {{ toJson .apiGroups }}, resources: [{{ range .resources }}{{ printf "%s/scale" . | quote }}, {{ end }}]

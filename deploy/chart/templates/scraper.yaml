@@ -1,4 +1,4 @@
-{{- if .Values.scraper.enabled }}
+{{- if and (include "setpoint.onServers" .) .Values.scraper.enabled }}
 {{- $args := list "scrape" "--kubernetes" }}
 {{- range .Values.actuator.only }}{{ $args = concat $args (list "--only" .) }}{{ end }}
 {{- $scraper := dict "root" . "component" "scraper" "args" $args "secrets" "^kafka_" }}

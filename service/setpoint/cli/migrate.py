@@ -9,7 +9,7 @@ from typer import Argument
 
 from setpoint.cli.connection import connects, require_servers
 from setpoint_adapters.settings import Settings
-from setpoint_adapters.sqlite import Database, exclusively
+from setpoint_adapters.sqlite import Database, Moved, exclusively
 from setpoint_schemas.errors import counted
 
 
@@ -28,7 +28,14 @@ async def migrate(
 
     require_servers(settings, "migrate")
     old, destination = replace(settings, state=str(folder)), f"Kafka at {settings.kafka}"
-    with closing(Database(folder, settings.prefix, sync=True)) as database, exclusively(folder):
+    try:
+        database = Database(folder, settings.prefix, sync=True)
+    except Moved as earlier:
+        if earlier.destination != destination:
+            raise
+        print(earlier)  # This is no failure, because the chart's Job runs at each upgrade.
+        return
+    with closing(database), exclusively(folder):
         async with (
             open_bus(old, create=False) as old_bus,
             open_store(old) as old_store,

@@ -1,6 +1,5 @@
 """`setpoint run`."""
 
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from enum import StrEnum
 from functools import partial
@@ -19,11 +18,11 @@ from setpoint_adapters.extras import needs_extra
 from setpoint_adapters.metric_formats.mapping import find_mapping
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.simulated import Cloud, FaultProfile, Simulated
+from setpoint_adapters.sqlite import FILE_NAME
 from setpoint_schemas import Refused
 
 if TYPE_CHECKING:
     from setpoint.standalone.process import Service
-    from setpoint_adapters.bus import Bus
     from setpoint_adapters.kubernetes import Cluster
     from setpoint_schemas.ports.platform import Platform
 
@@ -43,6 +42,7 @@ async def run(
         Option("--file", "-f", metavar="FILE", help="Specs to apply, and again when they change. May be a folder."),
     ] = None,
     http: DashboardAddress = DEFAULT_HTTP,
+    http_events: Annotated[bool, Option(help="Accept metrics at POST /api/events.")] = True,
     policy: PolicyOptions = None,
     scrape_pods: Annotated[bool, Option(help="On Kubernetes, scrape the Pods of every deployment.")] = True,
     custom_resources: Annotated[
@@ -61,14 +61,15 @@ async def run(
 ) -> None:
     """Run all of Setpoint in one process, with no Kafka or Redis.
 
-    It scrapes, decides, carries its commands out, serves the dashboard, and accepts metrics at POST /api/events. It
-    keeps its state in the folder --state, by default .setpoint, where the other commands find it.
+    It scrapes, decides, carries its commands out and serves the dashboard. It keeps its state in the folder --state, by
+    default .setpoint, where the other commands find it.
 
     \b
     Example:
       setpoint run -f chat.yaml --platform kubernetes
     """
     from setpoint.actuators import Actuator, Limits
+    from setpoint.ingest.run import run_scraper
     from setpoint.runtime.policy_runner import load_policies
     from setpoint.standalone.process import open_standalone
     from setpoint.standalone.spec_files import SpecFiles
@@ -99,7 +100,9 @@ async def run(
                 chosen = Kubernetes(cluster, settings.prefix, namespace or (), chosen)
             process = await stack.enter_async_context(open_standalone(settings, folder))
             bus = process.bus
-            services: list[Service] = [partial(_scrape, settings, bus, cluster if scrape_pods else None, limits.allows)]
+            services: list[Service] = [
+                partial(run_scraper, settings, bus, cluster if scrape_pods else None, limits.allows)
+            ]
             if files:
                 services.append(SpecFiles(bus, files).run)
             if cluster and custom_resources:
@@ -108,7 +111,7 @@ async def run(
                 services.append(Reconciler(bus, process.store, cluster, namespace or (), limits.allows).run)
             chosen = chosen or Simulated(Cloud(0, FaultProfile()), bus.clock)
             actuator = Actuator(bus, chosen, platform, limits, dry_run=dry_run)
-            await process.run(policies, actuator, services, http, stop)
+            await process.run(policies, actuator, services, stop, http=http, http_events=http_events)
 
 
 def _state_folder(settings: Settings) -> Path:
@@ -121,22 +124,7 @@ def _state_folder(settings: Settings) -> Path:
 
 def _check_files(files: list[Path], folder: Path) -> None:
     """Refuses bad specs at a first start. A restart goes on with those that are stored, so that scaling never stops."""
-    from setpoint_adapters.sqlite import FILE_NAME
-
     if any(each == Path("-") or each.is_fifo() for each in files):
         raise Refused("-f: a pipe cannot be watched; name a file, or use `setpoint apply -f -`")
     if not (folder / FILE_NAME).exists():
         checked_specs(files)
-
-
-async def _scrape(settings: Settings, bus: "Bus", cluster: "Cluster | None", allows: Callable[[str], bool]) -> None:
-    from setpoint.ingest.scraper import Scraper
-    from setpoint_adapters.metric_formats.scrape_client import open_scrape_client
-
-    discover = None
-    if cluster:
-        from setpoint.ingest.pods import pod_endpoints
-
-        discover = partial(pod_endpoints, cluster, settings.prefix)
-    async with open_scrape_client(settings.scrape.timeout, settings.scrape.ca_file) as pages:
-        await Scraper(bus, pages, settings.scrape, settings.mappings, discover, allows).run()

@@ -40,18 +40,27 @@ class Standalone:
         self._folder = folder
 
     async def run(
-        self, policies: Policies, actuator: Actuator, services: Sequence[Service], address: str, stop: asyncio.Event
+        self,
+        policies: Policies,
+        actuator: Actuator,
+        services: Sequence[Service],
+        stop: asyncio.Event,
+        *,
+        http: str,
+        http_events: bool,
     ) -> None:
         settings, worker = self._settings, Worker(self.bus, self.store, policies)
         app = health_app(
             lambda: [*worker.why_not_alive(), *actuator.why_not_alive()],
             lambda: list(dict.fromkeys([*worker.why_not_ready(), *actuator.why_not_ready()])),
         )
-        mount_console(app, self.store, self.bus.clock, settings.http_token, EventsApi(self.bus))
-        warn_if_unguarded(address, settings.http_token, accepts_events=True)
+        mount_console(
+            app, self.store, self.bus.clock, settings.http_token, EventsApi(self.bus) if http_events else None
+        )
+        warn_if_unguarded(http, settings.http_token, accepts_events=http_events)
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         gauges.watch(worker)
-        async with listening(app, address), asyncio.TaskGroup() as tasks:
+        async with listening(app, http), asyncio.TaskGroup() as tasks:
             limiting = limit_disk_use(self._folder, settings.state_max_mb, self.bus, self.store)
             work = [limiting, collect_in_steps(), *(service() for service in services)]
             beside = list(map(tasks.create_task, work))

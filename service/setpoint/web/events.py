@@ -63,7 +63,7 @@ class EventsApi:
 
 
 async def turned_off(request: web.Request) -> web.Response:
-    return failure(404, "this process takes no events over HTTP; start `setpoint serve` with --http-events")
+    return failure(404, "this process takes no events over HTTP; start it with --http-events")
 
 
 def _documents(body: bytes) -> list[tuple[int, bytes]]:
