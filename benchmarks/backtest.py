@@ -49,7 +49,7 @@ def time_custom() -> float:
     """A function that does next to nothing, so this is the cost of calling it. One day is run, and multiplied."""
     scenario = build_scenario(generate(days=1), {})
     policies = {"simple": lambda ctx: (ctx.rate / 3, {})}
-    week_s = round(7 * cpu_s(run, scenario, custom("simple").spec(scenario), policies, lambda share: None), 2)
+    week_s = round(7 * cpu_s(run, scenario, custom("simple"), policies, lambda share: None), 2)
     print(f"{'custom':12}{week_s:6.2f} s of CPU for a week", flush=True)
     return week_s
 

@@ -111,6 +111,30 @@ def test_it_says_so_when_nothing_meets_the_objective():
     assert "Nothing meets the objective" in setpoint("backtest", "traffic.csv", "--max-replicas", 2).stdout
 
 
+def test_a_limit_on_tokens_models_llm_servers_beside_their_rivals(tmp_path):
+    rows = "".join(f"{START + second + second**2 % 7 / 7},{500 + second},50\n" for second in range(200))
+    (tmp_path / "traffic.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + rows)
+    document, rows = backtest("--max-ttft", "2.5s", "--max-tpot", "100ms", "--hardware", "llama3-8b-h100")
+    assert list(rows) == ["predictive", "keda", "llm-d", "dynamo", "fixed"]
+    assert rows["predictive"]["policy"] == {"type": "predictive", "max_ttft": 2.5, "max_tpot": 0.1, "objective": 0.99}
+    assert (document["model"]["prompt_tokens"], document["model"]["output_tokens"]) == (599.5, 50)
+    assert rows["fixed"]["tpot_s"]["p50"] == pytest.approx(0.0068, abs=1e-4)
+    text = setpoint("backtest", "traffic.csv", "--max-tpot", "10ms", "--only", "llm-d").stdout
+    assert "because only 0.00% of the requests would be on time even on an idle replica" in text
+    assert "are our models of their algorithms" in text
+    assert "token counts are used only with --max-ttft" in backtest("--only", "")[0]["trace"]["notes"][-1]
+
+
+def test_a_spec_with_a_limit_on_tokens_models_llm_servers(tmp_path):
+    (tmp_path / "chat.yaml").write_text(SPEC.replace("max_wait: 1s", "max_ttft: 3s"))
+    (tmp_path / "traffic.csv").write_text(f"time,count\n{START},60\n{START + 60},90\n")
+    document, _ = backtest("--spec", "chat.yaml", "--deployment", "chat/llm", "--only", "", "--prompt-tokens", 50)
+    assert {"max_ttft": 3, "max_tpot": None, "prompt_tokens": 50}.items() <= document["model"].items()
+    assert {"hardware", "output_tokens"} <= set(document["assumed"])
+    _, rows = backtest("--spec", "chat.yaml", "--deployment", "chat/rank", "--only", "", "--max-ttft", 3)
+    assert rows["chat.yaml"]["meets_objective"]
+
+
 def test_the_example_needs_no_file():
     document = json.loads(setpoint("backtest", "--example", "--only", "", "--json", "--jobs", 1).stdout)
     assert document["trace"]["seconds"] == 2 * 86_400
@@ -126,6 +150,9 @@ def test_the_example_needs_no_file():
         ("--startup soon", "--startup: expected"),
         ("--warm-up 1d", "--warm-up: no requests come after the first 1d"),
         ("--min-replicas 5 --max-replicas 2", "5 is above the maximum of 2"),
+        ("--only keda", "keda scales LLM servers; give --max-ttft"),
+        ("--max-ttft 2s --capacity 4", "--capacity does not apply to LLM servers"),
+        ("--max-tpot 0", "--max-tpot: expected from 0.001"),
         ("--only rey", "did you mean ray?"),
         ("--timezone Paris", "--timezone: expected a name such as Europe/Paris"),
         ("--html absent/report.html", "a folder that exists"),

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from setpoint.backtest.baselines import best_fixed, lower_bound
 from setpoint.backtest.candidates import Candidate, custom, peer
 from setpoint.backtest.comparison import compare
 from setpoint.backtest.jobs import Run, Tune
-from setpoint.backtest.loop import run
-from setpoint.backtest.queueing import Replicas
+from setpoint.backtest.loop import best_fixed, run
+from setpoint.backtest.models.service import Replicas
+from setpoint.backtest.models.shared_queue import lower_bound
 from setpoint.backtest.scenario import build_scenario
 from setpoint.backtest.traces.generated import generate
 from setpoint.backtest.traces.trace import Trace
@@ -36,7 +36,7 @@ def held_at(count, arrivals, **options):
 def scripted(scenario, policy):
     delays = {"upscale_delay": 0, "downscale_delay": 0, "timeout": 10}
     candidate = Candidate("script", "", {"policy": {"type": "custom", "name": "script", **delays}})
-    return run(scenario, candidate.spec(scenario), {"script": policy}, ignore)
+    return run(scenario, candidate, {"script": policy}, ignore)
 
 
 def test_enough_replicas_make_nobody_wait():
@@ -121,7 +121,7 @@ def test_it_scales_to_zero_and_wakes():
     curves = Run(peer("kpa", "load", 0.7, scenario.model))(scenario, ignore).outcome.curves
     assert curves.replicas[len(curves.replicas) // 2] == 0
     assert curves.replicas[-1] >= 5
-    assert max(curves.wait_s) >= 30
+    assert max(curves.latency_s["wait"]) >= 30
 
 
 @settings(max_examples=6)

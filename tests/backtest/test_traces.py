@@ -45,6 +45,19 @@ def metrics(source, readings=TOTALS, **more):
     return [about | {"ts": ts, "requests": total} | more for ts, total in readings]
 
 
+def statistics(name="Sum", unit="Count", points=BINS):
+    points = [{"Timestamp": at(ts, "%FT%T+00:00"), name: float(value), "Unit": unit} for ts, value in points]
+    return json.dumps({"Label": "RequestCount", "Datapoints": points[::-1]}, indent=4)
+
+
+def metric_data(*queries, status="Complete", **more):
+    results = [
+        {"Id": name, "Timestamps": [at(ts) for ts, _ in bins], "Values": [n for _, n in bins], "StatusCode": status}
+        for name, bins in queries
+    ]
+    return json.dumps({"MetricDataResults": results, "Messages": [], **more}, indent=4)
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, **options):
@@ -87,6 +100,10 @@ SAME_TRAFFIC = {
     "a JSON list": json.dumps([{"ts": ts, "requests": count} for ts, count in BINS], indent=1),
     "a Prometheus rate": reply(({}, [(ts, count / 60) for ts, count in BINS]), indent=2),
     "Prometheus counters": reply(*(({"__name__": "hits_total", "pod": pod}, HALVES) for pod in "ab")),
+    "CloudWatch's sums": statistics(),
+    "CloudWatch's samples of a latency": statistics("SampleCount", "Seconds"),
+    "CloudWatch's rate": statistics("Average", "Count/Second", [(ts, count / 60) for ts, count in BINS]),
+    "CloudWatch's pages of metric data": metric_data(("m1", BINS[4:]), ("m1", BINS[:4])),
     "a recording": lines([{"type": "tick", "ts": START}, *metrics("a", HALVES), *metrics("b", HALVES)]),
     "a recording with both views": lines([*metrics("gateway"), *metrics("pod", HALVES, kind="replica")]),
     "a recording with a restart": lines(metrics("a", [(ts, n - 6000 * (n > 6000)) for ts, n in TOTALS])),
@@ -132,6 +149,7 @@ NEEDS_A_HINT = {
     "an unknown count": (table("time,calls"), "evenly spaced", {"value_column": "calls", "kind": "count"}),
     "a counter under another name": (table(rows=TOTALS), "keeps rising", {"kind": "counter"}),
     "a sum of counters": (reply(({}, TOTALS)), "keep rising", {"kind": "counter"}),
+    "two CloudWatch queries": (metric_data(("a", HALVES), ("b", BINS)), "--value-column", {"value_column": "b"}),
     "two deployments": (
         lines([*metrics("a"), *metrics("a", HALVES, deployment="embed")]),
         "2 deployments.*--deployment",
@@ -173,6 +191,13 @@ REFUSED = {
     "a recording with no counter": (lines(metrics("a", requests=None, ongoing=1)), "counter `requests`"),
     "a failed query": ('{"status": "error", "errorType": "bad_data", "error": "parse error"}', "parse error"),
     "an instant query": ('{"data": {"resultType": "vector", "result": []}}', "query_range"),
+    "CloudWatch's average of a count": (statistics("Average"), "--statistics Sum"),
+    "CloudWatch's sum of a latency": (statistics("Sum", "Seconds"), "--statistics SampleCount"),
+    "CloudWatch with no points": (statistics(points=[]), "no data points; check the metric's namespace"),
+    "CloudWatch's first page": (metric_data(("m1", BINS), NextToken="x"), "only the first page"),
+    "CloudWatch's refusal": (metric_data(("m1", []), status="Forbidden"), "failed with 'Forbidden'"),
+    "CloudWatch as text": ("RequestCount\nDATAPOINTS\t600.0\t2026-01-15T12:00:00+00:00\tCount\n", "--output json"),
+    "a log with no times": ('INFO: 192.0.2.1:4 - "POST /v1/completions HTTP/1.1" 200 OK\n', "--timestamps"),
     "an empty reply": (reply(), "matched no series"),
     "a histogram": (reply(({"le": "1"}, BINS), ({"le": "+Inf"}, BINS)), "count a request twice"),
 }
@@ -196,6 +221,48 @@ def test_each_request_falls_in_its_own_second(read):
     rows = "".join(f"{at(START + offset, '%F %T.%f')}0,4808,10\n" for offset in offsets)
     trace = read("TIMESTAMP,ContextTokens,GeneratedTokens\n" + rows)
     assert {second: count for second, count in enumerate(trace.arrivals) if count} == {0: 2, 3: 1, 41: 1, 70: 1}
+
+
+POST = '"POST /v1/completions HTTP/1.1"'
+ACCESS_LOGS = {
+    "nginx and Apache": f'2001:db8::1 - ann [%d/%b/%Y:%T %z] {POST} 200 512 "-" "client/1.0 (a, b; c)"',
+    "Envoy": f'[%FT%T.310%z] {POST} 200 - 154 0 226 100 "192.0.2.1" "client"',
+    "HAProxy": f"%b %d %T lb haproxy[14]: 192.0.2.1:33 [%d/%b/%Y:%T.655 %z] in llm/a 10/0/30/69/109 200 0/0 {POST}",
+    "an AWS load balancer": f'h2 %FT%T.186641%z app/chat/5 192.0.2.1:28 0.0 200 {POST} "curl" 2020-01-01T00:00:00Z',
+    "kubectl logs --timestamps": f"%FT%T.123456789%z INFO:     192.0.2.1:4 - {POST} 200 OK",
+    "nginx as JSON": '{"time_local": "%d/%b/%Y:%T %z", "request": ' + POST + "}",
+    "a table with request lines": f"%FT%T%z, {POST}, 200, 512",
+}
+
+
+@pytest.mark.parametrize("spelling", ACCESS_LOGS.values(), ids=ACCESS_LOGS)
+def test_each_line_of_an_access_log_is_a_request(read, spelling):
+    trace = read("".join(at(START + offset, spelling, hours=1) + "\n" for offset in (0, 70, 0, 3)))
+    assert trace.start == START
+    assert {second: count for second, count in enumerate(trace.arrivals) if count} == {0: 2, 3: 1, 70: 1}
+
+
+def test_an_access_log_says_what_is_not_traffic(read):
+    targets = ["/v1/chat", "/health", "/metrics?x=1", "http://chat:80/healthz", "/v1/health-advice"]
+    log = [f'- [{at(START + 20 * n, "%d/%b/%Y:%T")}] "GET {target} HTTP/2.0" 200' for n, target in enumerate(targets)]
+    trace = read("\n".join(["Loading weights", *log, "", '- [15/Jan/2026:12:00:00] "-" 400']))
+    assert trace.arrivals.sum() == 2
+    assert [note.rpartition(": ")[2] for note in trace.notes[2:]] == ["3 lines.", "2 lines."]
+
+
+def test_token_counts_stay_with_their_requests(read):
+    rows = f"{START + 70.5},30,3\n{START + 0.25},10,\n{START + 3},20,1\n"
+    trace = read("time,Input Tokens,completion_tokens\n" + rows, tokens=True)
+    requests = trace.requests
+    assert [*zip(requests.times, requests.prompts, requests.outputs, strict=True)] == [
+        (0.25, 10, 2),
+        (3, 20, 1),
+        (70.5, 30, 3),
+    ]
+    assert "No 'completion_tokens' is given for 1 request, taken as the mean." in trace.notes
+    with pytest.raises(Refused, match="name the other with --output-column"):
+        read("time,input_tokens,reply\n" + rows, tokens=True)
+    assert read("time,input_tokens,reply\n" + rows, tokens=True, output_column="reply").requests.outputs[-1] == 3
 
 
 def test_requests_without_seconds_do_not_arrive_all_at_once(read):

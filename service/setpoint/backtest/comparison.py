@@ -5,11 +5,13 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
-from setpoint.backtest.baselines import lower_bound
-from setpoint.backtest.candidates import BUILT_IN, DEFAULT_UTILISATION, PEER_METRICS, Candidate, peer, predictive
+from setpoint.backtest.candidates import DEFAULT_UTILISATION, PEER_METRICS, RIVAL_METRICS, Candidate, peer, predictive
 from setpoint.backtest.jobs import FixedBaseline, Job, Result, Run, Tune, run_jobs
 from setpoint.backtest.loop import Progress
+from setpoint.backtest.models.shared_queue import lower_bound
 from setpoint.backtest.scenario import Scenario
+
+_USUAL_METRICS = 2
 
 
 class Comparison(Struct, frozen=True):
@@ -17,11 +19,11 @@ class Comparison(Struct, frozen=True):
     tuned: bool
     policies: list[Result]
     fixed: Result
-    bound: Result
+    bound: Result | None  # LLM servers have none.
 
     @property
     def results(self) -> list[Result]:
-        return [*self.policies, self.fixed, self.bound]
+        return [*self.policies, self.fixed, *([self.bound] if self.bound else [])]
 
     @property
     def best(self) -> Result:
@@ -54,20 +56,31 @@ class Comparison(Struct, frozen=True):
 def compare(
     scenario: Scenario,
     own: Sequence[Run] = (),
-    built_in: Collection[str] = BUILT_IN,
+    built_in: Collection[str] | None = None,
     *,
     tune: bool = False,
     processes: int | None = None,
     progress: Progress = lambda share: None,
 ) -> Comparison:
-    model, peers = scenario.model, [name for name in PEER_METRICS if name in built_in]
+    """`built_in` defaults to the default policy with the peers, or on LLM servers with the rivals.
+
+    LLM servers have no capacity from which to take a default target, so there every setting is tuned, and `tune` adds
+    the further metrics of each.
+    """
+    model = scenario.model
+    if built_in is None:
+        built_in = ["predictive", *(RIVAL_METRICS if model.hardware else PEER_METRICS)]
     groups: list[list[Job]] = [[job] for job in own]
     if "predictive" in built_in:
         groups.append([Run(predictive(model))])
-    for name in peers:
-        usual = Run(peer(name, PEER_METRICS[name][0], DEFAULT_UTILISATION, model))
-        groups.append([usual, *(Tune(name, metric) for metric in PEER_METRICS[name] if tune)])
+    for name, metrics in (PEER_METRICS | RIVAL_METRICS).items():
+        if name in built_in and model.hardware:
+            groups.append([Tune(name, metric) for metric in (metrics if tune else metrics[:_USUAL_METRICS])])
+        elif name in built_in:
+            usual = Run(peer(name, metrics[0], DEFAULT_UTILISATION, model))
+            groups.append([usual, *(Tune(name, metric) for metric in metrics if tune)])
     groups.append([FixedBaseline()])
     results = iter(run_jobs([job for group in groups for job in group], scenario, processes, progress))
     *policies, fixed = [min([next(results) for _ in group], key=Result.rank) for group in groups]
-    return Comparison(scenario, tune, policies, fixed, Result(Candidate("lower bound", "", {}), lower_bound(scenario)))
+    bound = None if model.hardware else Result(Candidate("lower bound", "", {}), lower_bound(scenario))
+    return Comparison(scenario, tune or model.hardware is not None, policies, fixed, bound)

@@ -6,21 +6,37 @@ from setpoint.backtest.candidates import DEFAULT_UTILISATION, PEER_METRICS
 from setpoint.backtest.comparison import Comparison
 from setpoint.backtest.jobs import Result
 from setpoint.backtest.scenario import Model, Scenario
+from setpoint_schemas.errors import counted
 from setpoint_schemas.times import format_duration, format_time
 from setpoint_schemas.values import MAX_COUNT
 
-COLUMNS = ("Policy", "Setting", "Replica-hours", "Cost", "On time", "Wait p50", "Wait p95", "Wait p99", "Changes")
-
 _SHORT_S = 12 * 3600
+_WAIT_RANKS = ("p50", "p95", "p99")
+_TOKEN_RANKS = ("p50", "p99")
 
 
-def cells(result: Result) -> list[str]:
+def columns(model: Model) -> list[str]:
+    if model.hardware:
+        latencies = [f"{name} {rank}" for name in ("TTFT", "TPOT") for rank in _TOKEN_RANKS]
+    else:
+        latencies = [f"Wait {rank}" for rank in _WAIT_RANKS]
+    return ["Policy", "Setting", "Replica-hours", "Cost", "On time", *latencies, "Changes"]
+
+
+def cells(result: Result, model: Model) -> list[str]:
     score = result.outcome.score
     row = [result.candidate.name, result.candidate.setting, f"{score.replica_hours:,.1f}", f"{score.cost:,.2f}"]
     if score.on_time is None or score.wait_s is None:
-        return row + [""] * (len(COLUMNS) - len(row))
-    waits = [format_duration(round(score.wait_s[rank], 1)) for rank in ("p50", "p95", "p99")]
-    return [*row, _share(score.on_time), *waits, f"{score.changes:,}"]
+        return row + [""] * (len(columns(model)) - len(row))
+    if model.hardware:
+        latencies = [
+            _latency(seconds[rank]) if seconds else ""
+            for seconds in (score.ttft_s, score.tpot_s)
+            for rank in _TOKEN_RANKS
+        ]
+    else:
+        latencies = [format_duration(round(score.wait_s[rank], 1)) for rank in _WAIT_RANKS]
+    return [*row, _share(score.on_time), *latencies, f"{score.changes:,}"]
 
 
 def traffic(scenario: Scenario) -> str:
@@ -32,20 +48,36 @@ def traffic(scenario: Scenario) -> str:
 
 
 def level(model: Model) -> str:
-    return f"{model.objective * 100:.10g}% of requests wait at most {format_duration(model.max_wait)}"
+    share = f"{model.objective * 100:.10g}% of requests"
+    if model.hardware is None:
+        return f"{share} wait at most {format_duration(model.max_wait)}"
+    limits = {"get a first token within {} (TTFT)": model.max_ttft, "average at most {} a token (TPOT)": model.max_tpot}
+    promises = [text.format(_latency(limit)) for text, limit in limits.items() if limit is not None]
+    return f"{share} {', and as many '.join(promises)}"
 
 
 def assumptions(scenario: Scenario) -> list[tuple[str, str, str]]:
     """The model's settings, each as a label, a value, and the option to give if the value is only a default."""
     model = scenario.model
     top = "any number" if model.max_replicas == MAX_COUNT else model.max_replicas
-    rows = [
-        ("capacity_rps", "Capacity", f"{_figure(model.capacity_rps)} a second, for each replica", "--capacity"),
-        ("service_time", "Service time", f"{format_duration(model.service_time)} a request", "--service-time"),
+    if model.hardware:
+        limit_options = "--max-ttft, --max-tpot"
+        rows = [
+            ("hardware", "Hardware", model.hardware.name, "--hardware"),
+            ("prompt_tokens", "Prompts", f"{model.prompt_tokens:,.0f} tokens on average", "--prompt-tokens"),
+            ("output_tokens", "Outputs", f"{model.output_tokens:,.0f} tokens on average", "--output-tokens"),
+        ]
+    else:
+        limit_options = "--max-wait"
+        rows = [
+            ("capacity_rps", "Capacity", f"{_figure(model.capacity_rps)} a second, for each replica", "--capacity"),
+            ("service_time", "Service time", f"{format_duration(model.service_time)} a request", "--service-time"),
+        ]
+    rows += [
         ("startup", "Start-up", format_duration(model.startup), "--startup"),
         ("price", "Price", f"{model.price:g} a replica-hour", "--price"),
         ("max_replicas", "Replicas", f"from {model.min_replicas} to {top}", "--max-replicas"),
-        ("objective", "Objective", level(model), "--objective, --max-wait"),
+        ("objective", "Objective", level(model), f"--objective, {limit_options}"),
     ]
     if model.warm_up:
         rows.append(("warm_up", "Not scored", f"the first {format_duration(model.warm_up)}", "--warm-up"))
@@ -56,7 +88,8 @@ def verdict(comparison: Comparison) -> str:
     best, fixed = comparison.best, comparison.fixed.outcome.score
     name, score = best.candidate.name, best.outcome.score
     if not score.meets_objective:
-        return f"Nothing meets the objective. The nearest is {name}, with {_share(score.on_time or 0)} on time."
+        nearest = f"The nearest is {name}, with {_share(score.on_time or 0)} on time."
+        return f"Nothing meets the objective, because {_obstacle(comparison.scenario)}. {nearest}"
     if best is comparison.fixed:
         return "A fixed count, chosen in hindsight, is the cheapest way to meet the objective."
     saving = 1 - score.replica_hours / fixed.replica_hours if fixed.meets_objective and fixed.replica_hours else None
@@ -72,23 +105,71 @@ def remarks(comparison: Comparison) -> list[str]:
     ]
     if "capacity_rps" in comparison.scenario.assumed:
         said.append("The capacity is a guess from the traffic. Give --capacity before you trust the costs.")
+    if "hardware" in comparison.scenario.assumed:
+        said.append("The hardware is only a default. Give --hardware before you trust the costs.")
     if comparison.scenario.trace.seconds < _SHORT_S:
         said.append("So short a trace says little, above all of a policy that learns. Several days say more.")
     peers = [result for result in comparison.policies if result.candidate.name in PEER_METRICS]
     if peers and comparison.tuned:
         said.append("Peers have their best target in hindsight, with their default windows and delays.")
-        if missed := [result.candidate.name for result in peers if not result.outcome.score.meets_objective]:
-            said.append(f"No target meets the objective for {', '.join(missed)}: the nearest is shown, at any cost.")
     elif peers:
         said.append(
             f"Peers aim at {DEFAULT_UTILISATION:.0%} of capacity. For a fair comparison, --tune finds their best."
         )
+    if rivals := [result for result in comparison.policies if result.candidate.rival]:
+        names = ", ".join(result.candidate.name for result in rivals)
+        said.append(f"The rivals ({names}) are our models of their algorithms, at their best setting in hindsight.")
+    missed = [result.candidate.name for result in (*peers, *rivals) if not result.outcome.score.meets_objective]
+    if missed and comparison.tuned:
+        said.append(f"No target meets the objective for {', '.join(missed)}: the nearest is shown, at any cost.")
     return said
+
+
+def baselines(comparison: Comparison) -> str:
+    """What the rows that are not policies stand for."""
+    if comparison.fixed.outcome.score.meets_objective:
+        fixed = "The fixed count is the smallest that meets the objective."
+    else:
+        fixed = f"No fixed count meets the objective, because {_obstacle(comparison.scenario)}."
+    bound = " The lower bound has replicas that start at once and are always full." if comparison.bound else ""
+    return fixed + bound
+
+
+def limits(model: Model) -> list[str]:
+    """How the model differs from a real service."""
+    if model.hardware:
+        own = [
+            "The speed of the hardware is a linear fit. There is no prefix cache and no speculative decoding.",
+            "The router sees every queue at once, and sends each request to the shortest.",
+            "A client gives up after a minute in a queue, or twice the first token's limit if that is longer.",
+        ]
+    else:
+        own = [
+            "Requests are all alike and share one queue, and a fuller replica is no slower.",
+            "No client gives up.",
+        ]
+    return [
+        *own,
+        "No client retries, and replicas never fail or run short.",
+        "Where the trace has counts in bins, bursts shorter than a bin are unknown.",
+        f"Policies get a report, and can decide, only every {format_duration(model.step)}.",
+    ]
+
+
+def _obstacle(scenario: Scenario) -> str:
+    """Why no fixed count meets the objective."""
+    if (share := scenario.attainable_share()) < scenario.model.objective:
+        return f"only {_share(share)} of the requests would be on time even on an idle replica"
+    return f"the cap of {counted(scenario.model.max_replicas, 'replica')} is too low"
 
 
 def _share(share: float) -> str:
     """A percentage, rounded down so that a miss never shows as the objective."""
     return f"{floor(share * 10_000 + 1e-6) / 100:.2f}%"
+
+
+def _latency(seconds: float) -> str:
+    return f"{_figure(seconds * 1000)}ms" if seconds < 1 else format_duration(seconds)
 
 
 def _figure(value: float) -> str:

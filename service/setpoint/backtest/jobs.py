@@ -14,9 +14,8 @@ from multiprocessing.sharedctypes import Synchronized
 
 from msgspec import Struct
 
-from setpoint.backtest.baselines import best_fixed
-from setpoint.backtest.candidates import Candidate, peer
-from setpoint.backtest.loop import Progress, run
+from setpoint.backtest.candidates import RIVAL_METRICS, Candidate, peer, rival
+from setpoint.backtest.loop import Progress, best_fixed, run
 from setpoint.backtest.outcome import Outcome
 from setpoint.backtest.scenario import Scenario
 from setpoint.runtime.policy_runner import load_policies
@@ -26,6 +25,7 @@ _UTILISATIONS = (0.01, 2.0)  # A target for the load may pass 1, since the load 
 _BISECTION_STEPS = 8  # Eight steps leave the target within about 2% of the highest that meets the objective.
 
 _MIN_STEPS_FOR_PROCESSES = 100_000  # Steps in all, which take about as long as starting the processes does.
+_REQUESTS_A_STEP = 4  # So many requests to LLM servers take about as long to simulate as one step.
 _POLL_S = 0.1
 
 _runs_done: "Synchronized[float]"
@@ -57,11 +57,11 @@ class Run(Struct, frozen=True):
         is_custom = (self.candidate.policy or {}).get("type") == "custom"
         with redirect_stdout(sys.stderr):  # What a policy prints must not end up among the results.
             policies = load_policies(self.registered) if is_custom else {}
-            return Result(self.candidate, run(scenario, self.candidate.spec(scenario), policies, progress))
+            return Result(self.candidate, run(scenario, self.candidate, policies, progress))
 
 
 class Tune(Struct, frozen=True):
-    """Finds a peer's best target in hindsight, by bisection."""
+    """Finds the best setting of a peer or a rival in hindsight, by bisection."""
 
     name: str
     metric: str
@@ -72,9 +72,10 @@ class Tune(Struct, frozen=True):
 
     def __call__(self, scenario: Scenario, progress: Progress) -> Result:
         (low, high), tried = _UTILISATIONS, []
+        build = rival if self.name in RIVAL_METRICS else peer
         for _ in range(_BISECTION_STEPS):
             middle = sqrt(low * high)
-            tried.append(Run(peer(self.name, self.metric, middle, scenario.model))(scenario, progress))
+            tried.append(Run(build(self.name, self.metric, middle, scenario.model))(scenario, progress))
             low, high = (middle, high) if tried[-1].outcome.score.meets_objective else (low, middle)
         return min(tried, key=Result.rank)
 
@@ -99,7 +100,8 @@ def run_jobs(jobs: list[Job], scenario: Scenario, processes: int | None, progres
     """Runs the jobs and returns their results in order. `progress` receives each further share of the work."""
     runs = sum(job.runs for job in jobs)
     if processes is None:
-        steps = runs * scenario.trace.seconds / scenario.model.step
+        requests = scenario.trace.arrivals.sum() if scenario.model.hardware else 0
+        steps = runs * (scenario.trace.seconds / scenario.model.step + requests / _REQUESTS_A_STEP)
         processes = (os.cpu_count() or 1) if steps > _MIN_STEPS_FOR_PROCESSES else 1
     if processes == 1:
         return [job(scenario, lambda share: progress(share / runs)) for job in jobs]

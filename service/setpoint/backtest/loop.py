@@ -1,98 +1,79 @@
-"""The closed loop: the model reports to the engine as a gateway and an actuator would, and obeys its commands."""
+"""One run of a model over the whole trace: in closed loop with an autoscaler, or at a fixed count."""
 
+from bisect import bisect_left
 from collections.abc import Callable
-from typing import Any
+from functools import cache, partial
 
-from setpoint.backtest.outcome import Outcome, ReplicaCounts, measure
-from setpoint.backtest.queueing import Queue, Replicas
+from msgspec.structs import replace
+
+from setpoint.backtest.autoscaler import Autoscaler, EngineAutoscaler
+from setpoint.backtest.candidates import Candidate
+from setpoint.backtest.models.fleet import Fleet
+from setpoint.backtest.models.service import Service
+from setpoint.backtest.models.shared_queue import SharedQueue
+from setpoint.backtest.outcome import Outcome
 from setpoint.backtest.scenario import Scenario
-from setpoint.core.base.policy_call import PolicyCall
-from setpoint.runtime.local_driver import LocalDriver
 from setpoint.runtime.policy_runner import Policies
-from setpoint_schemas import Refused
-from setpoint_schemas.commands import Scale
-from setpoint_schemas.events import Apply, Metric, ScaleObserved
-from setpoint_schemas.messages import PolicyAnswer
 
 Progress = Callable[[float], None]  # Receives each further share of a run that is done.
 
-_PROGRESS_STEPS = 2000
-_MAX_INITIAL_FAILURES = 10
+_PROGRESS_STEPS = 200
+_FIXED_STEP_S = 600
+_NEGLIGIBLE_SHARE = 0.005
 
 
-def run(scenario: Scenario, spec: dict[str, Any], policies: Policies, progress: Progress) -> Outcome:
-    """Runs `spec`, an app with one deployment, over the whole trace."""
-    model, seconds = scenario.model, scenario.trace.seconds
-    queue, replicas = Queue(scenario), Replicas(scenario.initial_replicas, model.startup)
-    autoscaler = _Autoscaler(spec, policies, scenario.trace.start)
-    history = [ReplicaCounts(0, replicas.total, replicas.ready)]
-    for first in range(0, seconds, _PROGRESS_STEPS * model.step):
-        last = min(first + _PROGRESS_STEPS * model.step, seconds)
-        for now in range(first, last, model.step):
-            if (target := autoscaler.decide(now, queue, replicas)) is not None:
-                replicas.scale(target, now)
-                history.append(ReplicaCounts(now, replicas.total, replicas.ready))
-            end = min(now + model.step, last)
-            while queue.now < end:
-                queue.serve(replicas.ready, replicas.next_ready(end))
-                replicas.advance(queue.now)
-                if replicas.ready != history[-1].ready:
-                    history.append(ReplicaCounts(queue.now, replicas.total, replicas.ready))
+def run(scenario: Scenario, candidate: Candidate, policies: Policies, progress: Progress) -> Outcome:
+    if candidate.rival is not None:
+        fleet = Fleet(scenario, scenario.initial_replicas)
+        return _run_closed_loop(scenario, fleet, candidate.rival.autoscaler(scenario, fleet), progress)
+    service = _build_service(scenario, scenario.initial_replicas)
+    spec, start = candidate.spec(scenario), scenario.trace.start
+    engine = EngineAutoscaler(spec, policies, start, service.replicas, service.metrics)
+    outcome = _run_closed_loop(scenario, service, engine, progress)
+    return replace(outcome, failure=engine.failure)
+
+
+def run_fixed(scenario: Scenario, count: int) -> Outcome:
+    service, seconds = _build_service(scenario, count), scenario.trace.seconds
+    for now in range(0, seconds, _FIXED_STEP_S):
+        service.advance(min(now + _FIXED_STEP_S, seconds))
+    return service.outcome()
+
+
+def best_fixed(scenario: Scenario) -> tuple[int, Outcome]:
+    """The smallest constant count that meets the objective, or else the largest allowed.
+
+    Where no count could meet the objective, this is the smallest count that is about as good as any.
+    """
+    model, outcome_at = scenario.model, cache(partial(run_fixed, scenario))
+    attainable = scenario.attainable_share()
+
+    def suffices(count: int) -> bool:
+        score = outcome_at(count).score
+        if attainable < model.objective:
+            return (score.on_time or 0) >= attainable - _NEGLIGIBLE_SHARE
+        return bool(score.meets_objective)
+
+    too_few, enough = model.min_replicas - 1, model.bounded(scenario.trace.arrivals.mean() / model.capacity_rps)
+    while not suffices(enough):
+        if enough == model.max_replicas:
+            return enough, outcome_at(enough)
+        too_few, enough = enough, model.bounded(2 * enough)
+    count = too_few + 1 + bisect_left(range(too_few + 1, enough), True, key=suffices)
+    return count, outcome_at(count)
+
+
+def _build_service(scenario: Scenario, replicas: int) -> Service:
+    return Fleet(scenario, replicas) if scenario.model.hardware else SharedQueue(scenario, replicas)
+
+
+def _run_closed_loop(scenario: Scenario, service: Service, autoscaler: Autoscaler, progress: Progress) -> Outcome:
+    step, seconds = scenario.model.step, scenario.trace.seconds
+    for first in range(0, seconds, _PROGRESS_STEPS * step):
+        last = min(first + _PROGRESS_STEPS * step, seconds)
+        for now in range(first, last, step):
+            if (target := autoscaler.decide(now)) is not None:
+                service.replicas.scale(target, now)
+            service.advance(min(now + step, last))
         progress((last - first) / seconds)
-    return measure(scenario, queue, history, autoscaler.failure)
-
-
-class _Autoscaler:
-    """The engine, given one tick for each report."""
-
-    def __init__(self, spec: dict[str, Any], policies: Policies, start: int) -> None:
-        self._app, (self._deployment,) = spec["app"], spec["deployments"]
-        self._driver, self._start = LocalDriver(policies, _raise, self._count_answer), float(start)
-        self._observed: tuple[int, int] | None = None
-        self._calls = self._failed_calls = 0
-        self._first_error = ""
-        self._driver.engine.fold(Apply(ts=start, spec=spec), self._start)
-
-    @property
-    def failure(self) -> str | None:
-        if not self._failed_calls:
-            return None
-        return f"{self._failed_calls} of {self._calls} calls changed nothing, the first because {self._first_error}"
-
-    def decide(self, second: int, queue: Queue, replicas: Replicas) -> int | None:
-        driver, ts, app, deployment = self._driver, self._start + second, self._app, self._deployment
-        engine = driver.engine
-        if self._observed != (observed := (replicas.total, replicas.ready)):
-            self._observed = observed
-            engine.fold(
-                ScaleObserved(ts=ts, app=app, deployment=deployment, replicas=observed[0], ready=observed[1]), ts
-            )
-        if second:  # Before any time has passed, the model's empty queue would read as a measured zero.
-            metric = Metric(
-                ts=ts,
-                app=app,
-                deployment=deployment,
-                source="gateway",
-                ongoing=queue.ongoing,
-                queued=queue.queued,
-                requests=queue.requests,
-                late=queue.late,
-            )
-            engine.fold(metric, ts)
-        while engine.next_due() <= ts:
-            driver.tick(ts)
-        if not driver.commands:
-            return None
-        return next((command.replicas for command in reversed(driver.drain()) if isinstance(command, Scale)), None)
-
-    def _count_answer(self, call: PolicyCall, answer: PolicyAnswer) -> None:
-        self._calls += 1
-        if answer.error is not None:
-            self._failed_calls += 1
-            self._first_error = self._first_error or answer.error
-            if self._failed_calls == self._calls >= _MAX_INITIAL_FAILURES:
-                raise Refused(f"policy {call.name}: every call fails, the first because {self._first_error}")
-
-
-def _raise(owner: str, error: BaseException) -> None:
-    raise error
+    return service.outcome()

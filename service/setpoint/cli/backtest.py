@@ -10,8 +10,6 @@ from setpoint.cli.flags import argument
 from setpoint.cli.output import complain
 from setpoint.cli.replay import PolicyOptions
 from setpoint_schemas import Refused
-from setpoint_schemas.convert import suggest
-from setpoint_schemas.errors import shown
 from setpoint_schemas.values import MAX_COUNT, Duration
 
 if TYPE_CHECKING:
@@ -25,19 +23,37 @@ def _option(metavar: str, text: str, *names: str, **more: Any) -> Any:
     return Option(*names, metavar=metavar, help=text, show_default=False, **more)
 
 
+def _llm_option(metavar: str, text: str) -> Any:
+    return _option(metavar, text, rich_help_panel="LLM servers (a limit, --hardware or a mean selects them)")
+
+
 def backtest(
     trace: Annotated[
         Path | None,
-        Argument(metavar="TRACE", help="CSV, JSON Lines, a Prometheus reply or a recording; may be gzip; - is stdin."),
+        Argument(
+            metavar="TRACE",
+            help="CSV, JSON, an access log or a recording; may be gzip; - is stdin.",
+        ),
     ] = None,
     example: Annotated[bool, Option("--example", help="Use two days of generated traffic, and no TRACE.")] = False,
     spec: Annotated[list[Path] | None, _option("FILE", "Include this spec's policy. May be repeated.")] = None,
     deployment: Annotated[str | None, _option("APP/DEPLOYMENT", "Which, if a spec or recording has several.")] = None,
     policy: PolicyOptions = None,
-    only: Annotated[str | None, _option("NAMES", "Of predictive, hpa, kpa, ray and skypilot, run only these.")] = None,
+    only: Annotated[
+        str | None, _option("NAMES", "Of predictive, hpa, kpa, ray, skypilot, keda, llm-d and dynamo, run only these.")
+    ] = None,
     tune: Annotated[bool, Option("--tune", help="Give each peer its best target. Takes ten times as long.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     html: Annotated[Path | None, _option("FILE", "Also write a report with charts, which works offline.")] = None,
+    max_ttft: Annotated[str | None, _llm_option("DURATION", "The limit on the time to the first token.")] = None,
+    max_tpot: Annotated[str | None, _llm_option("DURATION", "The limit on a request's mean time for a token.")] = None,
+    hardware: Annotated[
+        str | None, _llm_option("NAME", "A name, or figures such as base_ms=7. Default: llama2-70b-4xh100.")
+    ] = None,
+    prompt_tokens: Annotated[float | None, _llm_option("MEAN", "For a trace without counts. Default: 1000.")] = None,
+    output_tokens: Annotated[float | None, _llm_option("MEAN", "For a trace without counts. Default: 200.")] = None,
+    prompt_column: Annotated[str | None, _llm_option("NAME", "The column that holds the prompt tokens.")] = None,
+    output_column: Annotated[str | None, _llm_option("NAME", "The column that holds the output tokens.")] = None,
     capacity: Annotated[float | None, _option("RPS", "Requests a second a replica. Default: a guess.")] = None,
     service_time: Annotated[str | None, _option("DURATION", "How long a request runs. Default: 10s.")] = None,
     startup: Annotated[str | None, _option("DURATION", "How long a replica takes to start. Default: 2m.")] = None,
@@ -45,7 +61,9 @@ def backtest(
     max_wait: Annotated[str | None, _option("DURATION", "A request that waits longer is late. Default: 2s.")] = None,
     objective: Annotated[float | None, _option("SHARE", "The share that must be on time. Default: 0.99.")] = None,
     min_replicas: Annotated[int | None, _option("N", "Default: 1.", min=0, max=MAX_COUNT)] = None,
-    max_replicas: Annotated[int | None, _option("N", "Default: no limit.", min=1, max=MAX_COUNT)] = None,
+    max_replicas: Annotated[
+        int | None, _option("N", "Default: no limit, or 500 LLM servers.", min=1, max=MAX_COUNT)
+    ] = None,
     warm_up: Annotated[str | None, _option("DURATION", "Leave this much of the start out of the scores.")] = None,
     step: Annotated[str | None, _option("DURATION", "Between reports to the engine, 1s to 15s. Default: 5s.")] = None,
     kind: Annotated[
@@ -64,9 +82,11 @@ def backtest(
 
     Example: setpoint backtest --example --html report.html
     """
+    from setpoint.backtest.candidates import check_gauges, select_built_in
     from setpoint.backtest.comparison import compare
+    from setpoint.backtest.hardware import parse_hardware
     from setpoint.backtest.page import render_page
-    from setpoint.backtest.scenario import build_scenario
+    from setpoint.backtest.scenario import build_scenario, merge_settings, models_llm_servers
     from setpoint.backtest.traces.files import read_trace
     from setpoint.backtest.traces.generated import generate
     from setpoint.backtest.traces.trace import MAX_SPAN_S, ReadOptions
@@ -78,7 +98,7 @@ def backtest(
         raise Refused(f"{trace} looks like a spec, which goes after --spec; give it with a TRACE or --example")
     if html is not None:
         _check_report_path(html, [*(spec or ()), *([trace] if trace else ())])
-    settings = {
+    given = {
         "capacity_rps": _within("--capacity", capacity, 1e-6, 1e9),
         "service_time": _duration("--service-time", service_time, 0.001, 3600),
         "startup": _duration("--startup", startup, 0, _DAY_S),
@@ -89,7 +109,18 @@ def backtest(
         "max_replicas": max_replicas,
         "warm_up": _whole(_duration("--warm-up", warm_up, 0, MAX_SPAN_S)),
         "step": _whole(_duration("--step", step, 1, 15)),
+        "hardware": None if hardware is None else parse_hardware(hardware),
+        "max_ttft": _duration("--max-ttft", max_ttft, 0.001, 3600),
+        "max_tpot": _duration("--max-tpot", max_tpot, 0.001, 3600),
+        "prompt_tokens": _within("--prompt-tokens", prompt_tokens, 1, 1e7),
+        "output_tokens": _within("--output-tokens", output_tokens, 1, 1e7),
     }
+    own, first_spec = _own_policies(spec or [], deployment, tuple(policy or ()))
+    settings = merge_settings(given, first_spec)
+    llm_servers = models_llm_servers(settings)
+    built_in = None if only is None else select_built_in(only, llm_servers)
+    for job in own:
+        check_gauges(job.candidate, llm_servers)
     options = ReadOptions(
         kind=kind,
         time_column=time_column,
@@ -98,10 +129,12 @@ def backtest(
         timezone=timezone,
         decimal=decimal,
         deployment=deployment,
+        tokens=llm_servers,
+        prompt_column=prompt_column,
+        output_column=output_column,
     )
-    built_in, (own, first_spec) = _built_in(only), _own_policies(spec or [], deployment, tuple(policy or ()))
     with progress_bar() as progress:
-        scenario = build_scenario(read_trace(trace, options) if trace else generate(), settings, first_spec)
+        scenario = build_scenario(read_trace(trace, options) if trace else generate(), settings)
         comparison = compare(scenario, own, built_in, tune=tune, processes=jobs, progress=progress)
     if as_json:
         print(json.dumps(comparison.document(), indent=2))
@@ -136,16 +169,6 @@ def _own_policies(
     used = {(candidate.policy or {}).get("name") for candidate in candidates}
     candidates += [custom(name) for text in registered if (name := text.partition("=")[0]) not in used]
     return [Run(candidate, registered) for candidate in candidates], first_spec
-
-
-def _built_in(only: str | None) -> list[str]:
-    from setpoint.backtest.candidates import BUILT_IN
-
-    names = list(BUILT_IN) if only is None else only.lower().replace(",", " ").split()
-    for name in names:
-        if name not in BUILT_IN:
-            raise Refused(f"--only: there is no policy {shown(name)}; {suggest(name, BUILT_IN)}")
-    return names
 
 
 def _check_report_path(report: Path, inputs: list[Path]) -> None:

@@ -62,13 +62,13 @@ def show(comparison: Comparison) -> None:
 
 def _table(comparison: Comparison) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, column in enumerate(formatting.COLUMNS):
-        table.add_column(
-            column.replace("-", "-\n").replace("Wait ", "Wait\n"), justify="left" if index < 2 else "right"
-        )
+    model = comparison.scenario.model
+    for index, column in enumerate(formatting.columns(model)):
+        table.add_column(column.replace("-", "-\n").replace(" p", "\np"), justify="left" if index < 2 else "right")
     table.add_column("Met")
     for result in comparison.results:
         met = result.outcome.score.meets_objective
         style = "bold green" if met and result is comparison.best else "dim" if met is None else None
-        table.add_row(*map(printable, formatting.cells(result)), {True: "yes", False: "no", None: ""}[met], style=style)
+        cells = formatting.cells(result, model)
+        table.add_row(*map(printable, cells), {True: "yes", False: "no", None: ""}[met], style=style)
     return table

@@ -189,6 +189,8 @@ def number_column(decimal: str | None) -> Column:
 def _unambiguous_number(cell: object) -> float | None:
     if cell is None or (isinstance(cell, str) and cell.strip().lower() in _MISSING):
         return nan
+    if isinstance(cell, str) and cell.isascii() and cell.isdigit() and len(cell) < 12:
+        return float(cell)
     if isinstance(cell, int | float) and not isinstance(cell, bool):
         return float(cell) if 0 <= cell <= MAX_REQUESTS or (isinstance(cell, float) and isnan(cell)) else None
     return None

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from setpoint.backtest.traces import prometheus, recording
+from setpoint.backtest.traces import access_log, cloudwatch, prometheus, recording
 from setpoint.backtest.traces.delimited import read_delimited
 from setpoint.backtest.traces.rows import Row, key, read_rows
 from setpoint.backtest.traces.trace import ReadOptions, Trace, Traffic, to_trace
@@ -20,7 +20,7 @@ MAX_DOCUMENT_CHARS = 128 * 1024**2  # Of one line, or of JSON that is not in lin
 _TOO_LONG = f"is over the limit of {MAX_DOCUMENT_CHARS // 1024**2} MB"
 _JSON = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
 _COMMENT = re.compile(r"\s*(#|//|$)")
-_OPENING_LINES = 50
+_OPENING_LINES = 500  # A server may log this much before its first request.
 _OTHER_FORMATS = {  # By their first bytes, of which those that are not UTF-8 read as surrogates.
     "PK\x03\x04": "a workbook or a zip archive",
     "PAR1": "Parquet",
@@ -54,15 +54,20 @@ def _traffic(lines: Iterator[str], options: ReadOptions) -> Traffic:
         if first.startswith(mark):
             raise Refused(f"it is {name}; save the trace as CSV or JSON Lines, plain or gzip")
     if not _JSON.match(first):
+        if access_log.is_access_log(head):
+            return access_log.read_access_log(chain(head, lines), options)
+        cloudwatch.refuse_other_output(head)
         return read_delimited(chain(head, lines), options)
     documents = _documents(first, skipped + 1, chain(head[skipped + 1 :], lines))
     if (opening := next(documents, None)) is None:
         raise Refused("it is an empty list")
     place, document = opening
-    if prometheus.is_reply(document):
-        if next(documents, None):
-            raise Refused("it holds more than one reply from Prometheus; ask for the whole range in one query")
-        return prometheus.read_reply(document, options)
+    for server, replies in (("Prometheus", prometheus), ("CloudWatch", cloudwatch)):
+        if replies.is_reply(document):
+            if next(documents, None):
+                raise Refused(f"it holds more than one reply from {server}; ask for the whole range in one query")
+            traffic: Traffic = replies.read_reply(document, options)
+            return traffic
     if recording.is_event(document):
         return recording.read_recording(chain([opening], documents), options)
     names = list(_object(place, document))

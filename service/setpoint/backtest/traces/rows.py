@@ -7,22 +7,34 @@ import numpy as np
 from msgspec.structs import replace
 
 from setpoint.backtest.traces import series
-from setpoint.backtest.traces.columns import number_column, time_column
-from setpoint.backtest.traces.trace import MAX_ROWS, Floats, Kind, ReadOptions, Traffic
+from setpoint.backtest.traces.columns import Column, number_column, time_column
+from setpoint.backtest.traces.trace import MAX_ROWS, Floats, Integers, Kind, ReadOptions, Requests, Traffic
 from setpoint_schemas import Refused
-from setpoint_schemas.errors import shown
+from setpoint_schemas.errors import counted, shown
 
 Row = tuple[str, Sequence[object]]  # Where it is, and its cells.
 
 _TIME_NAMES = (
     *("arrivaltime", "arrival", "arrivedat", "starttime", "startedat", "start"),
     *("timestamp", "ts", "datetime", "time", "createdat", "date", "epoch", "unixtime", "bucket", "minute", "hour", "t"),
+    *("timelocal", "timeiso8601"),  # As nginx names them.
 )
 _VALUE_NAMES: dict[str, Kind] = {
     **dict.fromkeys(("count", "requests", "requestcount", "numrequests", "arrivals", "hits", "sum", "value"), "count"),
     **dict.fromkeys(("rate", "rps", "qps", "requestrate", "requestspersecond", "requestss"), "rate"),
     "requeststotal": "counter",
 }
+_TOKEN_NAMES = {
+    "--prompt-column": (
+        *("prompttokens", "inputtokens", "contexttokens", "requesttokens", "numprompttokens", "numprefilltokens"),
+        *("inputlength", "promptlength", "inputlen", "promptlen", "isl"),
+    ),
+    "--output-column": (
+        *("outputtokens", "completiontokens", "generatedtokens", "responsetokens", "numoutputtokens"),
+        *("numdecodetokens", "generationtokens", "outputlength", "outputlen", "osl"),
+    ),
+}
+_MAX_TOKENS = 10**9
 
 
 def key(name: object) -> str:
@@ -48,6 +60,9 @@ def read_rows(names: Sequence[str], rows: Iterable[Row], options: ReadOptions, *
         raise Refused(f"it has no column {wanted} among {shown(list(names))}; name one with --time-column")
     what = _value_column(names, when, options)
     times, values = time_column(options.time_format, options.timezone), number_column(options.decimal)
+    token_indexes = _token_columns(names, options) if what is None else []
+    tokens = [(index, number_column(options.decimal)) for index in token_indexes if options.tokens]
+    numbers = tokens if what is None else [(what, values)]
     number = 0
     for number, (place, cells) in enumerate(rows, start=1):
         if number > MAX_ROWS:
@@ -55,18 +70,52 @@ def read_rows(names: Sequence[str], rows: Iterable[Row], options: ReadOptions, *
         if cells[when[0]] in ("", None):
             raise Refused(f"{place}: it has no time under {shown(names[when[0]])}; remove it if it is not traffic")
         times.add(place, cells[when[0]] if len(when) == 1 else f"{cells[when[0]]} {cells[when[1]]}")
-        if what is not None:
-            values.add(place, cells[what])
+        for index, column in numbers:
+            column.add(place, cells[index])
     if not number:
         raise Refused("it has column names, but no rows")
-    if what is None:
-        return _requests(times.values(), names, options)
     notes = []
-    if usually_point and "." in str(cell := values.ambiguous_cell):
-        values.choose("point")
-        notes.append(f"The point in {cell} is read as a decimal point; --decimal comma makes it mark thousands.")
-    traffic = _measured(times.values(), values.values(), names[what], options)
+    for _, column in numbers:
+        if usually_point and "." in str(cell := column.ambiguous_cell):
+            column.choose("point")
+            notes.append(f"The point in {cell} is read as a decimal point; --decimal comma makes it mark thousands.")
+    if what is not None:
+        traffic = _measured(times.values(), values.values(), names[what], options)
+    else:
+        traffic = _requests(times.values(), names, options)
+    if tokens:
+        notes.append(f"Prompt and output tokens are from {' and '.join(shown(names[index]) for index, _ in tokens)}.")
+        prompts, outputs = (_token_counts(column, names[index], notes) for index, column in tokens)
+        traffic = replace(traffic, requests=Requests(times.values(), prompts, outputs))
+    elif token_indexes:
+        notes.append("Its token counts are used only with --max-ttft, --max-tpot or --hardware.")
     return replace(traffic, notes=traffic.notes + notes)
+
+
+def _token_columns(names: Sequence[str], options: ReadOptions) -> list[int]:
+    """The indexes of the columns of prompt and of output tokens, or none."""
+    keys, found = [key(name) for name in names], {}
+    for (option, known), named in zip(
+        _TOKEN_NAMES.items(), (options.prompt_column, options.output_column), strict=True
+    ):
+        if named is not None and key(named) not in keys:
+            raise Refused(f"{option}: it has no column named {shown(named)} among {shown(list(names))}")
+        found[option] = next((keys.index(name) for name in ([key(named)] if named else known) if name in keys), None)
+    missing = [option for option, index in found.items() if index is None]
+    if len(missing) == 1 and options.tokens:
+        raise Refused(f"only one of {shown(list(names))} is known to hold tokens; name the other with {missing[0]}")
+    return [] if missing else [index for index in found.values() if index is not None]
+
+
+def _token_counts(column: Column, name: str, notes: list[str]) -> Integers:
+    """A request has at least one token. A missing count is taken as the mean, and a note says so."""
+    counts = column.values()
+    if (missing := np.isnan(counts)).all():
+        raise Refused(f"its column {shown(name)} has no values")
+    if missing.any():
+        notes.append(f"No {shown(name)} is given for {counted(int(missing.sum()), 'request')}, taken as the mean.")
+    filled = np.where(missing, np.nanmean(counts), counts)
+    return np.clip(np.rint(filled), 1, _MAX_TOKENS).astype(np.int64)
 
 
 def _value_column(names: Sequence[str], when: list[int], options: ReadOptions) -> int | None:

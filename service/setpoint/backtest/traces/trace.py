@@ -10,6 +10,7 @@ from setpoint_schemas import Refused
 from setpoint_schemas.times import format_duration, format_time
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 Kind = Literal["requests", "count", "rate", "counter"]
 
 MIN_SPAN_S = 60
@@ -28,6 +29,17 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     timezone: str = "UTC"
     decimal: Literal["point", "comma"] | None = None
     deployment: str | None = None
+    tokens: bool = False  # Whether to read token counts. Only the model of LLM servers needs them.
+    prompt_column: str | None = None
+    output_column: str | None = None
+
+
+class Requests(Struct, frozen=True):
+    """Single requests: when each arrived, and its tokens. In a `Trace` they are in order, and timed from its start."""
+
+    times: Floats
+    prompts: Integers
+    outputs: Integers
 
 
 class Traffic(Struct, frozen=True):
@@ -37,6 +49,7 @@ class Traffic(Struct, frozen=True):
     ends: Floats
     counts: Floats
     notes: list[str]
+    requests: Requests | None = None
 
     @classmethod
     def total(cls, parts: "list[Traffic]", notes: list[str]) -> "Traffic":
@@ -49,6 +62,7 @@ class Trace(Struct, frozen=True):
     start: int
     arrivals: Floats  # In each second.
     notes: list[str]
+    requests: Requests | None = None
 
     @property
     def seconds(self) -> int:
@@ -70,6 +84,15 @@ def to_trace(name: str, traffic: Traffic) -> Trace:
             f"a trace must cover between {format_duration(MIN_SPAN_S)} and {format_duration(MAX_SPAN_S)}"
         )
     arrivals, random = np.zeros(last - first), np.random.default_rng(0)
+    if (requests := traffic.requests) is not None:
+        order = np.lexsort((requests.outputs, requests.prompts, requests.times))
+        times = requests.times[order] - first
+        if not (times % 1).any():
+            times += lengths[0] * random.random(len(times))
+        by_time = np.argsort(times, kind="stable")
+        requests = Requests(times[by_time], requests.prompts[order[by_time]], requests.outputs[order[by_time]])
+        np.add.at(arrivals, times.astype(np.int64), 1)
+        return Trace(name, first, arrivals, traffic.notes, requests)
     for length in np.unique(lengths):
         alike = np.flatnonzero(lengths == length)
         for chosen in np.array_split(alike, min(len(alike), 1 + len(alike) * length // MAX_SPAN_S)):  # Bounds memory.
