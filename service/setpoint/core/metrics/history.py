@@ -80,7 +80,7 @@ def _optional_values(reading: Reading, gauges: Iterable[str]) -> dict[str, float
 
 
 def _measured(value: float) -> float | None:
-    return None if isnan(value) else round(value, 4)
+    return None if isnan(value) else round(value, 3)
 
 
 def _counted(value: float) -> int | None:
