@@ -12,12 +12,12 @@ from simulation.world import Plan, World
 from support.virtual_time import run_virtually
 
 
-def simulate(plan, store=None, quiet=True):
+def simulate(plan, store=None, quiet=True, **options):
     async def run():
         await world.run()
         await check(world)
 
-    world = World(plan, store)
+    world = World(plan, store, **options)
     with capture_logs() if quiet else nullcontext([]) as logs:
         try:
             run_virtually(run())
@@ -28,11 +28,15 @@ def simulate(plan, store=None, quiet=True):
     return world
 
 
-def main(first, count=1):
+def simulate_seed(seed, quiet):
+    return simulate(Plan.drawn(seed), quiet=quiet)
+
+
+def main(first, count=1, run=simulate_seed):
     faults, failed = Counter(), []
     for seed in range(first, first + count):
         try:
-            faults += simulate(Plan.drawn(seed), quiet=count > 1).faults
+            faults += run(seed, quiet=count > 1).faults
         except Exception as error:
             if count == 1:
                 raise

@@ -45,8 +45,8 @@ class Plan:
 
 
 class World:
-    def __init__(self, plan, store=None):
-        self.plan, self.store = plan, store or MemoryStore()
+    def __init__(self, plan, store=None, open_log=MemoryLog):
+        self.plan, self.store, self._open_log = plan, store or MemoryStore(), open_log
         self.random = random.Random(f"world {plan.seed}")
         self.policies = {"remembering": remembering_policy}
         self.faults, self.steps, self.faulty = Counter(), 0, True
@@ -68,7 +68,7 @@ class World:
 
     async def run(self):
         self.clock = LoopClock(start=1_800_000_000)
-        self.log = MemoryLog(self.clock)
+        self.log = self._open_log(self.clock)
         self.bus = await Bus.open(self.log, Topics(), Keyring([b"k" * 32]), self.clock, partitions=2)
         self.group = Coordinator(self.random.shuffle)
         self.users = Users(self)

@@ -83,7 +83,7 @@ class SqliteLog:
     """A consumer group lives in one process, so only the holder of the folder's lock may `join`."""
 
     def __init__(self, folder: Path, prefix: str, clock: Clock) -> None:
-        self.database = Database(folder, prefix)
+        self._database = Database(folder, prefix)
         self._clock = clock
         self._topics: dict[str, SqliteTopic] = {}
         self._groups: dict[tuple[str, str], Group] = {}
@@ -97,7 +97,7 @@ class SqliteLog:
             if found := self._find(wanted.name):
                 check_topic(wanted, found.settings)
                 continue
-            with self.database.transaction() as connection:
+            with self._database.transaction() as connection:
                 connection.executemany(
                     "INSERT OR IGNORE INTO partitions (topic, number, compacted, append_time) VALUES (?, ?, ?, ?)",
                     [(wanted.name, each, wanted.compacted, wanted.append_time) for each in range(wanted.partitions)],
@@ -105,7 +105,7 @@ class SqliteLog:
 
     async def offsets(self, topic: str) -> Mapping[int, range]:
         ids = found.partitions if (found := self._find(topic)) else ()
-        return {number: held_offsets(self.database, partition_id) for number, partition_id in enumerate(ids)}
+        return {number: held_offsets(self._database, partition_id) for number, partition_id in enumerate(ids)}
 
     async def send(self, records: Sequence[Outgoing]) -> None:
         if not records:
@@ -123,7 +123,7 @@ class SqliteLog:
     async def join(self, topic: str, group: str, member: Member) -> AsyncIterator[LocalConsumer]:
         if (topic, group) not in self._groups:
             sql = "SELECT partition, offset FROM group_offsets WHERE topic = ? AND name = ?"
-            committed = dict(self.database.query(sql, topic, group))
+            committed = dict(self._database.query(sql, topic, group))
             self._groups[topic, group] = Group(committed, partial(self._save_offsets, topic, group))
         async with self._groups[topic, group].join(self._watched(topic), self._clock, member) as consumer:
             yield consumer
@@ -132,14 +132,14 @@ class SqliteLog:
         for task in self._writing, self._watching:
             if task:
                 task.cancel()
-        self.database.close()
+        self._database.close()
 
     def _find(self, name: str) -> SqliteTopic | None:
         sql = "SELECT id, compacted, append_time FROM partitions WHERE topic = ? ORDER BY number"
-        if name not in self._topics and (rows := self.database.query(sql, name)):
+        if name not in self._topics and (rows := self._database.query(sql, name)):
             _, compacted, append_time = rows[0]
             settings = Topic(name=name, partitions=len(rows), compacted=bool(compacted), append_time=bool(append_time))
-            self._topics[name] = SqliteTopic(self.database, settings, [row[0] for row in rows])
+            self._topics[name] = SqliteTopic(self._database, settings, [row[0] for row in rows])
         return self._topics.get(name)
 
     def _topic(self, name: str) -> SqliteTopic:
@@ -165,9 +165,9 @@ class SqliteLog:
         return None
 
     def _append(self, records: Sequence[tuple[int, Outgoing]]) -> None:
-        with self.database.transaction() as connection:
+        with self._database.transaction() as connection:
             now_ms, rows = int(self._clock.now() * 1000), []
-            ends = {each: held_offsets(self.database, each).stop for each in dict(records)}
+            ends = {each: held_offsets(self._database, each).stop for each in dict(records)}
             for partition_id, record in records:
                 headers = msgspec.msgpack.encode(record.headers) if record.headers else None
                 rows.append((partition_id, ends[partition_id], now_ms, record.key, record.value, headers))
@@ -175,7 +175,7 @@ class SqliteLog:
             connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def _save_offsets(self, topic: str, group: str, offsets: Mapping[int, int]) -> None:
-        with self.database.transaction() as connection:
+        with self._database.transaction() as connection:
             rows = [(topic, group, partition, offset) for partition, offset in offsets.items()]
             connection.executemany("INSERT OR REPLACE INTO group_offsets VALUES (?, ?, ?, ?)", rows)
 
@@ -188,7 +188,7 @@ class SqliteLog:
         while True:
             await self._clock.sleep(WATCH_EVERY_S)
             with suppress(Unreachable, Refused):  # A reader meets the same error, and reports it.
-                if (version := self.database.value("PRAGMA data_version")) != seen:
+                if (version := self._database.value("PRAGMA data_version")) != seen:
                     seen = version
                     for topic in self._topics.values():
                         _wake(topic)
