@@ -11,14 +11,10 @@ tests:
       - {series: 'setpoint_rejections_total{cause="malformed"}', values: "1+0x9 2+0x60"}
       - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="AtMax"}', values: "1+0x9 stale"}
       - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="Pinned"}', values: "1+0x70"}
-      - {series: 'setpoint_deployment_target{app="chat", deployment="llm", mode="active"}', values: "9+0x70"}
-      - {series: 'setpoint_deployment_ready{app="chat", deployment="llm", mode="active"}', values: "2+0x14 9+0x55"}
       - {series: 'setpoint_owner_condition{owner="trial", mode="shadow", type="MetricsStale"}', values: "1+0x70"}
       - {series: 'setpoint_owner_condition{owner="trial", mode="shadow", type="ActuatorSilent"}', values: "1+0x70"}
       - {series: 'setpoint_owner_condition{owner="trial", mode="shadow", type="PolicyFailed"}', values: "1+0x70"}
       - {series: 'setpoint_owner_condition{owner="trial", mode="shadow", type="AtMax"}', values: "1+0x70"}
-      - {series: 'setpoint_deployment_target{app="trial", deployment="llm", mode="shadow"}', values: "9+0x70"}
-      - {series: 'setpoint_deployment_ready{app="trial", deployment="llm", mode="shadow"}', values: "2+0x70"}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[2h])
         eval_time: 70m
@@ -76,9 +72,9 @@ tests:
       - {series: 'setpoint_owner_condition{owner="gpu", mode="active", type="ActuatorSilent"}', values: "1+0x1500"}
       - {series: 'setpoint_owner_condition{owner="gpu", mode="active", type="CostCapped"}', values: "1+0x1500"}
       - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="RolledBack"}', values: "1+0x1500"}
+      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="WillNotDrain"}', values: "1+0x1500"}
       - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="Pinned"}', values: "1+0x1500"}
-      - {series: 'setpoint_deployment_target{app="chat", deployment="llm", mode="active"}', values: "9+0x1500"}
-      - {series: 'setpoint_deployment_ready{app="chat", deployment="llm", mode="active"}', values: "7+0x1500"}
+      - {series: 'setpoint_owner_condition{owner="chat", deployment="llm", mode="active", type="ReplicasNotReady"}', values: "_x20 1+0x1480"}
     alert_rule_test:
       - alertname: SetpointHeldBack
         eval_time: 15m
@@ -90,9 +86,9 @@ tests:
       - alertname: SetpointReplicasMissing
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {severity: warning, app: chat, deployment: llm}
+          - exp_labels: {severity: warning, app: chat, owner: chat, deployment: llm}
             exp_annotations:
-              summary: chat/llm is 2 short of its target.
+              summary: chat/llm is short of its target.
               description: Replicas were ordered but are not ready. Look for Pods that are pending or crashing.
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -100,6 +96,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="SetpointActuatorSilent"}', value: 1}
           - {labels: '{alertname="SetpointFailing"}', value: 1}
+          - {labels: '{alertname="SetpointAtRisk"}', value: 1}
           - {labels: '{alertname="SetpointHeldBack"}', value: 1}
           - {labels: '{alertname="SetpointReplicasMissing"}', value: 1}
           - {labels: '{alertname="SetpointPinForgotten"}', value: 1}

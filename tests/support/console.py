@@ -10,6 +10,7 @@ from setpoint.console.queries import StatusQueries
 from setpoint.storage.formats import Heartbeat, Position
 from setpoint.web import mount_console
 from setpoint.worker.checkpointer import Checkpointer
+from setpoint.worker.incidents import IncidentCounter
 from setpoint_adapters.memory import MemoryStore
 from setpoint_adapters.simulated import Cloud, FaultProfile
 from setpoint_adapters.telemetry.health import health_app, listening
@@ -105,7 +106,7 @@ async def serving(store, clock, token=None):
 async def save(store, engine, owners, now, partitions=1):
     for partition in range(partitions):
         stored = await store.acquire(lease := Lease(partition, "token"))
-        checkpointer = Checkpointer(engine, stored.number, set(stored.snapshots))
+        checkpointer = Checkpointer(engine, stored.number, set(stored.snapshots), IncidentCounter())
         checkpointer.queue({owner for owner in owners if partition_of(owner, partitions) == partition})
         await store.commit(
             lease, checkpointer.commit(Position(0, engine.clock), [], Heartbeat(partitions, now, engine.next_due()))

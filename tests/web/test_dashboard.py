@@ -1,5 +1,6 @@
 """The dashboard in Chromium."""
 
+import asyncio
 import re
 from contextlib import asynccontextmanager
 
@@ -9,7 +10,9 @@ from playwright.async_api import expect
 
 from setpoint_adapters.secret import Secret
 from support.console import SharedServer, Site, chromium, llm_metrics, serving, troubled_site
+from support.installation import Installation
 from support.replicas import following
+from support.servers import Redis, free_port
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=60_000)
@@ -366,3 +369,21 @@ async def test_it_asks_for_the_token_once(browser):
         await page.reload()
         await expect(page.locator("#empty")).to_be_visible()
         assert "sesame" not in page.url
+
+
+async def test_a_real_worker_asks_for_its_token_and_says_when_redis_is_down(browser, kafka, prefix, tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    with Redis() as redis, Installation(tmp_path, kafka=kafka.address, redis=redis.url, prefix=prefix) as site:
+        worker = site.start("serve", "--http", address, http_token="sesame")
+        await asyncio.to_thread(site.apply, {"app": "chat", "deployments": {"llm": {"max_replicas": 4, "policy": {}}}})
+        await asyncio.to_thread(worker.wait_for_output, '"listening"')
+        async with opened(browser, f"http://{address}") as page:
+            await page.get_by_label("Token").fill("sesame")
+            await page.keyboard.press("Enter")
+            row = page.get_by_role("link", name="chat/llm")
+            await expect(row).to_be_visible()
+            redis.kill()
+            await expect(page.get_by_role("alert")).to_contain_text(re.compile(r"Redis.*What is shown is \w+ old"))
+            await expect(row).to_be_visible()
+            redis.start()
+            await expect(page.get_by_role("status")).to_have_text("live")

@@ -70,6 +70,16 @@ groups:
           summary: "{{ $labels.owner }}{{ with $labels.deployment }}/{{ . }}{{ end }} has the condition {{ $labels.type }}."
           description: "`setpoint status {{ $labels.owner }}` gives the cause."
 
+      - alert: SetpointAtRisk
+        expr: >-
+          max by (namespace, owner, deployment, type) (setpoint_owner_condition{mode="active",
+            type=~"TooManySources|WillNotDrain|WorkerBehind"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.owner }}{{ with $labels.deployment }}/{{ . }}{{ end }} still scales, but has {{ $labels.type }}."
+          description: "`setpoint status {{ $labels.owner }}` says what may be lost."
+
       - alert: SetpointHeldBack
         expr: >-
           max by (namespace, owner, deployment, type) (setpoint_owner_condition{mode="active",
@@ -81,13 +91,11 @@ groups:
           description: "`setpoint status {{ $labels.owner }}` names the limit."
 
       - alert: SetpointReplicasMissing
-        expr: >-
-          max by (namespace, app, deployment) (setpoint_deployment_target{mode="active"})
-          - max by (namespace, app, deployment) (setpoint_deployment_ready) > 0
-        for: 30m
-        labels: {severity: warning}
+        expr: max by (namespace, owner, deployment) (setpoint_owner_condition{mode="active", type="ReplicasNotReady"})
+        for: 10m
+        labels: {severity: warning, app: "{{ $labels.owner }}"}
         annotations:
-          summary: "{{ $labels.app }}/{{ $labels.deployment }} is {{ $value }} short of its target."
+          summary: "{{ $labels.owner }}/{{ $labels.deployment }} is short of its target."
           description: Replicas were ordered but are not ready. Look for Pods that are pending or crashing.
 
       - alert: SetpointPinForgotten

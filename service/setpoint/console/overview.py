@@ -65,8 +65,11 @@ class Totals(Struct, frozen=True, kw_only=True):
 
 
 class Overview(Struct, frozen=True, kw_only=True):
+    """`warning` says that the state is old. `incidents` need attention, and belong to no app or pool."""
+
     now: float
     warning: str | None
+    incidents: list[str]
     totals: Totals
     deployments: list[DeploymentRow]
     pools: list[PoolRow]
@@ -101,7 +104,7 @@ def rows_of(summary: Summary) -> Iterator[Row]:
         )
 
 
-def overview(rows: list[Row], now: float, warning: str | None) -> Overview:
+def overview(rows: list[Row], now: float, warning: str | None, incidents: list[str]) -> Overview:
     # Only a problem moves a row up: one that jumped whenever it scaled would be hard to follow.
     ordered = sorted(rows, key=lambda row: row.state != "attention")
     deployments = [row for row in ordered if isinstance(row, DeploymentRow)]
@@ -116,7 +119,7 @@ def overview(rows: list[Row], now: float, warning: str | None) -> Overview:
         instances=sum(row.instances.get("running", 0) for row in pools),
         hourly_cost=round(sum(row.hourly_cost or 0.0 for row in pools), 6),
     )
-    return Overview(now=now, warning=warning, totals=totals, deployments=deployments, pools=pools)
+    return Overview(now=now, warning=warning, incidents=incidents, totals=totals, deployments=deployments, pools=pools)
 
 
 def search(rows: Sequence[Row], text: str, states: Container[State], offset: int, limit: int) -> Page:

@@ -6,6 +6,7 @@ from itertools import chain
 from setpoint.console.cache import Cache
 from setpoint.console.explanation import Explanation, explain_deployment, explain_pool
 from setpoint.console.freshness import warning
+from setpoint.console.incidents import describe_incidents
 from setpoint.console.overview import Overview, Row, overview, rows_of
 from setpoint.console.trend import Trend, trend_of
 from setpoint.core.apps.app import App
@@ -89,7 +90,7 @@ class StatusQueries:
             rows.append(row)
             if len(rows) % ROWS_PER_YIELD == 0:
                 await asyncio.sleep(0)
-        return overview(rows, now, warning(heartbeats, now))
+        return overview(rows, now, warning(heartbeats, now), list(describe_incidents(heartbeats, now)))
 
 
 def _deployment_of(status: Status, name: str) -> tuple[AppStatus, str]:

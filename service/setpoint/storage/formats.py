@@ -1,5 +1,6 @@
 """What a worker keeps in the store. Each value is MessagePack, and starts with the number of its format."""
 
+from math import inf
 from typing import Generic, TypeVar
 
 import msgspec
@@ -10,6 +11,8 @@ from setpoint.core.engine.owner import FORMAT, NewerFormat
 from setpoint_schemas.ports import Outgoing
 
 T = TypeVar("T")
+
+INCIDENT_MEMORY_S = 900.0  # A fault is shown for this long, and a longer pause ends a run of rejections.
 
 logger = structlog.get_logger()
 
@@ -22,6 +25,14 @@ class Position(Struct, frozen=True, array_like=True, gc=False):
     last_tick: int = -1
 
 
+class Incidents(Struct, frozen=True, omit_defaults=True):
+    """When a partition last met a fault of Setpoint's own or rejected an event, and when those rejections began."""
+
+    faulted_at: float = -inf
+    rejected_at: float = -inf
+    rejecting_since: float = -inf
+
+
 class Heartbeat(Struct, frozen=True):
     """Written with every commit, so that a reader can find an owner's partition and tell that its worker is alive.
 
@@ -31,6 +42,7 @@ class Heartbeat(Struct, frozen=True):
     partitions: int
     at: float
     next_due: float
+    incidents: Incidents = Incidents()
 
 
 class Checkpoint(Struct, frozen=True, rename={"heartbeat": "pulse"}):

@@ -46,7 +46,7 @@ class Api:
 
     async def _overview(self, request: web.Request) -> web.Response:
         overview = await self._queries.overview()
-        return _response({"now": overview.now, "warning": overview.warning, "totals": overview.totals})
+        return _response({field: getattr(overview, field) for field in ("now", "warning", "incidents", "totals")})
 
     async def _attention(self, request: web.Request) -> web.Response:
         return _page(_query(request), (await self._queries.overview()).attention)

@@ -8,7 +8,7 @@ import structlog
 from setpoint.core.engine.engine import Engine
 from setpoint.storage.formats import CHECKPOINT, OUTBOX, SNAPSHOT, Checkpoint, Heartbeat, Position, Snapshot
 from setpoint.storage.summaries import NO_SUMMARY, SUMMARY, Summary, summarize
-from setpoint.worker.telemetry import instruments
+from setpoint.worker.incidents import IncidentCounter
 from setpoint_schemas.ports import Commit, Outgoing
 
 STEPS_PER_ROUND = 20
@@ -20,12 +20,13 @@ logger = structlog.get_logger()
 class Checkpointer:
     """Builds a partition's commits. Each holds the snapshots of the owners that were queued since the last."""
 
-    def __init__(self, engine: Engine, number: int, stored: set[str]) -> None:
+    def __init__(self, engine: Engine, number: int, stored: set[str], incidents: IncidentCounter) -> None:
         self.unsaved: dict[str, Position] = {}  # Where each owner first changed since its snapshot, oldest first.
         self.summaries: dict[str, Summary] = {}
         self._engine = engine
         self._number = number
         self._stored = stored
+        self._incidents = incidents
         self._queued: set[str] = set()
         self._tombstones: dict[str, int] = {}
 
@@ -50,7 +51,7 @@ class Checkpointer:
                 snapshots[owner] = self._snapshot(owner, here.offset)
                 summaries[owner] = self._summary(owner)
             except Exception:
-                instruments.faults.add(1)
+                self._incidents.count_fault()
                 logger.exception("could not save an owner", owner=owner)
         self._queued.clear()
         self._number += 1

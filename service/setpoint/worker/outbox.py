@@ -6,6 +6,7 @@ from math import inf
 import structlog
 
 from setpoint.core.base.effects import Effects
+from setpoint.worker.incidents import IncidentCounter
 from setpoint.worker.routing import Forward
 from setpoint.worker.telemetry import instruments
 from setpoint.worker.telemetry.traces import Traces
@@ -25,11 +26,12 @@ logger = structlog.get_logger()
 class Outbox:
     """Commands, specs, messages, forwards and rejections, in the order in which they are to be published."""
 
-    def __init__(self, bus: Bus, traces: Traces) -> None:
+    def __init__(self, bus: Bus, traces: Traces, incidents: IncidentCounter) -> None:
         self.size = 0
         self._records: list[Outgoing] = []
         self._bus = bus
         self._traces = traces
+        self._incidents = incidents
         self._forwards = 0
         self._next_log_at = -inf
 
@@ -47,7 +49,7 @@ class Outbox:
         self._add(forward.copy)
 
     def reject(self, rejected: Rejected) -> None:
-        instruments.rejections.add(1, {"cause": rejected.cause})
+        self._incidents.count_rejection(rejected.cause)
         if rejected.ts >= self._next_log_at:  # The topic has them all: a broken producer must not flood the logs too.
             self._next_log_at = rejected.ts + REJECTION_LOG_INTERVAL_S
             where = {"partition": rejected.partition, "offset": rejected.offset, "owner": rejected.owner}
@@ -72,7 +74,7 @@ class Outbox:
 
     def _add(self, record: Outgoing) -> None:
         if len(record.value) > MAX_EVENT_BYTES:  # The broker would refuse it for ever, and all that waits behind it.
-            instruments.faults.add(1)
+            self._incidents.count_fault()
             owner = (record.key or b"").decode()
             logger.error("dropped a record that is too large", owner=owner, topic=record.topic, size=len(record.value))
             return

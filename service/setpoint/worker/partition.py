@@ -8,6 +8,7 @@ from setpoint.core.base.policy_call import PolicyCall
 from setpoint.core.engine.engine import Engine
 from setpoint.storage.formats import Position
 from setpoint.worker.checkpointer import Checkpointer
+from setpoint.worker.incidents import IncidentCounter
 from setpoint.worker.outbox import Outbox
 from setpoint.worker.routing import Forward, Router
 from setpoint.worker.telemetry import instruments
@@ -33,12 +34,13 @@ class Partition:
         self.engine = Engine()
         self.engine.clock = start.clock
         self.router = Router(bus, number, start, self.engine.names())
-        self.checkpointer = Checkpointer(self.engine, stored.number, set(stored.snapshots))
+        self.incidents = IncidentCounter()
+        self.checkpointer = Checkpointer(self.engine, stored.number, set(stored.snapshots), self.incidents)
         self.calls: list[PolicyCall] = []
         # When owners of any partition were deleted. It is filled only when recovery may forward old records again.
         self.deleted_at: dict[str, float] = {}
         self._traces = Traces(bus.topics)
-        self.outbox = Outbox(bus, self._traces)
+        self.outbox = Outbox(bus, self._traces, self.incidents)
         self._first_unanswered: int | None = None
 
     @property
@@ -93,7 +95,7 @@ class Partition:
         except Refused as error:
             return router.reject(record, "refused", str(error), event)
         except Exception as error:
-            instruments.faults.add(1)
+            self.incidents.count_fault()
             logger.exception("could not fold an event", owner=owner, partition=record.partition, offset=record.offset)
             return router.reject(record, "fault", f"a fault in Setpoint: {error!r}", event)
         if record.headers and owner in self.engine:
@@ -108,7 +110,7 @@ class Partition:
             try:
                 self.engine.recover(accepted, self.router.clock)
             except Exception:
-                instruments.faults.add(1)
+                self.incidents.count_fault()
                 logger.exception("could not recover an owner", owner=accepted.owner)
         self.checkpointer.queue({accepted.owner for accepted in specs})
         instruments.recoveries.add(len(specs))
@@ -125,7 +127,7 @@ class Partition:
             if effects.decided:
                 instruments.tick_lateness.record(max(0.0, self.router.clock - due))
             for fault in effects.faults:
-                instruments.faults.add(1)
+                self.incidents.count_fault()
                 logger.error("could not decide", owner=fault.owner, exc_info=fault.error)
         self._traces.decided(effects.decided)
         self._first_unanswered = None

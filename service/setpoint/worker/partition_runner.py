@@ -184,7 +184,8 @@ class PartitionRunner:
         started, answered = self._clock.monotonic(), partition.answered
         calls, partition.calls = partition.calls, []
         outbox = partition.outbox.drain()
-        heartbeat = Heartbeat(self._bus.partitions, self._clock.now(), partition.engine.next_due())
+        now = self._clock.now()
+        heartbeat = Heartbeat(self._bus.partitions, now, partition.engine.next_due(), partition.incidents.as_of(now))
         commit = partition.checkpointer.commit(partition.router.position(), outbox, heartbeat)
         await self._retry("commit", self._store.commit, self._lease, commit)
         await self._publish(outbox)

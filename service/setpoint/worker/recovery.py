@@ -11,7 +11,6 @@ from setpoint.storage.formats import CHECKPOINT, SNAPSHOT, Position, Snapshot
 from setpoint.worker.dependencies import Dependencies
 from setpoint.worker.partition import OPERATOR_REQUESTS, Partition
 from setpoint.worker.routing import Forward
-from setpoint.worker.telemetry import instruments
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.events import Event
@@ -102,7 +101,7 @@ class FromCheckpoint:
                 self._mark_unreadable(owner)
 
     def _mark_unreadable(self, owner: str) -> None:
-        instruments.faults.add(1)
+        self.partition.incidents.count_fault()
         logger.error("could not read an owner's state, so it starts again from its spec", owner=owner)
         self.unreadable.add(owner)
 

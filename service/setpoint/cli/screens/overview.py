@@ -13,6 +13,7 @@ from setpoint_schemas.status import Status
 def overview_screen(overview: Overview) -> Iterator[str]:
     totals = overview.totals
     yield from warned(overview.warning)
+    yield from (labelled("Attention", incident, "yellow") for incident in overview.incidents)
     if not totals.states:
         yield "There are no apps or pools yet. Create one with `setpoint apply -f FILE`."
         return

@@ -60,7 +60,7 @@ export async function overviewPage(query) {
   const filter = { q: query.get("q") ?? "", state: query.get("state") ?? "" };
   const page = (kind, without = "") =>
     get([kind], { ...filter, without, offset: query.get(kind) ?? 0, limit: LISTS[kind].size });
-  const [{ now, totals, warning }, attention, deployments, pools] = await Promise.all([
+  const [{ now, totals, warning, incidents }, attention, deployments, pools] = await Promise.all([
     get(["fleet"]),
     page("attention"),
     page("deployments", "attention"),
@@ -73,15 +73,18 @@ export async function overviewPage(query) {
       : card("empty", "Nothing matches", null, note(h("a", { href: "#/" }, "Show everything")));
   const body = [
     h("h1.unseen", "Fleet"),
-    summary(totals),
+    summary(totals, incidents),
+    incidents.length > 0 && h("ul.causes", { id: "incidents" }, incidents.map(incident)),
     filters(totals, filter, [deployments, pools]),
     matching.length ? matching.map(([kind, found]) => listing(kind, found, query, now)) : nothing,
   ];
   return { warning, body };
 }
 
-function summary(totals) {
-  const needAttention = totals.states.attention ?? 0;
+const incident = (text) => h("li.cause", { "data-state": "attention" }, text);
+
+function summary(totals, incidents) {
+  const needAttention = (totals.states.attention ?? 0) + incidents.length;
   return tiles(
     [
       "Need attention",
