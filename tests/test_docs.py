@@ -45,7 +45,7 @@ def test_yaml_is_a_spec_a_part_of_one_or_settings(block, tmp_path):
     for document in read_documents(path):
         if "deployments" in document or "node_types" in document:
             validate_spec(document)
-        elif set(document) <= set(DeploymentSpec.__struct_fields__):
+        elif set(document) <= set(DeploymentSpec.__struct_fields__) and "url" not in document.get("prometheus", ()):
             usual = {"max_replicas": 100, "policy": {"capacity_rps": 1}}
             validate_spec({"app": "chat", "deployments": {"llm": usual | document}})
         else:

@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
+from setpoint_adapters.metric_formats.built_in import candidate_mappings
 from setpoint_adapters.metric_formats.mapping import MetricMapping
-from setpoint_adapters.metric_formats.settings import Route, ScrapeSettings, check_sections
+from setpoint_adapters.metric_formats.settings import PrometheusSettings, Route, ScrapeSettings, check_sections
 from setpoint_adapters.secret import Secret
 from setpoint_schemas.signing import MIN_KEY_BYTES
 from setpoint_schemas.topics import DEFAULT_PARTITIONS
@@ -70,6 +71,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         dict[Name, MetricMapping], doc("Which of a server's metrics to read, by a name of your own.")
     ] = {}
     scrape: Annotated[ScrapeSettings, doc("For `setpoint scrape`.")] = ScrapeSettings()
+    prometheus: Annotated[PrometheusSettings, doc("A server that the scraper queries.")] = PrometheusSettings()
     ingest: Annotated[tuple[Route, ...], doc("Foreign topics that workers translate into events.")] = ()
 
     def __post_init__(self) -> None:
@@ -106,6 +108,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     def signing_keys(self) -> list[bytes]:
         """The keys for events. The first signs, and any of them verifies. Empty when nothing is signed."""
         return [key.reveal().encode() for key in (self.signing_key, self.accepted_key) if key]
+
+    def mappings_for(self, name: str | None) -> list[MetricMapping]:
+        """The mappings that a scraped source may follow, given the one that it names. Raises `Refused`."""
+        return candidate_mappings(name or self.scrape.mapping, self.mappings)
 
     def _check_kafka(self) -> None:
         if not _addresses(self.kafka, default_port=9092):

@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -128,7 +129,8 @@ def _prepared_section(written: dict[str, Any], kinds: dict[str, inspect.Type], p
         if file := section.pop(f"{name}_file", None):
             if section.get(name):
                 raise refusal(join(path, name), f"set this or {name}_file, not both")
-            section[name] = _read_secret(Path(str(file)), join(path, f"{name}_file"))
+            read = partial(_read_secret, Path(str(file)), join(path, f"{name}_file"))
+            section[name] = Secret(read().reveal(), read)
     return section
 
 

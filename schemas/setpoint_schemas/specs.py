@@ -78,8 +78,8 @@ class Rollout(_Part, frozen=True, kw_only=True):
     rollback_after: Annotated[PositiveCount | None, doc("Failures before the last good version returns.")] = 3
 
 
-_LabelName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,252}$(?!\n)")]
-Labels = Annotated[dict[_LabelName, Id], Meta(max_length=16)]
+LabelName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,252}$(?!\n)")]
+Labels = Annotated[dict[LabelName, Id], Meta(max_length=16)]
 _Query = Annotated[str, Meta(min_length=1, max_length=10_000)]
 
 
@@ -95,6 +95,9 @@ class PrometheusInputs(_Part, frozen=True, kw_only=True):
 
     gauges: Annotated[dict[Id, _Query], Meta(max_length=16), doc("A PromQL query for each gauge, by name.")] = {}
     sources: Annotated[tuple[PrometheusSource, ...], Meta(max_length=8), doc("Gateways, or replicas.")] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.gauges or self.sources)
 
     def __post_init__(self) -> None:
         if taken := self.gauges.keys() & {"load", "rate"}:

@@ -46,7 +46,7 @@ class Inputs(Struct, frozen=True, kw_only=True):
     queued: float | None = None
     rate: float | None = None
     late_rate: float | None = None
-    gauges: dict[str, float] = {}
+    gauges: dict[str, float] = {}  # Sums over the sources, but for `kv_cache`, which is their mean.
     silent_replicas: int = 0
     fresh_sources: int
     stale_sources: int

@@ -159,7 +159,6 @@ def test_scrape_with_a_static_target_and_pods(setpoint, kubernetes, prefix):
     outside, server = setpoint.outside, Vllm()
     server.running.set(3)
     server.waiting.set(1)
-    server.finish(7, waited_s=4)
     with (
         Site(lambda _: server.page()) as site,
         Site(lambda _: (503, {}, b"")) as loading,
@@ -179,10 +178,14 @@ def test_scrape_with_a_static_target_and_pods(setpoint, kubernetes, prefix):
         flags = "--kubeconfig", kubernetes.kubeconfig, "--interval", "250ms", "--http", http
         scraper = setpoint.start("scrape", f"static/llm={site.address}", *flags)
         outside.wait_for_target("static", 2)
-        wait_until(lambda: outside.seen("events", app="pods", source=ready, requests=11, late=7), "the Pod's report")
+        wait_until(lambda: outside.seen("events", app="pods", source=ready, requests=4), "the Pod's report")
+        server.finish(7, waited_s=4)
+        wait_until(lambda: outside.seen("events", app="pods", source=ready, requests=11, late=7), "its late requests")
         wait_until(lambda: b'outcome="not_ready"' in urllib.request.urlopen(f"http://{http}/metrics").read(), "a count")
         assert {each["source"] for each in outside.seen("events", app="pods")} == {ready}
         assert "a scrape failed" not in scraper.output
+        kube.set_status(ready, phase="Failed")
+        wait_until(lambda: outside.seen("events", app="pods", source=ready, gone=True), "the Pod to be gone")
         assert scraper.stop() == 0
 
 

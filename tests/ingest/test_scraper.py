@@ -1,8 +1,6 @@
 import asyncio
 import gzip
-import json
 import threading
-from contextlib import asynccontextmanager
 
 import pytest
 from structlog.testing import capture_logs
@@ -10,16 +8,21 @@ from structlog.testing import capture_logs
 from setpoint.actuators import Limits
 from setpoint.ingest.scraper import Scraper
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.clock import LoopClock, SystemClock
+from setpoint_adapters.clock import LoopClock
 from setpoint_adapters.memory import MemoryLog
+from setpoint_adapters.metric_formats.endpoints import Endpoint
 from setpoint_adapters.metric_formats.scrape_client import MAX_PAGE_BYTES, open_scrape_client
 from setpoint_adapters.metric_formats.settings import ScrapeSettings, Target
+from setpoint_adapters.metric_formats.translator import Origin
 from setpoint_adapters.secret import Secret
+from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
+from setpoint_schemas.ports import Unreachable
 from setpoint_schemas.signing import Keyring
 from setpoint_schemas.topics import Topics
 from support.cli import setpoint
 from support.metric_formats import Site, Vllm, applied
+from support.scraping import scraping
 from support.servers import free_port
 from support.virtual_time import run_virtually
 
@@ -66,25 +69,8 @@ async def test_a_server_that_hangs_is_given_up():
     over.set()
 
 
-@asynccontextmanager
-async def scraping(*urls):
-    """Yields a wait for so many more events."""
-    clock = SystemClock()
-    bus = await Bus.open(MemoryLog(clock), Topics(), Keyring([]), clock, 1)
-    settings = ScrapeSettings(interval=0.02, targets=(Target(app="chat", deployment="llm", urls=urls),))
-
-    async def more(count):
-        events = []
-        while len(events) < count:
-            events += [json.loads(record.value) for record in (await reader.poll(1)).get(0, ())]
-        return events
-
-    async with asyncio.timeout(60), open_scrape_client(60) as pages, bus.log.read(bus.topics.events, {0: 0}) as reader:
-        scraper = asyncio.create_task(Scraper(bus, pages, settings, {}).run())
-        yield more
-        assert not scraper.done()
-        scraper.cancel()
-        await asyncio.wait([scraper])
+def static(*urls):
+    return {"scrape": {"targets": [{"app": "chat", "deployment": "llm", "urls": list(urls)}]}}
 
 
 async def test_a_failed_scrape_is_silence_is_logged_once_and_holds_up_no_other():
@@ -96,13 +82,54 @@ async def test_a_failed_scrape_is_silence_is_logged_once_and_holds_up_no_other()
         Site(lambda _: over.wait(60) and server.page()) as slow,
         capture_logs() as logs,
     ):
-        async with scraping(good.url, broken.url, slow.url) as more:
-            events = await more(10)
+        async with scraping(static(good.url, broken.url, slow.url)) as scraper:
+            events = await scraper.more(10)
             assert {(each["source"], each["ongoing"]) for each in events} == {(good.address, 4)}
             over.set()
             while len({each["source"] for each in events}) < 3:
-                events += await more(1)
+                events += await scraper.more(1)
     assert [each["event"] for each in logs if each.get("source") == broken.address] == ["a scrape failed", "recovered"]
+
+
+async def test_trtllm_serve_is_read_at_its_other_path():
+    page = b"trtllm_num_requests_running 4\ntrtllm_num_requests_waiting 1\n"
+    paths = []
+    with Site(lambda request: paths.append(request.path) or (b"[]" if request.path == "/metrics" else page)) as site:
+        async with scraping(static(site.url)) as scraper:
+            assert {each["ongoing"] for each in await scraper.more(3)} == {4}
+    assert paths.count("/metrics") == 1  # Reading that page empties it.
+
+
+async def test_the_limits_of_the_spec_are_used_and_an_estimate_is_logged_once():
+    server = Vllm()
+    with Site(lambda _: server.page()) as site, capture_logs() as logs:
+        async with scraping(static(site.url), policy={"max_ttft": "2s", "max_tpot": "100ms"}) as scraper:
+            await scraper.until(slow=0)
+            server.finish(3, waited_s=4, tpot_s=0.5)
+            await scraper.until(late=3, slow=3)
+    [warning] = [each for each in logs if each["log_level"] == "warning"]
+    assert "approximate" in warning["event"]
+
+
+async def test_a_pod_that_leaves_is_gone_but_not_one_that_turns_unready_or_cannot_be_listed():
+    server, pods = Vllm(), {"a": True, "b": True}
+
+    async def discover(watched, target):
+        if not pods:
+            raise Unreachable("the API server is down")
+        return [Endpoint(Origin("chat", "llm", name), site.url, target, ready) for name, ready in pods.items()]
+
+    with Site(lambda _: server.page()) as site:
+        async with scraping({}, discover, policy={}) as scraper:
+            await scraper.until(source="b")
+            pods["b"] = False
+            await scraper.more(6)
+            pods.clear()
+            await scraper.more(6)
+            pods["a"] = True
+            await scraper.until(source="b", gone=True)
+            assert {each["source"] for each in await scraper.more(3)} == {"a"}
+    assert [each["source"] for each in scraper.events if each.get("gone")] == ["b"]
 
 
 def discovering(targets=(), only=("*",), **apps):
@@ -117,8 +144,9 @@ def discovering(targets=(), only=("*",), **apps):
         clock = LoopClock(start=1000)
         bus = await Bus.open(MemoryLog(clock), Topics(), Keyring([]), clock, 1)
         await bus.send([bus.spec_record(applied(app, **spec)) for app, spec in apps.items()])
-        scraper = Scraper(bus, None, ScrapeSettings(targets=targets), {}, discover, Limits(owners=only).allows)
-        await asyncio.wait([asyncio.create_task(scraper.run())], timeout=60)
+        settings = Settings(scrape=ScrapeSettings(targets=targets))
+        scraper = Scraper(bus, None, settings, discover)
+        await asyncio.wait([asyncio.create_task(scraper.run(Limits(owners=only).allows))], timeout=60)
 
     with capture_logs() as logs:
         run_virtually(run())
@@ -132,6 +160,11 @@ def test_a_target_that_no_spec_names_or_that_goes_stale_is_logged_once():
         "it is scraped every 5s, but a report goes stale after 3s",
         "no app named caht has been applied; did you mean chat?",
     ]
+
+
+def test_a_query_with_no_prometheus_to_ask_is_logged():
+    [warning] = discovering(chat={"prometheus": {"gauges": {"lag": "sum(lag)"}}})[1]
+    assert "prometheus.url is not set" in warning
 
 
 def test_the_pods_of_another_clusters_app_are_not_looked_for_here():

@@ -4,6 +4,7 @@ import json
 import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 import prometheus_client as prometheus
 from google.protobuf import json_format
@@ -26,12 +27,28 @@ class Vllm:
         self.kv_cache = self._metric(prometheus.Gauge, "kv_cache_usage_perc")
         self.finished = self._metric(prometheus.Counter, "request_success")
         self.queue_time = self._metric(prometheus.Histogram, "request_queue_time_seconds", buckets=[0.3, 1, 2, 5, 10])
+        self.refused = self._metric(prometheus.Counter, "admission_rejections")
+        self.prompt_tokens = self._metric(prometheus.Counter, "prompt_tokens")
+        self.output_tokens = self._metric(prometheus.Counter, "generation_tokens")
+        self.ttft = self._metric(prometheus.Histogram, "time_to_first_token_seconds", buckets=[0.5, 0.75, 1, 2.5, 5])
+        self.itl = self._metric(prometheus.Histogram, "inter_token_latency_seconds")
+        self.tpot = self._metric(prometheus.Histogram, "request_time_per_output_token_seconds", buckets=[0.05, 0.1, 1])
         self._metric(prometheus.Gauge, "num_requests_waiting_by_reason").set(999)
 
-    def finish(self, count, waited_s=0.0):
+    def start(self, count, ttft_s=0.25):
+        for _ in range(count):
+            self.ttft.observe(ttft_s)
+            self.prompt_tokens.inc(100)
+
+    def finish(self, count, waited_s=0.0, tpot_s=0.0625):
+        """Serves whole requests, of 100 tokens in and 2 out."""
+        self.start(count, waited_s + 0.25)
         for _ in range(count):
             self.finished.inc()
             self.queue_time.observe(waited_s)
+            self.output_tokens.inc(2)
+            self.itl.observe(tpot_s)
+            self.tpot.observe(tpot_s)
 
     def page(self):
         return prometheus.generate_latest(self.registry)
@@ -74,6 +91,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
+
+    def do_POST(self):
+        self.form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        self.do_GET()
 
     def log_message(self, *_):
         pass

@@ -5,14 +5,14 @@ A `metric` event replaces its source's last one, so half a report would read as 
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
 from setpoint_adapters.metric_formats.mapping import MetricMapping
-from setpoint_adapters.metric_formats.samples import MAX_SOURCE_SERIES, Sample
+from setpoint_adapters.metric_formats.samples import MAX_SOURCE_SERIES, Sample, SamplesByName, by_name
 from setpoint_adapters.metric_formats.settings import Route
-from setpoint_adapters.metric_formats.translator import MetricTranslator, Origin
+from setpoint_adapters.metric_formats.translator import LatencyLimits, MetricTranslator, Origin
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import convert
 from setpoint_schemas.events import Metric
@@ -41,63 +41,58 @@ class _CounterSeries:
     """A series counted from when it was first seen, so that a sum does not jump when a series joins or resets."""
 
     def __init__(self, sample: Sample) -> None:
-        self.sample = replace(sample, value=sample.value if sample.delta else 0.0)
-        self._total = sample.value
+        self.sample = sample
+        self._rise = sample.value if sample.delta else 0.0
         self._counted: tuple[float, ...] = (sample.ts,)  # The latest deltas, which a collector may send again.
 
     def add(self, sample: Sample) -> None:
         last = self.sample
         if sample.delta and sample.ts not in self._counted:
             self._counted = (*self._counted[-15:], sample.ts)
-            self.sample = replace(sample, value=last.value + sample.value, ts=max(last.ts, sample.ts))
+            self._rise += sample.value
+            self.sample = replace(sample, ts=max(last.ts, sample.ts))
         elif not sample.delta and sample.ts > last.ts:
-            reset = sample.value < self._total or (sample.started > last.ts and sample.started != last.started)
-            self.sample = replace(sample, value=last.value + sample.value - (0 if reset else self._total))
-            self._total = sample.value
+            restarted = sample.started > last.ts and sample.started != last.started
+            self._rise += sample.rise_since(0.0 if restarted else last.value)
+            self.sample = sample
+
+    def take_rise(self) -> Sample:
+        rise, self._rise = self._rise, 0.0
+        return replace(self.sample, value=rise)
 
 
 class _Source:
     def __init__(self, translator: MetricTranslator, now: float) -> None:
         self.translator = translator
-        self.series: dict[int, _GaugeSeries | _CounterSeries] = {}
-        self.retired: dict[object, Sample] = {}
+        self.series: dict[tuple[int, bool], _GaugeSeries | _CounterSeries] = {}  # By series, and whether a level.
         self.received_at = now
         self.waiting_since: float | None = None
         self.reported_ts: float | None = None
 
     def expire_series(self) -> int:
-        """Forgets the series that have ended, and says how many. What a counter had counted stays in the sum."""
+        """Forgets the series that have ended, and says how many."""
         horizon = max(each.sample.ts for each in self.series.values()) - SOURCE_EXPIRY_S
-        ended = [key for key, each in self.series.items() if each.sample.ts < horizon]
-        for series in map(self.series.pop, ended):
-            if isinstance(series, _CounterSeries):
-                sample = series.sample
-                alike = sample.name, frozenset(sample.labels.items())
-                if alike in self.retired:
-                    self.retired[alike] = replace(sample, value=self.retired[alike].value + sample.value)
-                elif len(self.retired) < MAX_SOURCE_SERIES:
-                    self.retired[alike] = sample
-        return len(ended)
+        held, self.series = self.series, {key: each for key, each in self.series.items() if each.sample.ts >= horizon}
+        return len(held) - len(self.series)
 
-    def whole_report(self, linger_over: bool) -> tuple[list[Sample], float] | None:
-        """The live samples and their time, once every series has news or the wait for the rest is over."""
+    def whole_report(self, linger_over: bool) -> tuple[SamplesByName, SamplesByName, float] | None:
+        """The levels, the rises and their time, once every series has news or the wait for the rest is over."""
         newest = max(each.sample.ts for each in self.series.values())
-        counters = [each.sample for each in self.series.values() if isinstance(each, _CounterSeries)]
-        levels = [
-            each.sample
-            for each in self.series.values()
-            if isinstance(each, _GaugeSeries)
-            and newest - each.sample.ts < SERIES_STALE_S
-            and not math.isnan(each.sample.value)
-        ]
         if self.reported_ts is not None and newest <= self.reported_ts:
             self.waiting_since = None
             return None
-        expected = (each for each in levels + counters if not each.delta and newest - each.ts < SERIES_STALE_S)
+        live = [
+            each
+            for each in self.series.values()
+            if newest - each.sample.ts < SERIES_STALE_S and not math.isnan(each.sample.value)
+        ]
+        expected = (each.sample for each in live if not each.sample.delta)
         if not linger_over and (self.reported_ts is None or any(each.ts <= self.reported_ts for each in expected)):
             return None
         self.waiting_since, self.reported_ts = None, newest
-        return [*levels, *counters, *self.retired.values()], newest
+        levels = by_name(each.sample for each in live if isinstance(each, _GaugeSeries))
+        rises = by_name(each.take_rise() for each in self.series.values() if isinstance(each, _CounterSeries))
+        return levels, rises, newest
 
 
 class Assembler:
@@ -107,7 +102,7 @@ class Assembler:
         self._route = route
         self._mapping = mapping
         self._levels, self._counters = mapping.levels, mapping.counters
-        self._matched_labels = {"le"} | {label for each in self._levels + self._counters for label, *_ in each.matchers}
+        self._matched_labels = {"le"} | {label for each in self._levels + self._counters for label in each.labels}
         self._sources: dict[Origin, _Source] = {}
         self._series = 0
 
@@ -117,16 +112,18 @@ class Assembler:
 
     def add(self, sample: Sample, now: float) -> None:
         """Record one sample, or raise `Refused`. A sample that the route does not ask for is ignored."""
-        level = any(each.matches(sample) for each in self._levels)
-        wanted = level or any(each.matches(sample) for each in self._counters)
-        if not wanted or not self._route.match.items() <= sample.labels.items():
+        if not self._route.match.items() <= sample.labels.items():
             return
-        if math.isnan(sample.value) and not level:
-            return
+        if any(each.matches(sample) for each in self._levels):
+            self._add(sample, now, level=True)
+        if not math.isnan(sample.value) and any(each.matches(sample) for each in self._counters):
+            self._add(sample, now, level=False)
+
+    def _add(self, sample: Sample, now: float, level: bool) -> None:
         _check(sample, level, now)
         origin = self._origin(sample)
         source = self._sources.get(origin) or _Source(MetricTranslator(origin, self._mapping), now)
-        key = hash((sample.name, frozenset(sample.labels.items())))
+        key = sample.series, level
         kept = replace(sample, labels=self._needed_labels(sample.labels))
         if series := source.series.get(key):
             series.add(kept)
@@ -137,7 +134,7 @@ class Assembler:
         source.waiting_since = now if source.waiting_since is None else source.waiting_since
 
     def reports(
-        self, now: float, max_wait: Callable[[Origin], float | None], incomplete: Callable[[Origin, Refused], None]
+        self, now: float, limits: Callable[[Origin], LatencyLimits], incomplete: Callable[[Origin, Refused], None]
     ) -> list[Metric]:
         """The reports that are ready. Sources that have been silent for long are forgotten."""
         reports = []
@@ -147,7 +144,7 @@ class Assembler:
                     self._series -= len(self._sources.pop(origin).series)
             elif whole := source.whole_report(linger_over=now - source.waiting_since >= self._route.linger):
                 try:
-                    reports.append(source.translator.read(*whole, max_wait(origin)))
+                    reports.append(source.translator.read(*whole, limits(origin)))
                 except Refused as error:
                     incomplete(origin, error)
                 self._series -= source.expire_series()
@@ -165,7 +162,7 @@ class Assembler:
             convert({"ts": 0, "app": origin.app, "deployment": origin.deployment, "source": origin.source}, Metric)
         return origin
 
-    def _needed_labels(self, labels: dict[str, str]) -> dict[str, str]:
+    def _needed_labels(self, labels: Mapping[str, str]) -> dict[str, str]:
         """The labels that the mapping will read again. The rest are dropped to bound a series' size."""
         return {name: labels[name][:MAX_LABEL_CHARS] for name in self._matched_labels if name in labels}
 

@@ -17,6 +17,8 @@ class Endpoint(Struct, frozen=True):
     url: str
     target: Target
     ready: bool = True  # A Pod that is still loading its model is not expected to answer.
+    namespace: str = ""  # These two name its Pod, if it has one.
+    pod: str = ""
 
 
 def static_endpoints(targets: Iterable[Target]) -> list[Endpoint]:

@@ -1,60 +1,57 @@
 """Which of a server's metrics make up a `metric` event."""
 
+from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from setpoint_adapters.metric_formats.samples import Selector, selector
-from setpoint_schemas import Refused
-from setpoint_schemas.convert import suggest
-from setpoint_schemas.errors import shown
+from setpoint_adapters.metric_formats.samples import Term, terms
 from setpoint_schemas.values import MAX_GAUGES, Id, doc
 
 _Selector = Annotated[str, Meta(min_length=1, max_length=1000)]
 
 
-class MetricMapping(Struct, frozen=True, kw_only=True):
+class MetricMapping(Struct, frozen=True, kw_only=True, dict=True):
     kind: Annotated[Literal["gateway", "replica"], doc("What the sources are.")] = "replica"
     ongoing: Annotated[_Selector | None, doc("Requests being served now.")] = None
     queued: Annotated[_Selector | None, doc("Requests waiting now.")] = None
     requests: Annotated[_Selector | None, doc("A counter of arrivals.")] = None
     completed: Annotated[_Selector | None, doc("A counter of finished requests, in place of `requests`.")] = None
+    refused: Annotated[_Selector | None, doc("A counter of requests turned away, which those two leave out.")] = None
     late: Annotated[_Selector | None, doc("A counter of requests that waited too long.")] = None
     wait: Annotated[_Selector | None, doc("A histogram of seconds spent waiting, in place of `late`.")] = None
+    ttft: Annotated[_Selector | None, doc("A histogram of seconds to the first token.")] = None
+    tpot: Annotated[_Selector | None, doc("A histogram of each request's mean seconds for a token.")] = None
+    prompt_tokens: Annotated[_Selector | None, doc("A counter of tokens read.")] = None
+    output_tokens: Annotated[_Selector | None, doc("A counter of tokens generated.")] = None
+    itl_seconds: Annotated[_Selector | None, doc("A counter of seconds between tokens.")] = None
     gauges: Annotated[dict[Id, _Selector], Meta(max_length=MAX_GAUGES), doc("Named numbers.")] = {}
+    marker: Annotated[_Selector | None, doc("While this metric is present, missing load and arrivals are 0.")] = None
 
     def __post_init__(self) -> None:
-        if not self.levels + self.counters:
+        if not self.names:
             raise ValueError("names no metric")
         for one, other in (("requests", "completed"), ("late", "wait")):
             if getattr(self, one) and getattr(self, other):
                 raise ValueError(f"takes `{one}` or `{other}`, not both")
 
-    @property
-    def levels(self) -> list[Selector]:
-        return [selector(text) for text in (self.ongoing, self.queued, *self.gauges.values()) if text]
+    @cached_property
+    def levels(self) -> list[Term]:
+        selectors = (self.ongoing, self.queued, self.marker, *self.gauges.values())
+        return [term for selector in selectors if selector for term in terms(selector)]
 
-    @property
-    def counters(self) -> list[Selector]:
-        plain = [selector(text) for text in (self.requests, self.completed, self.late) if text]
-        return plain + ([selector(self.wait, "_bucket"), selector(self.wait, "_count")] if self.wait else [])
+    @cached_property
+    def counters(self) -> list[Term]:
+        requests = (self.requests, self.completed, self.refused, self.late)
+        parts = [(each, "") for each in (*requests, self.prompt_tokens, self.output_tokens, self.itl_seconds)]
+        parts += [(each, suffix) for each in (self.wait, self.ttft, self.tpot) for suffix in ("_bucket", "_count")]
+        parts.append((self.ttft, "_sum"))
+        return [term for selector, suffix in parts if selector for term in terms(selector, suffix)]
 
-    @property
+    @cached_property
+    def counter_names(self) -> frozenset[str]:
+        return frozenset(name for term in self.counters for name in term.names)
+
+    @cached_property
     def names(self) -> frozenset[str]:
-        return frozenset(name for each in self.levels + self.counters for name in each.names)
-
-
-VLLM = MetricMapping(
-    ongoing="vllm:num_requests_running",
-    queued="vllm:num_requests_waiting",
-    completed="vllm:request_success_total | vllm:request_success",
-    wait="vllm:request_queue_time_seconds",
-    gauges={"kv_cache": "avg(vllm:kv_cache_usage_perc | vllm:gpu_cache_usage_perc)"},
-)
-
-
-def find_mapping(name: str, configured: dict[str, MetricMapping]) -> MetricMapping:
-    known = {"vllm": VLLM} | configured
-    if name not in known:
-        raise Refused(f"unknown mapping {shown(name)}; {suggest(name, known)}")
-    return known[name]
+        return self.counter_names.union(*(term.names for term in self.levels))

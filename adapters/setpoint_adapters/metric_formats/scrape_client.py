@@ -1,14 +1,15 @@
-"""Fetches pages of metrics, within limits of time and size."""
+"""Fetches pages of metrics and the replies to queries, within limits of time and size."""
 
-from collections.abc import AsyncIterator
+import ssl
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 
 import aiohttp
+import msgspec
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 
 from setpoint_adapters.secret import Secret
-from setpoint_adapters.tls import tls_context
 from setpoint_schemas import Refused
 
 MAX_PAGE_BYTES = 8 * 1024 * 1024
@@ -18,23 +19,43 @@ class ScrapeClient:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
-    async def fetch(self, url: str, token: Secret | None = None) -> bytes:
-        """Raises `Refused`, with the cause."""
-        headers = {"Authorization": f"Bearer {token.reveal()}"} if token else {}
+    async def fetch(
+        self,
+        url: str,
+        token: Secret | None = None,
+        form: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        """Gets a page, or posts a `form`. Raises `Refused`, with the cause."""
+        sent = dict(headers or {}) | ({"Authorization": f"Bearer {token.latest()}"} if token else {})
         try:
-            async with self._session.get(url, headers=headers, max_redirects=3, middlewares=[_SameOrigin()]) as reply:
-                if reply.status != HTTPStatus.OK:
-                    raise Refused(f"it answered with status {reply.status}")
+            async with self._session.request(
+                "POST" if form else "GET", url, data=form, headers=sent, max_redirects=3, middlewares=[_SameOrigin()]
+            ) as reply:
                 page = bytearray()
                 async for chunk in reply.content.iter_any():
                     page += chunk
                     if len(page) > MAX_PAGE_BYTES:
                         raise Refused(f"the page is over the limit of {MAX_PAGE_BYTES >> 20} MB")
+                if reply.status != HTTPStatus.OK:
+                    raise Refused(f"it answered with status {reply.status}{_stated_error(page)}")
                 return bytes(page)
         except TimeoutError:
             raise Refused(f"no whole answer within {self._session.timeout.total:g}s") from None
         except (aiohttp.ClientError, OSError, UnicodeError) as error:
             raise Refused(f"{type(error).__name__}: {str(error)[:300]}") from None
+
+
+class _Failure(msgspec.Struct):
+    error: str
+
+
+def _stated_error(body: bytearray) -> str:
+    """The cause that a server gives in JSON, as Prometheus does for a query that it cannot parse."""
+    try:
+        return f": {msgspec.json.decode(body, type=_Failure).error[:300]}"
+    except (ValueError, RecursionError):
+        return ""
 
 
 class _SameOrigin:
@@ -51,8 +72,7 @@ class _SameOrigin:
 
 
 @asynccontextmanager
-async def open_scrape_client(timeout_s: float, ca_file: str | None = None) -> AsyncIterator[ScrapeClient]:
-    tls = tls_context("scrape", ca_file, None, None)
+async def open_scrape_client(timeout_s: float, tls: ssl.SSLContext | bool = True) -> AsyncIterator[ScrapeClient]:
     async with aiohttp.ClientSession(
         # No shared limit, or dead targets would use up the time of live ones. Each target has one scrape at a time.
         connector=aiohttp.TCPConnector(limit=0, ssl=tls),

@@ -1,4 +1,4 @@
-"""The `scrape` and `ingest` sections of the config file."""
+"""The `scrape`, `prometheus` and `ingest` sections of the config file."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -6,9 +6,11 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from setpoint_adapters.metric_formats.mapping import MetricMapping, find_mapping
+from setpoint_adapters.metric_formats.built_in import AUTO, candidate_mappings, find_mapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping
 from setpoint_adapters.secret import Secret
 from setpoint_schemas import Refused
+from setpoint_schemas.specs import LabelName, Labels
 from setpoint_schemas.values import Duration, Id, Name, Period, doc
 
 _Port = Annotated[int, Meta(ge=1, le=65_535)]
@@ -31,15 +33,35 @@ class Target(Struct, frozen=True, kw_only=True):
         if self.urls and (self.port or self.path):
             raise ValueError("`port` and `path` are for Pods; with `urls`, put them in each URL")
         for url in self.urls:
-            _check_url(url)
+            _check_url("urls", url)
 
 
 class ScrapeSettings(Struct, frozen=True, kw_only=True):
     interval: Annotated[Period, doc("The time between scrapes of one source.")] = 5.0
     timeout: Annotated[Period, doc("A scrape that takes longer has failed.")] = 4.0
-    mapping: Annotated[Name, doc("For targets that name none.")] = "vllm"
+    mapping: Annotated[Name, doc("For targets that name none. `auto` tells the engine from its page.")] = AUTO
     ca_file: Annotated[str | None, doc("The authorities to trust, as PEM. Unset: the system's.")] = None
     targets: Annotated[tuple[Target, ...], doc("Static addresses, and exceptions for Pods.")] = ()
+
+
+class PrometheusSettings(Struct, frozen=True, kw_only=True):
+    url: Annotated[str | None, doc("Of Prometheus, or of any server with its query API.")] = None
+    token: Annotated[Secret | None, doc("Sent as a bearer token.")] = None
+    tenant: Annotated[Name | None, doc("Sent as `X-Scope-OrgID`, for Mimir and Cortex.")] = None
+    ca_file: Annotated[str | None, doc("The authorities to trust, as PEM. Unset: the system's.")] = None
+    cert_file: Annotated[str | None, doc("A client certificate, as PEM.")] = None
+    key_file: Annotated[str | None, doc("Its key, unless that is in the same file.")] = None
+    pods: Annotated[bool, doc("Read the Pods' metrics from it. With `false`, Setpoint scrapes them itself.")] = True
+    namespace_label: Annotated[LabelName, doc("The label that holds a Pod's namespace.")] = "namespace"
+    pod_label: Annotated[LabelName, doc("The label that holds a Pod's name.")] = "pod"
+    match: Annotated[Labels, doc("Labels that all Pods and `sources` must have, such as a cluster's name.")] = {}
+    max_age: Annotated[Period, doc("How far back a query looks for a sample.")] = 90.0
+
+    def __post_init__(self) -> None:
+        if self.url is not None:
+            _check_url("url", self.url)
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file: it needs a cert_file")
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -57,12 +79,12 @@ class Route(Struct, frozen=True, kw_only=True):
 
 def check_sections(mappings: dict[str, MetricMapping], scrape: ScrapeSettings, ingest: Sequence[Route]) -> None:
     """Raises `Refused` for what only the sections together can show."""
-    named = {"scrape": scrape.mapping}
-    named |= {f"scrape.targets[{index}]": each.mapping for index, each in enumerate(scrape.targets) if each.mapping}
-    named |= {f"ingest[{index}]": each.mapping for index, each in enumerate(ingest)}
-    for path, name in named.items():
+    scraped = {"scrape": scrape.mapping}
+    scraped |= {f"scrape.targets[{index}]": each.mapping for index, each in enumerate(scrape.targets) if each.mapping}
+    routed = {f"ingest[{index}]": each.mapping for index, each in enumerate(ingest)}
+    for path, name in (scraped | routed).items():
         try:
-            find_mapping(name, mappings)
+            (candidate_mappings if path in scraped else find_mapping)(name, mappings)
         except Refused as error:
             raise Refused(f"{path}.mapping: {error}") from None
     formats: dict[str, str] = {}
@@ -71,13 +93,13 @@ def check_sections(mappings: dict[str, MetricMapping], scrape: ScrapeSettings, i
             raise Refused(f"ingest: the topic {route.topic} is given two formats")
 
 
-def _check_url(url: str) -> None:
+def _check_url(field: str, url: str) -> None:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
     if not valid:
-        raise ValueError("urls: expected http://HOST:PORT/PATH or https://HOST:PORT/PATH")
+        raise ValueError(f"{field}: expected http://HOST:PORT/PATH or https://HOST:PORT/PATH")
     if "@" in parts.netloc:
-        raise ValueError("urls: a URL shows in logs and in the status, so it may hold no password; use `token`")
+        raise ValueError(f"{field}: a URL shows in logs and in the status, so it may hold no password; use `token`")

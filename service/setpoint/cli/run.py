@@ -15,7 +15,6 @@ from setpoint.cli.replay import PolicyOptions
 from setpoint.cli.serve import DEFAULT_HTTP, DashboardAddress
 from setpoint.cli.validate import checked_specs
 from setpoint_adapters.extras import needs_extra
-from setpoint_adapters.metric_formats.mapping import find_mapping
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.simulated import Cloud, FaultProfile, Simulated
 from setpoint_adapters.sqlite import FILE_NAME
@@ -83,7 +82,6 @@ async def run(
     folder = _state_folder(settings)
     settings = replace(settings, state=str(folder))
     _check_files(files or [], folder)
-    find_mapping(settings.scrape.mapping, settings.mappings)
     policies = load_policies(policy or [])
     limits = Limits(owners=tuple(only or ["*"]), max_replicas=max_replicas, max_instances=max_instances)
 

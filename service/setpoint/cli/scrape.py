@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 from setpoint.cli.connection import connects
 from setpoint_adapters.extras import needs_extra
-from setpoint_adapters.metric_formats.mapping import find_mapping
 from setpoint_adapters.metric_formats.settings import ScrapeSettings, Target
 from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
@@ -27,19 +26,22 @@ async def scrape(
     kubeconfig: Annotated[Path | None, Option(metavar="FILE", help="Implies --kubernetes.")] = None,
     context: Annotated[str | None, Option(metavar="NAME", help="Of the kubeconfig. Implies --kubernetes.")] = None,
     only: Annotated[
-        list[str] | None, Option(metavar="NAME", help="The Pods of only these apps. Repeat it, or use a pattern.")
+        list[str] | None,
+        Option(metavar="NAME", help="Follow only these apps' specs. Repeat it, or use a pattern."),
     ] = None,
-    mapping: Annotated[str | None, Option(metavar="NAME", help="Which metrics to read.  [default: vllm]")] = None,
+    mapping: Annotated[str | None, Option(metavar="NAME", help="Which metrics to read.  [default: auto]")] = None,
     interval: Annotated[str | None, Option(metavar="DURATION", help="Between scrapes.  [default: 5s]")] = None,
     http: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")] = None,
 ) -> None:
     """Turn Prometheus endpoints into metric events.
 
-    vLLM's metrics are built in; any other server needs a mapping in the config file. Run one scraper.
+    It recognises vLLM, SGLang, TGI, TensorRT-LLM and llama.cpp. Any other server needs a mapping in the config file.
+    Run one scraper.
 
     \b
     Examples:
       setpoint scrape --kubernetes
+      SETPOINT_PROMETHEUS_URL=http://prometheus:9090 setpoint scrape --kubernetes
       setpoint scrape chat/llm=http://gpu-1:8000 chat/llm=http://gpu-2:8000
     """
     from setpoint.actuators import Limits
@@ -51,10 +53,11 @@ async def scrape(
 
     kubernetes = bool(kubernetes or kubeconfig or context)
     wanted = _with_flags(settings.scrape, targets or [], mapping=mapping, interval=interval)
-    find_mapping(wanted.mapping, settings.mappings)
-    _check_targets(wanted, kubernetes)
-    if only and not kubernetes:
-        raise Refused("--only picks among Pods, so it needs --kubernetes")
+    settings.mappings_for(wanted.mapping)
+    settings = replace(settings, scrape=wanted)
+    _check_targets(settings, kubernetes)
+    if only and not (kubernetes or settings.prometheus.url):
+        raise Refused("--only picks among Pods and queries, so it needs --kubernetes or prometheus.url")
     waiting = ["waiting for Kafka"]
 
     async def run() -> None:
@@ -70,7 +73,7 @@ async def scrape(
             bus = await stack.enter_async_context(open_bus(settings, wait=True))
             waiting.clear()
             allows = Limits(owners=tuple(only or ["*"])).allows
-            await run_scraper(replace(settings, scrape=wanted), bus, cluster, allows)
+            await run_scraper(settings, bus, cluster, allows)
 
     with telemetry("setpoint-scrape"), stop_on_signal() as stop:
         await unless_stopped(run(), stop)
@@ -92,11 +95,11 @@ def _target(written: str) -> Target:
     return convert({"app": app, "deployment": deployment, "urls": [url if "://" in url else f"http://{url}"]}, Target)
 
 
-def _check_targets(wanted: ScrapeSettings, kubernetes: bool) -> None:
+def _check_targets(settings: Settings, kubernetes: bool) -> None:
     if kubernetes:
         return
-    if not wanted.targets:
-        raise Refused("there is nothing to scrape: give APP/DEPLOYMENT=URL, or --kubernetes")
-    for target in wanted.targets:
+    if not settings.scrape.targets and not settings.prometheus.url:
+        raise Refused("there is nothing to scrape: give APP/DEPLOYMENT=URL or --kubernetes, or set prometheus.url")
+    for target in settings.scrape.targets:
         if not target.urls:
             raise Refused(f"the target {target.app}/{target.deployment} has no urls, so it needs --kubernetes")

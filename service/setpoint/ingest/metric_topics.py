@@ -15,8 +15,9 @@ from setpoint.ingest.records import RecordCounter, group_of, offsets_of, process
 from setpoint.ingest.specs import Specs
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.metric_formats.assembler import Assembler
+from setpoint_adapters.metric_formats.built_in import find_mapping
 from setpoint_adapters.metric_formats.formats import read_samples
-from setpoint_adapters.metric_formats.mapping import MetricMapping, find_mapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping
 from setpoint_adapters.metric_formats.settings import Route
 from setpoint_adapters.metric_formats.translator import Origin
 from setpoint_schemas import Refused
@@ -123,7 +124,7 @@ class MetricTopic:
             self._incomplete.report(f"{origin.app}/{origin.deployment} from {origin.source}: {error}", now)
 
         reports = [
-            report for each in self._assemblers for report in each.reports(now, self._specs.max_wait, incomplete)
+            report for each in self._assemblers for report in each.reports(now, self._specs.latency_limits, incomplete)
         ]
         if unknown := next((each for each in reports if not self._specs.deployment(each.app, each.deployment)), None):
             self._unknown.update(self._specs.why_unknown(unknown.app, unknown.deployment), now)

@@ -1,6 +1,7 @@
 """Finds what to scrape on Kubernetes."""
 
 from setpoint_adapters.kubernetes import Cluster, find_pods, is_on_kubernetes
+from setpoint_adapters.kubernetes.workload import namespace_of
 from setpoint_adapters.metric_formats.endpoints import Endpoint, pod_url
 from setpoint_adapters.metric_formats.settings import Target
 from setpoint_adapters.metric_formats.translator import Origin
@@ -13,14 +14,15 @@ async def pod_endpoints(
 ) -> list[Endpoint]:
     if not is_on_kubernetes(watched):
         return []
-    endpoints, faults = [], []
+    endpoints, faults, namespace = [], [], namespace_of(watched.workload, cluster)
     for pod in await find_pods(cluster, watched, installation):
         try:
             url = pod_url(target, pod.ip, pod.ports, pod.annotations)
         except Refused as error:
             faults.append(f"{pod.name}: {error}")
         else:
-            endpoints.append(Endpoint(Origin(watched.app, watched.deployment, pod.source), url, target, pod.ready))
+            origin = Origin(watched.app, watched.deployment, pod.source)
+            endpoints.append(Endpoint(origin, url, target, pod.ready, namespace, pod.name))
     if faults and not endpoints:
         raise Refused(faults[0])
     return endpoints

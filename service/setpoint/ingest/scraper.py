@@ -1,125 +1,172 @@
 """Scrapes each source on its own timer, so that a slow one holds up no other. A failed scrape reports nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import structlog
-from opentelemetry import metrics
 
 from setpoint.ingest.log_throttle import ThrottledLog
+from setpoint.ingest.prometheus import PrometheusReader
+from setpoint.ingest.reporter import Reporter
 from setpoint.ingest.specs import Specs
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.metric_formats.endpoints import Endpoint, static_endpoints
-from setpoint_adapters.metric_formats.mapping import MetricMapping, find_mapping
 from setpoint_adapters.metric_formats.prometheus import read_page
+from setpoint_adapters.metric_formats.prometheus_api import PrometheusApi
 from setpoint_adapters.metric_formats.scrape_client import ScrapeClient
-from setpoint_adapters.metric_formats.settings import ScrapeSettings, Target
-from setpoint_adapters.metric_formats.translator import MetricTranslator
+from setpoint_adapters.metric_formats.settings import Target
+from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Unreachable
 from setpoint_schemas.ports.platform import WatchedDeployment
+from setpoint_schemas.specs import DeploymentSpec
 
 K = TypeVar("K", bound=Hashable)
 Discover = Callable[[WatchedDeployment, Target], Awaitable[list[Endpoint]]]
+_Key = tuple[str, str]  # An app and one of its deployments.
 
 logger = structlog.get_logger()
-_scrapes = metrics.get_meter("setpoint").create_counter("setpoint.scrapes", "{scrape}", "Scrapes, by outcome.")
 
 
 class Scraper:
-    """Scrapes the targets that have `urls` and, given `discover`, the Pods of every app that `allows` accepts."""
+    """Reads the targets that have `urls`, the Pods that `discover` finds, and what each spec asks of `prometheus`."""
 
     def __init__(
         self,
         bus: Bus,
         pages: ScrapeClient,
-        settings: ScrapeSettings,
-        mappings: dict[str, MetricMapping],
+        settings: Settings,
         discover: Discover | None = None,
-        allows: Callable[[str], bool] = lambda app: True,
+        prometheus: PrometheusApi | None = None,
     ) -> None:
         self._bus = bus
         self._pages = pages
         self._settings = settings
-        self._mappings = mappings
         self._discover = discover
-        self._allows = allows
         self._specs = Specs(bus)
+        self._new_reader = prometheus and partial(PrometheusReader, prometheus, bus, self._specs, settings)
 
-    async def run(self) -> None:
-        """Runs until cancelled."""
+    async def run(self, allows: Callable[[str], bool] = lambda app: True) -> None:
+        """Runs until cancelled. It follows the specs of the apps that `allows` accepts."""
+        scrape = self._settings.scrape
         async with asyncio.TaskGroup() as group:
             group.create_task(self._specs.follow())
-            static = static_endpoints(self._settings.targets)
+            static = static_endpoints(scrape.targets)
             for endpoint in static:
-                group.create_task(self._scrape(endpoint))
-            logger.info("scraping", urls=len(static), pods=bool(self._discover))
-            checks, discoveries = _Tasks(group, self._check), _Tasks(group, self._scrape_pods)
-            configured = {(target.app, target.deployment) for target in self._settings.targets}
+                source = endpoint.origin.source
+                group.create_task(self._scrape(self._reporter(endpoint.target), {source: endpoint}, source))
+            logger.info("scraping", urls=len(static), pods=bool(self._discover), prometheus=bool(self._new_reader))
+            checks, pods, queries = (_Tasks(group, work) for work in (self._check, self._follow_pods, self._query))
+            configured = {(target.app, target.deployment) for target in scrape.targets}
             listed = {(endpoint.origin.app, endpoint.origin.deployment) for endpoint in static}
+            queried: set[_Key] = set()
             while True:
-                applied = self._specs.deployments() if self._discover else ()
-                on_pods = {(app, name) for app, name in applied if self._allows(app)} - listed
-                discoveries.keep(on_pods)
-                checks.keep(configured | on_pods)
-                await self._bus.clock.sleep(min(self._settings.interval, 1))
+                applied = {key: spec for key, spec in self._specs.deployments().items() if allows(key[0])}
+                on_pods = applied.keys() - listed if self._discover else set()
+                # A deployment whose spec drops its queries keeps its task, which has to report them as gone.
+                queried = {
+                    key for key, spec in applied.items() if spec.prometheus.gauges or spec.prometheus.sources
+                } | (queried & applied.keys())
+                pods.keep(on_pods)
+                queries.keep(queried if self._new_reader else ())
+                checks.keep(configured | on_pods | queried)
+                await self._bus.clock.sleep(min(scrape.interval, 1))
 
-    async def _check(self, key: tuple[str, str]) -> None:
+    async def _check(self, key: _Key) -> None:
         log = ThrottledLog("a target does not fit its spec", app=key[0], deployment=key[1])
         async for now in self._intervals():
             log.update(self._mismatch(*key), now)
 
     def _mismatch(self, app: str, deployment: str) -> str | None:
-        spec, interval = self._specs.deployment(app, deployment), self._settings.interval
-        if spec and spec.stale_after <= interval:
+        spec, interval = self._specs.deployment(app, deployment), self._settings.scrape.interval
+        if spec is None:
+            return self._specs.why_unknown(app, deployment)
+        if spec.stale_after <= interval:
             return f"it is scraped every {interval:g}s, but a report goes stale after {spec.stale_after:g}s"
-        return self._specs.why_unknown(app, deployment)
+        if spec.prometheus and not self._new_reader:
+            return "its spec reads from Prometheus, but the setting prometheus.url is not set"
+        return None
 
-    async def _scrape_pods(self, key: tuple[str, str]) -> None:
-        assert self._discover
+    async def _query(self, key: _Key) -> None:
+        assert self._new_reader
+        reader = self._new_reader(*key)
+        async for _ in self._intervals():
+            if spec := self._specs.deployment(*key):
+                await reader.read_inputs(spec)
+
+    async def _follow_pods(self, key: _Key) -> None:
         app, deployment = key
-        configured = (each for each in self._settings.targets if (each.app, each.deployment) == key)
+        configured = (each for each in self._settings.scrape.targets if (each.app, each.deployment) == key)
         target = next(configured, Target(app=app, deployment=deployment))
         log = ThrottledLog("cannot find the Pods", app=app, deployment=deployment)
+        reporter = self._reporter(target)
+        reader = self._new_reader(*key) if self._new_reader and self._settings.prometheus.pods else None
+        pods: dict[str, Endpoint] = {}
         async with asyncio.TaskGroup() as group:
-            sources = _Tasks(group, self._scrape)
+            scrapes = _Tasks(group, partial(self._scrape, reporter, pods))
             async for now in self._intervals():
                 if (spec := self._specs.deployment(app, deployment)) is None:
                     continue
-                watched = WatchedDeployment(app, deployment, spec.workload, spec.control)
                 try:
-                    sources.keep(await self._discover(watched, target))
-                    log.clear()
-                except (Refused, Unreachable) as error:  # The Pods that are known keep being scraped.
+                    found = await self._find_pods(target, spec)
+                except (Refused, Unreachable) as error:  # The Pods that are known keep being read.
                     log.report(error, now)
+                else:
+                    log.clear()
+                    pods.clear()
+                    pods.update((each.origin.source, each) for each in found)
+                scrapes.keep(() if reader else pods)
+                await reporter.end_all_but(pods)
+                if reader:
+                    await reader.read_pods(reporter, spec, list(pods.values()))
 
-    async def _scrape(self, endpoint: Endpoint) -> None:
-        origin, target = endpoint.origin, endpoint.target
-        mapping = find_mapping(target.mapping or self._settings.mapping, self._mappings)
-        meter, names = MetricTranslator(origin, mapping), mapping.names
-        labels = {"app": origin.app, "deployment": origin.deployment}
-        log = ThrottledLog("a scrape failed", **labels, source=origin.source, url=endpoint.url)
+    async def _find_pods(self, target: Target, spec: DeploymentSpec) -> list[Endpoint]:
+        """A spec that lists its replicas among Prometheus's sources has no Pods to find, or they would count twice."""
+        assert self._discover
+        for source in spec.prometheus.sources if self._new_reader else ():
+            with suppress(Refused):  # The reader logs a mapping that is unknown.
+                if self._settings.mappings_for(source.mapping)[0].kind == "replica":
+                    return []
+        watched = WatchedDeployment(target.app, target.deployment, spec.workload, spec.control)
+        return await self._discover(watched, target)
+
+    async def _scrape(self, reporter: Reporter, endpoints: Mapping[str, Endpoint], source: str) -> None:
+        """Scrapes one source. Its endpoint is looked up each time, since a Pod's readiness and address may change."""
+        log = ThrottledLog("a scrape failed", **reporter.labels, source=source, url=endpoints[source].url)
+        serves_json = False
         async for now in self._intervals():
+            endpoint = endpoints[source]
             try:
-                page = await self._pages.fetch(endpoint.url, target.token)
+                if not serves_json:
+                    page = await self._pages.fetch(endpoint.url, endpoint.target.token)
+                    serves_json = page.startswith(b"[") and endpoint.url.endswith("/metrics")
+                if serves_json:  # That is `trtllm-serve`, which has its page elsewhere.
+                    url = f"{endpoint.url.removesuffix('/metrics')}/prometheus/metrics"
+                    page = await self._pages.fetch(url, endpoint.target.token)
                 ts = self._bus.clock.now()
-                samples = await asyncio.to_thread(read_page, page, names)
-                await self._bus.publish([meter.read(samples, ts, self._specs.max_wait(origin))])
-            except (Refused, Unreachable) as error:  # Not sent again: the next scrape is the better report.
+                samples = await asyncio.to_thread(read_page, page, reporter.names)
+                await reporter.publish([reporter.translate(source, samples, ts)])
+            except (Refused, Unreachable) as error:
+                serves_json = False
                 if endpoint.ready:
                     log.report(error, now)
-                _scrapes.add(1, labels | {"outcome": "failed" if endpoint.ready else "not_ready"})
+                reporter.count("failed" if endpoint.ready else "not_ready")
             else:
                 log.clear()
-                _scrapes.add(1, labels | {"outcome": "ok"})
+
+    def _reporter(self, target: Target) -> Reporter:
+        mappings = self._settings.mappings_for(target.mapping)
+        return Reporter(self._bus, self._specs, target.app, target.deployment, mappings)
 
     async def _intervals(self) -> AsyncIterator[float]:
         clock = self._bus.clock
         while True:
             started = clock.monotonic()
             yield started
-            await clock.sleep(max(0, started + self._settings.interval - clock.monotonic()))
+            await clock.sleep(max(0, started + self._settings.scrape.interval - clock.monotonic()))
 
 
 class _Tasks(Generic[K]):

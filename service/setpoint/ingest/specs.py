@@ -3,10 +3,9 @@
 from contextlib import aclosing
 
 from setpoint_adapters.bus import Bus
-from setpoint_adapters.metric_formats.translator import Origin
+from setpoint_adapters.metric_formats.translator import LatencyLimits, Origin
 from setpoint_adapters.retry import retry_forever
 from setpoint_schemas.convert import suggest
-from setpoint_schemas.policies import PredictiveSpec
 from setpoint_schemas.ports import OffsetLost, Unreachable
 from setpoint_schemas.specs import AppSpec, DeploymentSpec
 
@@ -27,8 +26,8 @@ class Specs:
                 else:
                     self._apps.pop(accepted.owner, None)
 
-    def deployments(self) -> set[tuple[str, str]]:
-        return {(app, name) for app, each in self._apps.items() for name in each.deployments}
+    def deployments(self) -> dict[tuple[str, str], DeploymentSpec]:
+        return {(app, name): spec for app, each in self._apps.items() for name, spec in each.deployments.items()}
 
     def deployment(self, app: str, name: str) -> DeploymentSpec | None:
         return self._apps[app].deployments.get(name) if app in self._apps else None
@@ -41,6 +40,8 @@ class Specs:
             return f"no app named {app} has been applied; {suggest(app, self._apps)}"
         return f"{app} has no deployment named {name}; {suggest(name, self._apps[app].deployments)}"
 
-    def max_wait(self, origin: Origin) -> float | None:
+    def latency_limits(self, origin: Origin) -> LatencyLimits:
+        """The limits of the deployment's policy, or else of its app's. Most kinds of policy have none."""
         spec = self.deployment(origin.app, origin.deployment)
-        return spec.policy.max_wait if spec and isinstance(spec.policy, PredictiveSpec) else None
+        policy = spec and (spec.policy or self._apps[origin.app].policy)
+        return LatencyLimits(*(getattr(policy, name, None) for name in LatencyLimits.__struct_fields__))

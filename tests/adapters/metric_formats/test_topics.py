@@ -13,14 +13,17 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from setpoint_adapters.ec2.notices import read_notice
 from setpoint_adapters.metric_formats import assembler
 from setpoint_adapters.metric_formats.assembler import Assembler
+from setpoint_adapters.metric_formats.built_in import VLLM
 from setpoint_adapters.metric_formats.formats import read_samples
-from setpoint_adapters.metric_formats.mapping import VLLM, MetricMapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping
+from setpoint_adapters.metric_formats.pages import PageTranslator
 from setpoint_adapters.metric_formats.prometheus import read_page
 from setpoint_adapters.metric_formats.settings import Route
-from setpoint_adapters.metric_formats.translator import MetricTranslator, Origin
+from setpoint_adapters.metric_formats.translator import LatencyLimits, Origin
 from setpoint_schemas import Refused, decode_event, encode
 from support.metric_formats import Instrumented, Vllm, adapter_record, ec2_record, telegraf_record
 
+LIMITS = LatencyLimits(max_wait=2)
 NOW = int(time.time())
 WHO = {"app": "chat", "deployment": "llm", "pod": "p0"}
 SDK = MetricMapping(ongoing="requests.active", requests="requests.arrived", wait="requests.wait")
@@ -40,7 +43,7 @@ class Topic:
             for sample in read_samples(self._format, record, self._names):
                 self._assembler.add(sample, self.now)
         self.now += after_s
-        return self._assembler.reports(self.now, lambda _: 2, lambda _, error: self.incomplete.append(str(error)))
+        return self._assembler.reports(self.now, lambda _: LIMITS, lambda _, error: self.incomplete.append(str(error)))
 
 
 def figures(reports):
@@ -314,7 +317,7 @@ def test_damaged_input_is_refused_or_gives_valid_events(format_, mapping, data, 
                 read_notice(record)
             elif format_ == "page":
                 reports = [
-                    MetricTranslator(Origin("a", "b", "c"), mapping).read(read_page(record, mapping.names), NOW, 2)
+                    PageTranslator(Origin("a", "b", "c"), [mapping]).read(read_page(record, mapping.names), NOW, LIMITS)
                 ]
             else:
                 reports = Topic(format_, mapping).take(record, after_s=5)

@@ -1,13 +1,19 @@
 """From a page of metrics to a `metric` event."""
 
+from itertools import pairwise
+from random import Random
+
 import pytest
+from msgspec.structs import replace
 from prometheus_client.openmetrics.exposition import generate_latest as openmetrics
 
+from setpoint_adapters.metric_formats.built_in import VLLM
 from setpoint_adapters.metric_formats.endpoints import pod_url, static_endpoints
-from setpoint_adapters.metric_formats.mapping import VLLM, MetricMapping
+from setpoint_adapters.metric_formats.mapping import MetricMapping
+from setpoint_adapters.metric_formats.pages import PageTranslator
 from setpoint_adapters.metric_formats.prometheus import read_page
 from setpoint_adapters.metric_formats.settings import Target
-from setpoint_adapters.metric_formats.translator import MetricTranslator, Origin
+from setpoint_adapters.metric_formats.translator import LatencyLimits, Origin
 from setpoint_schemas import Refused
 from support.metric_formats import Vllm
 from support.world import World
@@ -16,8 +22,12 @@ ORIGIN = Origin("shop", "api", "pod")
 
 
 def reader(mapping=VLLM):
-    meter = MetricTranslator(ORIGIN, mapping)
-    return lambda page, max_wait=2: meter.read(read_page(page, mapping.names), 1, max_wait)
+    translator = PageTranslator(ORIGIN, [mapping])
+
+    def read(page, max_wait=2, **limits):
+        return translator.read(read_page(page, mapping.names), 1, LatencyLimits(max_wait, **limits))
+
+    return read
 
 
 def busy_server():
@@ -45,19 +55,72 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS.values(), ids=SPELLINGS)
 def test_vllm(spelling):
     metric = reader()(spelling(busy_server()))
-    assert (metric.kind, metric.ongoing, metric.queued, metric.requests, metric.late) == ("replica", 8, 3, 111, 10)
+    assert (metric.kind, metric.ongoing, metric.queued, metric.requests) == ("replica", 8, 3, 111)
     assert metric.gauges == {"kv_cache": 0.5}
 
 
 def test_engines_are_summed_and_their_caches_averaged():
     page = busy_server().page()
     metric = reader()(page + page.replace(b'engine="0"', b'engine="1"').replace(b" 0.5\n", b" 0.25\n"))
-    assert (metric.ongoing, metric.requests, metric.late, metric.gauges) == (16, 222, 20, {"kv_cache": 0.375})
+    assert (metric.ongoing, metric.requests, metric.gauges) == (16, 222, {"kv_cache": 0.375})
 
 
-@pytest.mark.parametrize(("max_wait", "late"), [(0.1, 10), (2, 10), (3.5, 5), (5, 0), (60, 0), (None, None)])
+def after(change, mapping=VLLM, **limits):
+    """The report that follows a change to a server that was idle at the scrape before."""
+    read, server = reader(mapping), Vllm()
+    read(server.page(), **limits)
+    change(server)
+    return read(server.page(), **limits)
+
+
+def mostly_prompt(server):
+    server.finish(90)
+    server.finish(10, waited_s=4, tpot_s=0.5)
+
+
+LATE = [(0.1, 10), (2, 10), (3.5, pytest.approx(2.3, abs=0.1)), (5, 0), (60, 0), (None, None)]
+
+
+@pytest.mark.parametrize(("max_wait", "late"), LATE)
 def test_late_is_read_off_the_histogram(max_wait, late):
-    assert reader()(busy_server().page(), max_wait).late == late
+    assert after(mostly_prompt, max_wait=max_wait).late == late
+
+
+def test_the_limits_on_tokens_pick_their_own_histograms():
+    metric = after(mostly_prompt, max_wait=60, max_ttft=2.5, max_tpot=0.1)
+    assert (metric.late, metric.slow, metric.started, metric.finished) == (10, 10, 100, 100)
+    assert (metric.prompt_tokens, metric.output_tokens) == (10_000, 200)
+    assert (metric.ttft_seconds, metric.itl_seconds) == (90 * 0.25 + 10 * 4.25, 90 * 0.0625 + 10 * 0.5)
+
+
+def test_without_first_tokens_a_long_wait_is_still_late():
+    assert after(mostly_prompt, replace(VLLM, ttft=None), max_wait=60, max_ttft=2).late == 10
+
+
+def test_a_refused_request_has_arrived_and_is_late():
+    metric = after(lambda server: (server.finish(10), server.refused.inc(30)), max_ttft=2.5)
+    assert (metric.requests, metric.late, metric.finished) == (40, 30, 10)
+
+
+def test_a_stream_that_its_client_closed_has_arrived_and_ended():
+    metric = after(lambda server: (server.finish(3), server.start(9), server.running.set(2), server.waiting.set(1)))
+    assert (metric.requests, metric.started, metric.finished) == (13, 12, 10)
+
+
+@pytest.mark.parametrize("sigma", [0.4, 0.6, 1.0])
+def test_a_limit_between_buckets_is_estimated_and_said_to_be(sigma):
+    """One request in twenty is over 2 s. A straight line between the bounds would count several times as many."""
+    translator, server, random, late = PageTranslator(ORIGIN, [VLLM]), Vllm(), Random(1), 0
+    for _ in range(100):
+        metric = translator.read(read_page(server.page(), VLLM.names), 1, LatencyLimits(max_ttft=2))
+        counted = late
+        for ttft_s in (2 * random.lognormvariate(-1.645 * sigma, sigma) for _ in range(50)):
+            server.start(1, ttft_s)
+            late += ttft_s > 2
+    assert metric.late == pytest.approx(counted, rel=0.15)
+    assert translator.approximation == "vllm:time_to_first_token_seconds has no bucket at 2s, only at 1s and 2.5s"
+    translator.read(read_page(server.page(), VLLM.names), 1, LatencyLimits(max_ttft=2.5))
+    assert translator.approximation is None
 
 
 def test_a_new_max_wait_makes_no_old_request_late():
@@ -65,6 +128,41 @@ def test_a_new_max_wait_makes_no_old_request_late():
     assert [read(server.page(), max_wait).late for max_wait in (5, 2)] == [0, 0]
     server.finish(1, waited_s=4)
     assert read(server.page(), 2).late == 1
+
+
+def federated(**servers):
+    return b"".join(each.page().replace(b"{", b'{instance="%b",' % name.encode()) for name, each in servers.items())
+
+
+def test_pods_that_fail_return_restart_or_join_on_one_page_add_only_their_own_requests():
+    read, a, b, old, restarted = reader(), busy_server(), busy_server(), busy_server(), Vllm()
+    pages = [{"b": b}, {}, {"b": b}, {"b": restarted}, {"b": restarted, "c": old}]
+    finished = []
+    for others in pages:
+        for server in a, b, old:
+            server.finish(6)
+        restarted.finish(1)
+        finished.append(read(federated(a=a, **others)).finished)
+    assert [later - earlier for earlier, later in pairwise(finished)] == [6, 6 + 12, 6 + 4, 6 + 1]
+
+
+def test_one_engine_that_resets_leaves_the_other_counted_once():
+    read, first, second = reader(), busy_server(), busy_server()
+    before = read(first.page() + second.page().replace(b'engine="0"', b'engine="1"'))
+    first.finish(5)
+    assert read(first.page() + Vllm().page().replace(b'engine="0"', b'engine="1"')).finished == before.finished + 5
+
+
+def test_new_labels_on_every_series_are_no_new_requests():
+    read, server = reader(), busy_server()
+    assert read(server.page()).requests == read(server.page().replace(b'"m"', b'"renamed"')).requests
+
+
+def test_a_second_scraper_agrees_with_one_that_saw_the_server_restart():
+    first, restarted = reader(), Vllm()
+    first(busy_server().page())
+    restarted.finish(7)
+    assert first(restarted.page()) == reader()(restarted.page())
 
 
 def rates(server, *changes):
@@ -149,7 +247,7 @@ def test_a_mapping_of_ones_own():
     assert metric.gauges == {"hottest": 70}
 
 
-@pytest.mark.parametrize("written", ["rate(hits[1m])", "a + b", 'a{b=~"c"}', "avg(a", "a{b=c}"])
+@pytest.mark.parametrize("written", ["rate(hits[1m])", "a - b", "a +", 'a{b=~"c"}', "avg(a", "a{b=c}"])
 def test_promql_is_refused(written):
     with pytest.raises(Refused, match="expected a metric such as"):
         MetricMapping(ongoing=written)

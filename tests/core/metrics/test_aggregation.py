@@ -3,6 +3,7 @@ import pytest
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint_schemas.events import SERVING_COUNTERS, Metric
 from setpoint_schemas.specs import DeploymentSpec
+from support.world import World
 
 SPEC = DeploymentSpec(max_replicas=10)
 
@@ -46,3 +47,12 @@ def test_two_reports_of_one_instant_that_differ_in_a_counter_both_count_once():
     sources = MetricSources()
     taken = [report(sources, "pod", 5, output_tokens=tokens) for tokens in (10, 10, 20, 20, 10)]
     assert taken == [True, False, True, False, False]
+
+
+def test_the_cache_is_shown_as_a_share_and_other_gauges_as_sums():
+    world, gauges = World(obeys=True), {"kv_cache": 0.75, "sessions": 4}
+    policy = {"type": "hpa", "metrics": [{"name": "kv_cache", "target": 0.75}]}
+    world.deploy(max_replicas=9, initial_replicas=2, policy=policy)
+    world.run(30, lambda: [world.metric(pod, kind="replica", gauges=gauges) for pod in "ab"])
+    assert world.status()["inputs"]["gauges"] == {"kv_cache": 0.75, "sessions": 8}
+    assert "kv_cache is 0.75 on average over 2 replicas" in world.status()["goal"]["advice"]

@@ -66,13 +66,22 @@ def _inputs(deployment: Deployment, now: float) -> Inputs:
         return inputs
     if reading.load is not None:
         inputs = replace(inputs, load=reading.load.reported, ongoing=reading.ongoing, queued=reading.queued)
+    sums = {name: gauge.reported for name, gauge in reading.gauges.items() if name != "kv_cache"}
     return replace(
         inputs,
         rate=reading.rate and reading.rate.reported,
         late_rate=reading.late_rate,
-        gauges={name: gauge.reported for name, gauge in reading.gauges.items()},
+        gauges=sums | _cache_share(deployment, now),
         silent_replicas=reading.silent_replicas,
     )
+
+
+def _cache_share(deployment: Deployment, now: float) -> dict[str, float]:
+    """The mean of the sources' `kv_cache`. Each is a share of one replica's cache, so their sum is no share."""
+    since = now - deployment.spec.stale_after
+    fresh = (each.gauges or {} for each in deployment.sources.by_name.values() if each.received_at > since)
+    shares = [gauges["kv_cache"] for gauges in fresh if "kv_cache" in gauges]
+    return {"kv_cache": sum(shares) / len(shares)} if shares else {}
 
 
 def _target_conditions(deployment: Deployment, now: float) -> Iterator[Condition]:

@@ -97,7 +97,7 @@ def _propose(spec: HpaSpec, behavior: HpaBehavior, inputs: PolicyInput) -> tuple
     if not proposals:
         return None
     largest = max(proposals, key=lambda each: (each.replicas, each.metric.name))
-    detail = Sentence(_explain, largest)
+    detail = Sentence(_explain, largest, inputs.ready)
     if missing and largest.replicas < current:
         return current, Sentence("{}, but {} is not reported and might need more".format, detail, missing[0])
     return largest.replicas, detail
@@ -113,10 +113,13 @@ def _need(metric: HpaMetric, value: float, inputs: PolicyInput) -> int:
     return max(need, inputs.target) if ratio > 1 or (ratio > 0 and not inputs.ready) else need
 
 
-def _explain(proposal: _Proposal) -> str:
+def _explain(proposal: _Proposal, ready: int) -> str:
     metric, verdict = proposal.metric, "is within tolerance of" if proposal.tolerated else "needs"
     aim = f"at {metric.target:g} a replica" if metric.type == "AverageValue" else f"for a target of {metric.target:g}"
-    return f"Metric {metric.name} is {proposal.value:.5g}, which {aim} {verdict} {proposal.replicas}"
+    value = f"{proposal.value:.5g}"
+    if metric.name == "kv_cache" and (caches := max(ready, round_up(proposal.value))) > 1:  # It is a sum of shares.
+        value = f"{proposal.value / caches:.3g} on average over {caches} replicas"
+    return f"Metric {metric.name} is {value}, which {aim} {verdict} {proposal.replicas}"
 
 
 def _reach(limit: HpaRateLimit, start: float, sign: int) -> int:
