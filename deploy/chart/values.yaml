@@ -30,6 +30,10 @@ rbac:
   config: []
   # Lets `control: replicas` create and delete Pods.
   managedPods: false
+  # Lets the actuator patch Pods, so that a scale-down takes the least loaded one.
+  deletionCost: true
+  # Lets a pool's `node_selector` read Nodes, and the Pods of every namespace.
+  nodes: false
 
 # The one Pod, which keeps its state on a volume.
 run:
@@ -54,7 +58,7 @@ worker:
 actuator:
   enabled: true
   replicas: 2
-  dryRun: false       # Log commands instead of carrying them out. Its roles then allow no write.
+  dryRun: false       # Log commands instead of carrying them out. Its roles then allow no change to a workload.
   only: []            # Names or patterns of apps and pools, for the scraper too. Unset: all.
   maxReplicas: null   # Of one deployment, whatever a spec says.
   maxInstances: null  # Of one pool.
@@ -72,6 +76,13 @@ scraper:
   env: []
   resources:
     requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+# Applies the ScaledApp and CapacityPool objects in `namespaces`, and writes their status.
+reconciler:
+  enabled: null  # Unset: on in the one Pod, and off on Kafka and Redis, where it is a Pod of its own.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
 
 # For every Pod of Setpoint's. Keep them off the Nodes that Setpoint itself may terminate.

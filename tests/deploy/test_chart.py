@@ -6,6 +6,7 @@ from importlib.metadata import version
 import pytest
 from ruamel.yaml import YAML
 
+from setpoint_adapters.kubernetes.custom_resources import APP
 from setpoint_adapters.settings_loader import load_settings
 from support.ec2 import IMAGE
 from support.installation import Installation, fetch
@@ -226,11 +227,28 @@ def test_an_instance_joins_the_cluster_hosts_a_replica_and_is_drained(release, i
     assert "forbidden" not in actuator.output
 
 
+def test_on_kafka_the_reconciler_applies_the_example_object_and_the_command_line_may_not(
+    release, install, setpoint, prod
+):
+    install(reconciler={"enabled": True})
+    release.start("worker")
+    reconciler, path = release.start("reconciler"), f"{APP.path(prod.namespace)}/chat"
+    prod.create(APP.path(prod.namespace), YAML(typ="safe").load(CHART.parent / "examples/scaledapp.yaml"))
+    reconciler.wait_until(lambda: "The spec is in force" in str(prod.get(path).get("status")))
+    assert "Accepted" in str(prod.get(f"{prod.core}/events"))
+    assert f"belongs to the ScaledApp {prod.namespace}/chat" in setpoint.attempt("delete", "chat").stderr
+    prod.delete(path)
+    reconciler.wait_until(lambda: prod.http.get(path).status_code == 404)
+    assert ("forbidden" in reconciler.output, reconciler.stop()) == (False, 0)
+
+
 def test_each_account_may_do_only_what_it_needs(release, prod):
     writes = {
         "scale": ("patch", "deployments.apps/scale", prod.namespace),
         "scale elsewhere": ("patch", "deployments.apps/scale", "default"),
         "edit": ("patch", "deployments.apps", prod.namespace),
+        "mark": ("patch", "pods", prod.namespace),
+        "see nodes": ("list", "nodes", ""),
         "run": ("create", "pods", prod.namespace),
         "cordon": ("patch", "nodes", ""),
         "evict": ("create", "pods/eviction", "default"),
@@ -242,9 +260,10 @@ def test_each_account_may_do_only_what_it_needs(release, prod):
 
     everything = {"namespaces": ["*"], "rbac": {"managedPods": True}}
     for values, expected in [
-        ({"namespaces": [prod.namespace]}, {"scale"}),
-        (everything | {"actuator": {"cloud": "ec2"}}, {"scale", "scale elsewhere", "run", "cordon", "evict"}),
-        (everything | {"actuator": {"cloud": "ec2", "dryRun": True}}, set()),
+        ({"namespaces": [prod.namespace]}, {"scale", "mark"}),
+        ({"namespaces": [prod.namespace], "rbac": {"deletionCost": False, "nodes": True}}, {"scale", "see nodes"}),
+        (everything | {"actuator": {"cloud": "ec2"}}, writes.keys() - {"edit", "secrets"}),
+        (everything | {"actuator": {"cloud": "ec2", "dryRun": True}}, {"see nodes"}),
     ]:
         release.install(settings=SERVERS, **values)
         wait_until(lambda expected=expected: allowed("actuator") == expected, f"the actuator's rights: {expected}")

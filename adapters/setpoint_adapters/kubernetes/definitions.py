@@ -10,7 +10,6 @@ import msgspec
 
 from setpoint_adapters.kubernetes.custom_resources import APP, GROUP, POOL, VERSION, Kind, ObjectStatus
 from setpoint_schemas.json_schema import Schema, json_schemas
-from setpoint_schemas.specs import AppSpec, PoolSpec
 
 # An API server drops unknown fields in silence, and a misspelt `mode: shadow` would then scale for real. So they are
 # kept, for Setpoint to refuse. A definition that is older than Setpoint loses no field either.
@@ -26,14 +25,19 @@ _COLUMNS = (
 
 
 def definitions() -> list[Schema]:
-    return [_definition(APP, AppSpec), _definition(POOL, PoolSpec)]
+    return [_definition(APP), _definition(POOL)]
 
 
-def _definition(kind: Kind, spec_type: type) -> Schema:
-    structs = json_schemas()["spec"]["$defs"]
-    spec = _structural(structs[spec_type.__name__], structs)
+def _spec_schema(kind: Kind) -> Schema:
+    """The schema of the specs that this kind holds, without the field that names them."""
+    any_spec = json_schemas()["spec"]
+    choices = (_structural(each, any_spec["$defs"]) for each in any_spec["anyOf"])
+    spec = _union([each for each in choices if kind.field in each["required"]])
     del spec["properties"][kind.field]
-    spec["required"].remove(kind.field)
+    return spec | {"required": [field for field in spec.get("required", []) if field != kind.field]}
+
+
+def _definition(kind: Kind) -> Schema:
     written_status = msgspec.json.schema(ObjectStatus)
     status = _structural(written_status, written_status["$defs"])
     status["properties"]["conditions"] |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
@@ -41,7 +45,7 @@ def _definition(kind: Kind, spec_type: type) -> Schema:
         "type": "object",
         "description": f"A Setpoint {kind.field}, which has the name of this object.",
         "required": ["spec"],
-        "properties": {"spec": spec, "status": status},
+        "properties": {"spec": _spec_schema(kind), "status": status},
     }
     version = {
         "name": VERSION,

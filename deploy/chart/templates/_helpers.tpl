@@ -32,6 +32,12 @@ labels:
 {{ if or .Values.bundled.enabled .Values.settings.kafka .Values.settings.redis .Values.secrets.redis }}true{{ end }}
 {{- end }}
 
+{{/* Not empty when specs also come from custom resources. Unless the values say, that is so for the one Pod only. */}}
+{{- define "setpoint.reconciles" -}}
+{{- $enabled := (.Values.reconciler | default dict).enabled }}
+{{- if kindIs "invalid" $enabled | ternary (empty (include "setpoint.onServers" .)) $enabled }}true{{ end }}
+{{- end }}
+
 {{/* Not empty when the release has this component's Deployment now. It is always empty under `helm template`. */}}
 {{- define "setpoint.installed" -}}
 {{ if lookup "apps/v1" "Deployment" .root.Release.Namespace (include "setpoint.name" .) }}true{{ end }}

@@ -30,10 +30,24 @@ subjects:
 {{- if .root.Values.rbac.create }}
 {{- $namespaces := include "setpoint.namespaces" .root | fromJsonArray }}
 {{- include "setpoint.grant" (merge (dict "rules" (include "setpoint.actuatorRules" .root) "namespaces" $namespaces) .) }}
-{{- if .root.Values.actuator.cloud }}
+{{- if or .root.Values.actuator.cloud .root.Values.rbac.nodes }}
 {{- include "setpoint.grant" (merge (dict "rules" (include "setpoint.nodeRules" .root) "suffix" "-nodes") .) }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* Grants a component the right to serve custom resources. */}}
+{{- define "setpoint.reconcilerGrants" -}}
+{{- if .root.Values.rbac.create }}
+{{- $namespaces := include "setpoint.namespaces" .root | fromJsonArray }}
+{{- include "setpoint.grant" (merge (dict "rules" (include "setpoint.reconcilerRules" .root) "namespaces" $namespaces "suffix" "-objects") .) }}
+{{- end }}
+{{- end }}
+
+{{- define "setpoint.reconcilerRules" -}}
+- {apiGroups: [setpoint.dev], resources: [scaledapps, capacitypools], verbs: [list, watch, patch]}
+- {apiGroups: [setpoint.dev], resources: [scaledapps/status, capacitypools/status], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
 
 {{/* The `apiGroups` and `resources` of a rule about the scale subresource of these kinds. */}}
@@ -51,7 +65,7 @@ apiGroups: {{ toJson .apiGroups }}, resources: [{{ range .resources }}{{ printf 
 {{- define "setpoint.actuatorRules" -}}
 {{- $acts := not .Values.actuator.dryRun }}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
-- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch{{ if and $acts .Values.rbac.deletionCost }}, patch{{ end }}]}
 {{- range .Values.rbac.workloads }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, watch]}
 - { {{- include "setpoint.scales" . }}, verbs: [get{{ if $acts }}, patch{{ end }}]}
@@ -68,7 +82,7 @@ apiGroups: {{ toJson .apiGroups }}, resources: [{{ range .resources }}{{ printf 
 {{- define "setpoint.nodeRules" -}}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
-{{- if not .Values.actuator.dryRun }}
+{{- if and .Values.actuator.cloud (not .Values.actuator.dryRun) }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 {{- end }}

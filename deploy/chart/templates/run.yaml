@@ -12,6 +12,7 @@
   {{- fail "scraper.args and actuator.enabled need Kafka and Redis: use settings.scrape and actuator.dryRun" }}
 {{- end }}
 {{- $args := concat (list "run" "--platform" "kubernetes") (include "setpoint.actuatorFlags" . | fromJsonArray) }}
+{{- if include "setpoint.reconciles" . }}{{ $args = append $args "--custom-resources" }}{{ end }}
 {{- if not .Values.scraper.enabled }}{{ $args = append $args "--no-scrape-pods" }}{{ end }}
 {{- if not .Values.secrets.http_token }}{{ $args = append $args "--no-http-events" }}{{ end }}
 {{- $volumes := list $state }}
@@ -33,6 +34,7 @@ data:
 {{ include "setpoint.process" (merge (dict "own" $merged "args" $args "secrets" "." "volumes" $volumes "strategy" (dict "type" "Recreate")) $run) }}
 {{- /* An actuator's rights include a scraper's. */}}
 {{- include "setpoint.actuatorGrants" $run }}
+{{- if include "setpoint.reconciles" . }}{{ include "setpoint.reconcilerGrants" $run }}{{ end }}
 
 {{- else if .Values.specs }}
 {{- fail "specs needs the one Pod: on Kafka and Redis, use `setpoint apply`. With run.migrate, they carry over" }}
