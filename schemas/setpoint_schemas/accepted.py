@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from setpoint_schemas.specs import AppSpec, PoolSpec, Role, Spec
+from setpoint_schemas.specs import AppSpec, FixedPoolSpec, PoolSpec, Role, Spec
 from setpoint_schemas.values import Id, Opaque, doc
 
 
@@ -39,13 +39,14 @@ class Manager(Struct, frozen=True, kw_only=True):
 
 
 class AcceptedSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All that an operator has asked of one owner. With neither `app` nor `pool`, the owner is gone."""
+    """All that an operator has asked of one owner. With no `app`, `pool` or `fixed_pool`, the owner is gone."""
 
     owner: str
     ts: Annotated[float, doc("When it was accepted.")]
     ordered_at: Annotated[float, doc("When the last `apply` or `delete` that counted first reached the log.")] = 0.0
     app: AppSpec | None = None
     pool: PoolSpec | None = None
+    fixed_pool: FixedPoolSpec | None = None
     deleting: Annotated[bool, doc("It is stopping what it started.")] = False
     retiring: Annotated[AppSpec | None, doc("Dropped deployments whose replicas are still stopping.")] = None
     pins: Annotated[dict[str, Pinned], doc("By deployment.")] = {}
@@ -55,4 +56,4 @@ class AcceptedSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def spec(self) -> Spec | None:
-        return self.app or self.pool
+        return self.app or self.pool or self.fixed_pool

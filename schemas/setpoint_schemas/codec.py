@@ -29,6 +29,7 @@ AnyEvent = (
     | events.CommandResult
     | events.ObserveResult
     | events.Demand
+    | events.CapacityObserved
     | events.InstanceStatus
     | events.LaunchFailed
     | events.TerminateFailed

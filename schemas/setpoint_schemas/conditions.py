@@ -17,6 +17,7 @@ ConditionType = Literal[
     "ConfigNotConverging",
     "Infeasible",
     "CostCapped",
+    "BudgetLimited",
     "ReplicasFailing",
     "ReplicasNotReady",
     "CommandFailed",

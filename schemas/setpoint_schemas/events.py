@@ -219,6 +219,12 @@ class Demand(PoolEvent, frozen=True, kw_only=True, tag="demand"):
         return self.seq is not None
 
 
+class CapacityObserved(PoolEvent, frozen=True, kw_only=True, tag="capacity.observed"):
+    """What a fixed pool with a `node_selector` has to divide."""
+
+    capacity: Annotated[Resources, doc("What its Nodes offer, less what work from outside the pool takes.")]
+
+
 class InstanceStatus(PoolEvent, frozen=True, kw_only=True, tag="instance.status"):
     """The state of one instance. An unknown live one is adopted."""
 

@@ -8,7 +8,7 @@ from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.codec import AnyEvent
 from setpoint_schemas.commands import AnyCommand
 from setpoint_schemas.rejected import Rejected
-from setpoint_schemas.specs import AppSpec, PoolSpec
+from setpoint_schemas.specs import Spec
 from setpoint_schemas.status import Status
 from setpoint_schemas.topics import Topics
 
@@ -17,7 +17,7 @@ Schema = dict[str, Any]
 
 def json_schemas() -> dict[str, Schema]:
     return {
-        "spec": _as_written(_any_of(AppSpec, PoolSpec)),
+        "spec": _as_written(_any_of(*get_args(Spec))),
         "event": _any_of(*get_args(AnyEvent)),
         "command": _any_of(*get_args(AnyCommand)),
         "status": _any_of(*get_args(Status)),

@@ -5,9 +5,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from setpoint_schemas.events import DeploymentEvent, Event, PoolEvent
-from setpoint_schemas.values import Id, Market, Name, Resources, Sample, Seq, doc
+from setpoint_schemas.values import Count, Id, Market, Name, Positive, Priority, Resources, Sample, Seq, doc
 
 RESEND_S = 60.0  # A deployment repeats what it needs of its pool this often, since a message may be lost.
+RESTATE_S = 1.5 * RESEND_S  # A pool that lost its state waits this long for deployments to say what they hold.
+RETRY_S = 5.0  # A message that needs an answer is repeated this often until it has one.
 
 Notice = Literal["consolidation", "evicted", "interrupted", "gone"]
 
@@ -97,4 +99,48 @@ class PlacementPage(DeploymentEvent, frozen=True, kw_only=True, tag="placements"
         return True
 
 
-AnyMessage = Tick | PolicyAnswer | ClaimPage | PlacementPage
+class Want(Struct, frozen=True, omit_defaults=True):
+    """What a deployment would run if its pool had room for everyone."""
+
+    resources: Annotated[dict[Id, Sample], doc("What one replica needs, all its members together.")]
+    replicas: Annotated[Count | None, doc("Null while it has yet to decide.")] = None
+    minimum: Annotated[Count, doc("Its `min_replicas`, or a schedule's.")] = 0
+    pinned: Annotated[bool, doc("`replicas` is a pin.")] = False
+    priority: Annotated[Priority, doc("From its spec.")] = 0
+    weight: Annotated[Positive, doc("From its spec.")] = 1.0
+    members: Annotated[tuple[Resources, ...], doc("For a group, what one member of each role needs.")] = ()
+
+
+class BudgetRequest(PoolEvent, frozen=True, kw_only=True, tag="budget.request"):
+    """A deployment asks how many replicas it may have. It replaces that deployment's last request."""
+
+    app: Name
+    deployment: Name
+    seq: Annotated[Seq, doc("The highest is the latest.")]
+    want: Annotated[Want | None, doc("Null leaves the pool.")] = None
+    held: Annotated[Count, doc("Its target, or what runs while it has none.")] = 0
+    limit: Annotated[Count, doc("The highest target that it may set without another grant, pins aside.")] = 0
+    obeys: Annotated[Seq, doc("The `version` of the grant that its target keeps to, or 0.")] = 0
+
+    @property
+    def from_worker(self) -> bool:
+        return True
+
+
+class BudgetGrant(DeploymentEvent, frozen=True, kw_only=True, tag="budget.grant"):
+    """How many replicas a deployment may have. It stands until a later version comes."""
+
+    pool: Name
+    kind: Annotated[Literal["fixed", "elastic", "missing"], doc("Of the pool.")]
+    version: Annotated[Seq, doc("It rises when the grant changes.")]
+    answers: Annotated[Seq, doc("The `seq` of the request that the pool holds.")]
+    replicas: Annotated[Count | None, doc("Null is no limit.")] = None
+    pending: Annotated[bool, doc("More may follow, once the pool has the room in hand.")] = False
+    cause: Annotated[str | None, doc("Why it is less than was wanted.")] = None
+
+    @property
+    def from_worker(self) -> bool:
+        return True
+
+
+AnyMessage = Tick | PolicyAnswer | ClaimPage | PlacementPage | BudgetRequest | BudgetGrant

@@ -71,6 +71,32 @@ class InstanceSummary(Struct, frozen=True, kw_only=True):
     used: dict[str, float]
 
 
+class Share(Struct, frozen=True, kw_only=True):
+    """What one deployment wants of its pool, and gets. The counts are replicas."""
+
+    deployment: str  # As `app/deployment`.
+    priority: int
+    weight: float
+    resources: dict[str, float]  # Of one replica.
+    pinned: bool
+    minimum: int
+    wanted: int
+    granted: int | None  # Null is no limit. In shadow mode, what the pool would grant.
+    held: int
+    reason: str
+
+
+class Division(Struct, frozen=True, kw_only=True):
+    """How a pool is divided. `shares` is cut short in a large pool, with those that lack room first."""
+
+    fixed: bool
+    capacity: dict[str, float]
+    wanted: dict[str, float]
+    granted: dict[str, float]
+    deployments: int
+    shares: list[Share]
+
+
 class PoolStatus(Struct, frozen=True, kw_only=True, tag_field="kind", tag="pool"):
     """`instances` is cut short in a large pool, with those in motion first. The rest is always whole."""
 
@@ -89,3 +115,4 @@ class PoolStatus(Struct, frozen=True, kw_only=True, tag_field="kind", tag="pool"
     launch_errors: list[LaunchError]
     conditions: list[Condition]
     waiting: list[Wait]
+    division: Division | None = None  # Of a fixed pool, and of an elastic one whose deployments differ in priority.

@@ -10,7 +10,7 @@ from setpoint_schemas.convert import convert, suggest
 from setpoint_schemas.errors import Refused, refusal, shown
 from setpoint_schemas.json_values import json_copy
 from setpoint_schemas.policies import CustomSpec, PolicySpec, RatioSpec
-from setpoint_schemas.specs import AppSpec, DeploymentSpec, PoolSpec, Spec
+from setpoint_schemas.specs import AppSpec, DeploymentSpec, FixedPoolSpec, PoolSpec, Spec
 from setpoint_schemas.values import MAX_SPEC_BYTES
 
 MAX_MANAGED_REPLICAS = 20_000
@@ -26,6 +26,8 @@ def parse_spec(document: object) -> Spec:
     if (size := len(msgspec.json.encode(written))) > MAX_SPEC_BYTES:
         raise Refused(f"spec: it is {size // 1024} KB as JSON, and the limit is {MAX_SPEC_BYTES // 1024} KB")
     if owner_field(written) == "pool":
+        if "capacity" in written or "node_selector" in written:
+            return _fixed_pool(written)
         pool = convert(written, PoolSpec)
         _check_pool(pool)
         return pool
@@ -114,6 +116,16 @@ def _check_ratio(ratio: RatioSpec, deployments: dict[str, DeploymentSpec]) -> No
     minimums = deployments[ratio.numerator].min_replicas + deployments[ratio.denominator].min_replicas
     if ratio.max_total is not None and ratio.max_total < minimums:
         raise refusal("policy.max_total", f"{ratio.max_total} is below the two min_replicas together ({minimums})")
+
+
+def _fixed_pool(written: dict[str, Any]) -> FixedPoolSpec:
+    for field in written:
+        if field in PoolSpec.__struct_fields__ and field not in FixedPoolSpec.__struct_fields__:
+            raise refusal(field, "a pool with `capacity` or `node_selector` launches nothing, so leave this out")
+    pool = convert(written, FixedPoolSpec)
+    if not pool.capacity and pool.node_selector is None:
+        raise refusal("capacity", "name at least one resource, such as {gpu: 8}, or give a node_selector")
+    return pool
 
 
 def _check_pool(pool: PoolSpec) -> None:

@@ -17,7 +17,9 @@ from setpoint_schemas.values import (
     Name,
     Opaque,
     Period,
+    Positive,
     PositiveCount,
+    Priority,
     Resources,
     Sample,
     doc,
@@ -125,6 +127,8 @@ class DeploymentSpec(_Part, frozen=True, kw_only=True):
     control: Annotated[Control, doc("`count` says how many. `replicas` also starts and stops each one.")] = "count"
     pool: Annotated[Name | None, doc("Where its capacity comes from.")] = None
     resources: Annotated[Resources, doc("What one replica needs.")] = {}
+    priority: Annotated[Priority, doc("When its pool is short of room, a higher one is served first.")] = 0
+    weight: Annotated[Positive, doc("Its share of the pool among equal priorities.")] = 1.0
     config: Annotated[Opaque, doc("Settings of the serving backend to keep in step.")] = {}
     config_rules: Annotated[ConfigRules, doc("How the backend treats them.")] = ConfigRules()
     template: Annotated[Opaque, doc("Under `control: replicas`, as are those below: handed to the actuator.")] = {}
@@ -185,4 +189,20 @@ class PoolSpec(_Part, frozen=True, kw_only=True):
         return self.pool
 
 
-Spec = AppSpec | PoolSpec
+class FixedPoolSpec(_Part, frozen=True, kw_only=True):
+    """A fleet that already exists, divided among the deployments that name it. It launches nothing."""
+
+    pool: Annotated[Name, doc("Its name. Apps and pools share one set of names.")]
+    mode: Annotated[Mode, doc("`active`, or `shadow`: show the division, but hold no deployment to it.")] = "active"
+    capacity: Annotated[Resources, doc("What there is to divide. With `node_selector`, the most to use.")] = {}
+    node_selector: Annotated[
+        Annotated[str, Meta(min_length=1, max_length=4096)] | None,
+        doc("A Kubernetes label selector. The actuator reports the capacity of the Nodes that match."),
+    ] = None
+
+    @property
+    def name(self) -> str:
+        return self.pool
+
+
+Spec = AppSpec | PoolSpec | FixedPoolSpec

@@ -10,7 +10,7 @@ from setpoint.cli.output import complain, printable
 from setpoint.core.apps.admission import validate_spec
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import counted
-from setpoint_schemas.specs import AppSpec, Spec
+from setpoint_schemas.specs import AppSpec, FixedPoolSpec, Spec
 
 if TYPE_CHECKING:
     from setpoint_adapters.files.specs import SpecDocument
@@ -26,6 +26,8 @@ def validate(files: Annotated[list[Path], SPEC_FILES]) -> None:
     for document, spec in checked_specs(files):
         if isinstance(spec, AppSpec):
             summary = f"app {spec.name} is valid, with {counted(len(spec.deployments), 'deployment')}"
+        elif isinstance(spec, FixedPoolSpec):
+            summary = f"pool {spec.name} is valid, as a fixed fleet"
         else:
             summary = f"pool {spec.name} is valid, with {counted(len(spec.node_types), 'node type')}"
         print(printable(f"{document.where}: {summary}"))

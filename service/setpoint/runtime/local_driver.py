@@ -6,7 +6,7 @@ from setpoint.core.base.policy_call import PolicyCall
 from setpoint.core.engine.engine import ROUTINE_TICK, Engine
 from setpoint.runtime.policy_runner import Policies, PolicyRunner
 from setpoint_schemas.commands import Command
-from setpoint_schemas.messages import PolicyAnswer, Tick
+from setpoint_schemas.messages import BudgetRequest, PolicyAnswer, Tick
 
 
 class LocalDriver:
@@ -40,6 +40,9 @@ class LocalDriver:
             self._on_answer(call, answer)
             engine.fold(answer, engine.clock)
         if effects.calls:  # A policy's answer belongs to the tick that asked for it.
+            self.tick(at, record)
+        if any(isinstance(each, BudgetRequest) and each.want and not each.obeys for each in effects.messages):
+            self.tick(at, record)  # So does a pool's first answer: one tick gives it, and the next sets the target.
             self.tick(at, record)
 
     def run_until(self, until: float) -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from setpoint.core.apps.budget import Budget, want_of
 from setpoint.core.base import stored_names
 from setpoint.core.base.actuator_health import ObserveError
 from setpoint.core.base.tick_context import DeploymentTick, TickContext
@@ -20,6 +21,7 @@ from setpoint_schemas.accepted import LastGood, Pinned
 from setpoint_schemas.commands import Scale
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import CommandResult, ConfigObserved, Event, Metric, ObserveResult, Pin, ReplicaStatus
+from setpoint_schemas.messages import BudgetGrant
 from setpoint_schemas.policies import DeploymentPolicySpec
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Decision
@@ -48,6 +50,7 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
     retiring: bool = False
     wake_on_metric: bool = True  # The target is zero, or no source is fresh, so a metric may call for a tick.
     observe_error: ObserveError = field(default_factory=ObserveError)
+    budget: Budget = field(default_factory=Budget)
     at_max_since: float = inf
 
     @classmethod
@@ -57,8 +60,14 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         recommender = Recommender(policy, new_policy(policy), due=now)
         resolver = TargetResolver(recommender, bounds_at(spec, now), created_at=now)
         deployment = cls(app, name, spec, resolver, new_controller(spec.control, app, name, now), due=now)
+        deployment.budget.join(_budget_pool(spec))
         deployment.apply(spec, policy, now)
         return deployment
+
+    @property
+    def wanted(self) -> int | None:
+        """What the target would be if the pool had room."""
+        return self.budget.wanted.replicas if self.budget.wanted else self.target
 
     @property
     def at_max(self) -> bool:
@@ -86,6 +95,9 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         if self.retiring or (self.spec.mode, spec.mode) == ("shadow", "active"):
             resolver.takes_over = not self.retiring
             self._clear_target(now)
+        if self.retiring or spec.control != self.spec.control or _budget_pool(spec) != _budget_pool(self.spec):
+            self.budget.join(_budget_pool(spec))
+            resolver.held_back = False
         self.controller.apply(spec, now)
         if spec.workload != self.spec.workload:  # No actuator may watch the new workload, so none would clear an error.
             self.observe_error = ObserveError()
@@ -134,6 +146,10 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         if isinstance(event, ObserveResult):
             self.observe_error.record(event, now)
             return False
+        if isinstance(event, BudgetGrant):
+            if changed := self.budget.record(event):
+                self.controller.fold(event, self.spec, now)
+            return changed
         if isinstance(event, ReplicaStatus):
             self.sources.mark_replica(event.replica, self.spec, now, ended=event.status in ("stopped", "failed"))
         urgent = isinstance(event, ConfigObserved | CommandResult) and self.config.fold(event, self.spec, now)
@@ -159,8 +175,29 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         return self.resolver.next_target(self.spec, self.sources, self.controller.fact(), tick)
 
     def set_target(self, change: TargetChange, tick: DeploymentTick) -> None:
+        """Moves the target as far toward `change` as the budget allows."""
+        if _budget_pool(self.spec) is None:
+            self._move_target(change, tick)
+        else:
+            self.budget.want(change)
+            self._follow_budget(tick)
+
+    def _follow_budget(self, tick: DeploymentTick) -> None:
+        pinned = self.resolver.pin is not None
+        running = self.controller.count_to_adopt(self.spec) if self.target is None else None
+        if (change := self.budget.allowed(self.target, running, pinned, tick.now)) is not None:
+            self._move_target(change, tick)
+        self.resolver.held_back = self.budget.short_since is not None
+
+    def _ask_pool(self, tick: DeploymentTick) -> None:
+        spec, resolver = self.spec, self.resolver
+        want = want_of(spec, self.controller.last_good(), self.wanted, resolver.bounds.low, resolver.pin is not None)
+        held = (self.controller.count_to_adopt(spec) or 0) if self.target is None else self.target
+        self.budget.ask(self.app, self.name, want, self.target, held, tick)
+
+    def _move_target(self, change: TargetChange, tick: DeploymentTick) -> None:
         """Records a new target and sends its `scale` command. Only here does a decision's sentence get built."""
-        if change.reason != "bounds" or change.limited_by or self.limited_by == "pin":
+        if change.reason != "bounds" or change.limited_by or self.limited_by in ("pin", "budget"):
             self.limited_by = change.limited_by
         if (replicas := change.replicas) == self.target:
             return
@@ -186,6 +223,12 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         """Carries the target and the config out. Returns whether the last good version has changed."""
         spec, controller, recommender = self.spec, self.controller, self.resolver.recommender
         active, last_good = spec.mode == "active", controller.last_good()
+        if self.budget.sent is not None:
+            self.budget.leave_other_pool(tick)
+        if (pool := _budget_pool(spec)) is not None:
+            self.budget.pool = pool  # State from a release without budgets names none.
+            self._follow_budget(tick)
+            self._ask_pool(tick)
         controller.reconcile(spec, self.target if active else None, self.sources, tick)
         if active:
             self.config.reconcile(spec, tick)
@@ -197,11 +240,18 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
 
     def retire(self, tick: DeploymentTick) -> bool:
         """Stops what a dropped deployment has started. Returns whether the deployment may be forgotten."""
-        ended = self.controller.retire(self.spec, tick)
+        if ended := self.controller.retire(self.spec, tick):
+            self.budget.join(None)
+            self.budget.leave_other_pool(tick)
         self.due = tick.due
         return ended
 
     def _clear_target(self, now: float) -> None:
-        self.resolver.base = self.target = None
+        self.resolver.base = self.target = self.budget.wanted = None
         self.resolver.recommender.policy.reset_windows()
         self.resolver.recommender.due = now
+
+
+def _budget_pool(spec: DeploymentSpec) -> str | None:
+    """The pool whose budget applies. A deployment in shadow mode takes no room."""
+    return spec.pool if spec.mode == "active" else None

@@ -50,7 +50,7 @@ class RatioAllocator(Struct, frozen=True):
             own = wanted[name] if _leads(members[name]) else None
             if own is not None and own.replicas == count and own.reason != "bounds":
                 changes[name] = own
-            elif count == members[name].target:
+            elif count == members[name].wanted:
                 changes[name] = None
             else:
                 rule = f"cap of {spec.max_total} on both" if capped else "ratio"
@@ -104,7 +104,7 @@ def _alone(deployment: Deployment, own: TargetChange | None) -> TargetChange | N
     """The target while the other side has none. A follower takes its first target, and keeps to its bounds."""
     if own is None or _leads(deployment):
         return own
-    if (target := deployment.target) is None:
+    if (target := deployment.wanted) is None:
         return own if own.reason in ("initial", "adopted") else None
     bounds = deployment.resolver.bounds
     if (count := min(max(target, bounds.low), bounds.high)) == target:
@@ -125,5 +125,5 @@ def _side(deployment: Deployment, own: TargetChange | None, in_grace_period: boo
         wanted, holds = own.replicas, in_grace_period or reading is None
     else:
         return None
-    present = own.replicas if own and deployment.target is None else deployment.target or 0
+    present = own.replicas if own and deployment.wanted is None else deployment.wanted or 0
     return Side(min(max(wanted, present) if holds else wanted, high), low, high)

@@ -46,6 +46,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
             *_target_conditions(deployment, now),
             *deployment.sources.conditions(spec, now),
             *failures,
+            *([] if deployment.retiring else deployment.budget.conditions(now)),
             *deployment.observe_error.conditions(),
             *controller.conditions(spec, now),
             *config.conditions(spec, now),
@@ -142,7 +143,7 @@ def _target_waits(deployment: Deployment) -> Iterator[Wait]:
     resolver, recommendation = deployment.resolver, deployment.resolver.recommender.recommendation
     if deployment.retiring:
         return
-    if deployment.target is None:
+    if deployment.wanted is None:
         lacking = "a count from its policy" if resolver.recommender.awaiting_custom_policy else "a metric"
         yield Wait(f"an actuator's report or {lacking}, to set the first target")
     elif recommendation is not None and recommendation.wanted is not None and resolver.pin is None:

@@ -87,6 +87,8 @@ def _subject(event: Event) -> str | None:
             return f"instance/{event.cloud_id}"
         case events.ScaleObserved() | events.ConfigObserved() | events.ObserveResult() | events.Pin():
             return f"{event.type}/{event.deployment}"
+        case events.CapacityObserved():
+            return event.type
         case events.Demand():
             return f"demand/{event.requester}"
         case events.Inventory():

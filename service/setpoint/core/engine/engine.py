@@ -11,13 +11,15 @@ from setpoint.core.base.dedup import DEDUP_WINDOW_S
 from setpoint.core.base.effects import Effects
 from setpoint.core.engine.owner import Owner, dump, load
 from setpoint.core.engine.timers import Timers
+from setpoint.core.engine.unaddressed import reply_to
+from setpoint.core.pools.fixed import FixedPool
 from setpoint.core.pools.pool import Pool
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.convert import suggest
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import Apply, Delete, Demand, Event, Metric, Pin, RolloutRetry
-from setpoint_schemas.messages import PolicyAnswer, Tick
-from setpoint_schemas.specs import AppSpec, Spec
+from setpoint_schemas.messages import BudgetGrant, PolicyAnswer, Tick
+from setpoint_schemas.specs import AppSpec, FixedPoolSpec, Spec
 from setpoint_schemas.status import Status
 from setpoint_schemas.times import format_duration
 from setpoint_schemas.values import MAX_AHEAD_S
@@ -39,6 +41,7 @@ class Engine:
         self.dropped: Counter[str] = Counter()  # The events that changed nothing, by cause.
         self._owners: dict[str, Owner] = {}
         self._timers = Timers()
+        self._replies: list[Event] = []  # To messages that reached nobody. Their senders repeat, so none is stored.
 
     def __contains__(self, name: str) -> bool:
         return name in self._owners
@@ -74,12 +77,15 @@ class Engine:
             self._fold_spec_change(event, now if first_at is None else first_at, now)
         elif owner := self._addressee(event):
             self._fold_other(owner, event, now)
+        elif reply := reply_to(event, now):
+            self._replies.append(reply)
+            self.urgent = True
         else:
             self.dropped["unknown"] += 1
         self.clock = now
 
     def next_due(self) -> float:
-        return self._timers.earliest()
+        return self.clock if self._replies else self._timers.earliest()
 
     def passes_over(self, app: str, deployment: str, source: str, at: float) -> bool:
         """Whether `fold` would drop a metric of this source unread, because the app's worker is behind."""
@@ -95,7 +101,7 @@ class Engine:
         Once the tick holds `MAX_TICK_BYTES`, the rest stay due, and so come first at the next tick.
         """
         now = self.clock = max(self.clock, at)
-        effects = Effects()
+        effects, self._replies = Effects(messages=self._replies), []
         for name in self._timers.pop_due(now):
             owner = self._owners[name]
             if effects.size < MAX_TICK_BYTES:
@@ -103,6 +109,9 @@ class Engine:
                 if owner.state is None:
                     del self._owners[name]
                     continue
+                if not record.phased and isinstance(owner.state, App):  # The first release's pools gave no answer.
+                    for deployment in owner.state.deployments.values():
+                        deployment.budget.awaiting = False
                 owner.decide(record, now, effects)
             self._timers.set(name, owner.due)
         self.urgent = self.next_due() <= now
@@ -199,6 +208,8 @@ class Engine:
         if state is not None and isinstance(state, App) != isinstance(spec, AppSpec):
             field, taken_by = ("pool", "an app") if isinstance(state, App) else ("app", "a pool")
             raise Refused(f"{field}: {spec.name} is already the name of {taken_by}")
+        if state is not None and isinstance(state, FixedPool) != isinstance(spec, FixedPoolSpec):
+            raise Refused("capacity: a pool cannot change between node_types and a fixed fleet; delete it first")
         if isinstance(state, App) and isinstance(spec, AppSpec):
             check_update(spec, state.deployments)
         return spec
@@ -209,12 +220,14 @@ class Engine:
         state = owner.state if owner else None
         field = "app" if getattr(event, "app", None) == event.owner else "pool"
         deployment = None if field == "pool" or isinstance(event, PolicyAnswer) else getattr(event, "deployment", None)
-        if not isinstance(state, App if field == "app" else Pool):
+        if not isinstance(state, App if field == "app" else Pool | FixedPool):
             cause = f"{field}: there is no {field} named {event.owner}"
         elif isinstance(state, App) and deployment is not None and deployment not in state.deployments:
             cause = f"deployment: {event.owner} has none named {deployment}; {suggest(deployment, state.deployments)}"
+        elif isinstance(state, App) and isinstance(event, BudgetGrant):
+            return owner if state.deployments[event.deployment].budget.pool == event.pool else None
         else:
-            if isinstance(state, Pool):
+            if isinstance(state, Pool | FixedPool):
                 state.check(event)
             elif isinstance(state, App) and isinstance(event, Pin | RolloutRetry):
                 state.deployments[event.deployment].controller.check_request(event)

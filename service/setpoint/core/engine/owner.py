@@ -14,13 +14,14 @@ from setpoint.core.base.effects import Effects, Fault
 from setpoint.core.base.sentence import Sentence
 from setpoint.core.base.tick_context import GAP_S, OwnerClock, TickContext
 from setpoint.core.base.timing import on_grid
+from setpoint.core.pools.fixed import FixedPool
 from setpoint.core.pools.pool import Pool
 from setpoint_schemas.accepted import AcceptedSpec, Manager
 from setpoint_schemas.conditions import Condition
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import Apply, Delete
 from setpoint_schemas.messages import Tick
-from setpoint_schemas.specs import AppSpec, Spec
+from setpoint_schemas.specs import AppSpec, FixedPoolSpec, Spec
 from setpoint_schemas.status import Status
 
 FORMAT = 1  # The version of all that a worker stores.
@@ -40,7 +41,7 @@ class Owner(Struct, rename=stored_names.OWNER):
     """
 
     name: str
-    state: App | Pool | None = None
+    state: App | Pool | FixedPool | None = None
     due: float = inf
     as_of: float = 0.0  # The log's time when this owner was stored.
     applied_at: float = -inf  # When the last apply or delete first reached the log.
@@ -66,6 +67,9 @@ class Owner(Struct, rename=stored_names.OWNER):
         if isinstance(spec, AppSpec):
             self.state = app = self.state if isinstance(self.state, App) else App(self.name)
             app.apply(spec, now)
+        elif isinstance(spec, FixedPoolSpec):
+            self.state = fixed = self.state if isinstance(self.state, FixedPool) else FixedPool(spec, now)
+            fixed.apply(spec, now)
         else:
             self.state = pool = self.state if isinstance(self.state, Pool) else Pool(spec, now)
             pool.apply(spec, now)
@@ -111,6 +115,8 @@ class Owner(Struct, rename=stored_names.OWNER):
         record = replace(record, managed_by=self.managed_by)
         if isinstance(state, Pool):
             return replace(record, pool=state.spec, deleting=state.deleting)
+        if isinstance(state, FixedPool):
+            return replace(record, fixed_pool=state.spec, deleting=state.gone)
         deployments = state.deployments
         retiring = {name: each.spec for name, each in deployments.items() if each.retiring and not state.deleting}
         staying = {name: each.spec for name, each in deployments.items() if name not in retiring}

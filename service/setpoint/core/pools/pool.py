@@ -1,21 +1,20 @@
 """A pool of cloud instances: what it does with each event, and at each tick."""
 
 from setpoint.core.base.tick_context import PoolTick
+from setpoint.core.pools.budgets.explanation import Explainer
 from setpoint.core.pools.instances import launches, limits, reports
 from setpoint.core.pools.instances.scale_down import scale_down
 from setpoint.core.pools.scheduling.consolidation import abandon, consolidate
+from setpoint.core.pools.scheduling.priorities import capacity_of, limit_lower_priorities
 from setpoint.core.pools.scheduling.scheduler import Scheduler
 from setpoint.core.pools.spec_changes import apply_spec
 from setpoint.core.pools.state.pool_state import PoolState
 from setpoint.core.pools.state.registry import Instance
 from setpoint.core.pools.status import describe
 from setpoint_schemas import events
-from setpoint_schemas.messages import RESEND_S, ClaimPage
+from setpoint_schemas.messages import RESTATE_S, BudgetRequest, ClaimPage
 from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.specs import PoolSpec
-
-# A pool that starts with instances places no replica for this long, while deployments repeat where theirs run.
-RESTATE_S = 1.5 * RESEND_S
 
 
 class Pool(PoolState, tag="pool"):
@@ -36,6 +35,8 @@ class Pool(PoolState, tag="pool"):
         if isinstance(event, events.ObserveResult):
             self.observe_error.record(event, now)
             return False
+        if isinstance(event, BudgetRequest):
+            return self.shares.record(event, now)
         if not isinstance(event, events.Demand | ClaimPage):
             self.unanswered_since = None
         news = self._record(event, now)
@@ -58,6 +59,7 @@ class Pool(PoolState, tag="pool"):
         for page in self.placements.waiting_pages() if self.deleting else ():
             self.placements.explain(page, "it was deleted", blocked=True)
         self.placements.answer(self.spec.pool, tick)
+        self._answer_budgets(tick)
         self.instances.send_transitions(tick)
         if tick.now < self.actuator.silent_at:
             tick.requeue_at(self.actuator.silent_at)  # The stored status must come to show the silence.
@@ -105,6 +107,15 @@ class Pool(PoolState, tag="pool"):
         launches.watch_deadlines(self, tick)
         tick.requeue_at(self.schedule_at)
 
+    def _answer_budgets(self, tick: PoolTick) -> None:
+        if tick.now >= self.shares.divide_at:
+            may_limit = self.spec.mode == "active" and not (self.deleting or self.awaiting_inventory)
+            limit_lower_priorities(self, may_limit, tick.now)
+        explainer = Explainer(self.shares, capacity_of(self) if self.shares.have_priorities else {})
+        self.shares.answer(
+            self.spec.pool, "elastic", lambda name: f"it is at its limits, and {explainer.cause_of(name)}", tick
+        )
+
     def _shadow(self, tick: PoolTick) -> None:
         """Schedules without sending commands, so that what the pool would launch stays queued."""
         if self.consolidation is not None:
@@ -134,5 +145,6 @@ class Pool(PoolState, tag="pool"):
         inherited = (launches.inherited(self, instance) for instance in self.instances)
         if early := tick.now < restated_at and (tick.recovering or any(inherited)):
             self.schedule_at, self.idle_from = min(self.schedule_at, restated_at), max(self.idle_from, restated_at)
+        self.shares.divide_at = tick.now
         if not self.awaiting_inventory:
             Scheduler(self, tick.now).schedule(place_replicas=not early)

@@ -6,11 +6,13 @@ from heapq import nsmallest
 
 from msgspec.structs import replace
 
+from setpoint.core.pools.budgets.explanation import Explainer
 from setpoint.core.pools.instances.launches import deadline
 from setpoint.core.pools.instances.scale_down import idle
 from setpoint.core.pools.packing.resources import total, units
 from setpoint.core.pools.scheduling.catalogue import Catalogue
 from setpoint.core.pools.scheduling.consolidation import TIMEOUT_S
+from setpoint.core.pools.scheduling.priorities import capacity_of
 from setpoint.core.pools.state.pool_state import PoolState
 from setpoint.core.pools.state.registry import Instance
 from setpoint_schemas.conditions import Condition, Wait
@@ -50,6 +52,9 @@ def describe(pool: PoolState, now: float) -> PoolStatus:
         launch_errors=[replace(error, codes=list(error.codes)) for error in pool.backoff.errors.values()],
         conditions=_conditions(pool, now),
         waiting=list(_waits(pool, real, now)),
+        division=Explainer(pool.shares, capacity_of(pool)).division(fixed=False, shadow=False)
+        if pool.shares.have_priorities
+        else None,
     )
 
 

@@ -39,6 +39,7 @@ class TargetResolver(Struct, rename=stored_names.TARGET_RESOLVER):
     pin: Pinned | None = None
     takes_over: bool = False  # Replicas ran before Setpoint gained control, so `initial_replicas` does not apply.
     reported_at: float = inf  # The actuator's first report after the state was lost.
+    held_back: bool = False  # The pool's budget keeps the target below what is wanted.
 
     @property
     def wakes_on_load(self) -> bool:
@@ -122,7 +123,10 @@ class TargetResolver(Struct, rename=stored_names.TARGET_RESOLVER):
         if target > base:
             ready = max(ready - (target - base), min(ready, 1))
         waking = base == 0 and self.wakes_on_load and reading.busy
-        cold, in_control = self.base is None or waking, spec.mode == "active" and self.pin is None
+        cold, in_control = (
+            self.base is None or waking,
+            spec.mode == "active" and self.pin is None and not self.held_back,
+        )
         return PolicyInput(
             now, reading, base, ready, low, high, cold, waking, in_control, sources, now - spec.stale_after
         )

@@ -20,7 +20,7 @@ from setpoint_schemas.accepted import LastGood
 from setpoint_schemas.conditions import Condition, Wait
 from setpoint_schemas.errors import refusal
 from setpoint_schemas.events import CommandResult, Event, Inventory, Pin, ReplicaStatus, RolloutRetry
-from setpoint_schemas.messages import PlacementPage
+from setpoint_schemas.messages import BudgetGrant, PlacementPage
 from setpoint_schemas.replica_status import FleetStatus
 from setpoint_schemas.spec_parser import MAX_MANAGED_REPLICAS
 from setpoint_schemas.specs import DeploymentSpec
@@ -108,6 +108,7 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
         index, versions = self.replica_set.index, self.replica_set.versions
         versions.apply(spec, set(versions.health) if self.awaiting_inventory else index.versions(), now)
         if spec.pool != self.pool:
+            self.replica_set.platform_places = False
             for replica in list(index.replicas.values()):
                 if replica.state == "placing":
                     self.replica_set.remove(replica)
@@ -135,6 +136,8 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
             case PlacementPage():
                 replica_set.record_placements(event, now)
                 return True
+            case BudgetGrant() if event.kind != "missing":
+                replica_set.record_pool_kind(event.kind == "fixed")
             case RolloutRetry():
                 replica_set.versions.retry(now)
                 index.mark_changed()

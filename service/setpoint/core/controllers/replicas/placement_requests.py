@@ -13,12 +13,11 @@ from setpoint.core.base import stored_names
 from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.base.timing import next_seq
 from setpoint_schemas.commands import Place
-from setpoint_schemas.messages import RESEND_S, Claim, ClaimPage, Need, Notice, PlacementPage
+from setpoint_schemas.messages import RESEND_S, RETRY_S, Claim, ClaimPage, Need, Notice, PlacementPage
 from setpoint_schemas.specs import Role
 from setpoint_schemas.values import Market
 
 PAGE_MEMBERS = 64
-RETRY_S = 5.0
 CLOSE_RETRY_S = 120.0  # How long a pool that may no longer exist is told that a page is closed.
 
 

@@ -33,6 +33,7 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
     placed: dict[str, None] = {}  # The replicas that have a place and are yet to be started, oldest first.
     failures: list[ReplicaFailure] = []  # The latest few, for the status.
     vanished: dict[str, float] = {}  # The `ts` of the inventory that ended each, so that no older report revives it.
+    platform_places: bool = False  # The pool is a fixed one, which has no instances to place replicas on.
 
     def transition(self, replica: Replica, trigger: Trigger, now: float) -> None:
         state = TRANSITIONS.get((replica.state, trigger))
@@ -53,8 +54,8 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
         self.placed.pop(replica.id, None)
 
     def requirements(self, spec: DeploymentSpec, version: str, market: Market | None) -> Requirements | None:
-        """What a replica of that version needs from the pool, or None if the deployment has no pool."""
-        if spec.pool is None:
+        """What a replica of that version needs from the pool, or None if no pool places replicas."""
+        if spec.pool is None or self.platform_places:
             return None
         revision = self.versions.health.get(version, self.versions.health[self.versions.wanted]).revision
         covered = market == "spot" and spec.spot is not None and spec.spot.fallback
@@ -128,6 +129,16 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
                 if notice == "gone" and not replica.node_terminating:
                     self._log_failure(replica, "instance_lost", now)
                 self.index.set_leaving(replica, notice)
+
+    def record_pool_kind(self, fixed: bool) -> None:
+        """In a fixed pool, gives up all claims, and lets the replicas that waited for a place start."""
+        if fixed and not self.platform_places:
+            for replica in self.index.replicas.values():
+                self.claims.release(replica.id)
+                if replica.state == "placing":
+                    self.placed[replica.id] = None
+                    self.index.mark_changed()
+        self.platform_places = fixed
 
     def _log_failure(self, replica: Replica, cause: str, now: float, message: str | None = None) -> None:
         message = message and message[:_MAX_MESSAGE_CHARS]

@@ -42,6 +42,16 @@ class Provisioner:
     def offers(self, shapes: Collection[ResourceShape] = ()) -> list[Offer]:
         """An offer for each node type that is not in backoff."""
         return [
+            offer for offer in self._all_offers(shapes) if not self.pool.backoff.in_backoff(offer.node_type, self.now)
+        ]
+
+    def within_limits(self) -> set[str]:
+        """The node types of which the limits allow one more, be they in backoff or not."""
+        quota = self.quota()
+        return {offer.node_type for offer in self._all_offers(()) if quota.most(offer) > 0}
+
+    def _all_offers(self, shapes: Collection[ResourceShape]) -> list[Offer]:
+        return [
             Offer(
                 name,
                 node_type.price,
@@ -50,7 +60,6 @@ class Provisioner:
                 self.catalogue.shapes_on(name, shapes),
             )
             for name, node_type in self.pool.spec.node_types.items()
-            if not self.pool.backoff.in_backoff(name, self.now)
         ]
 
     def simulate(self, wanted: ShapeCounts, instances: list[Instance], urgent: bool = True) -> ProvisioningPlan:

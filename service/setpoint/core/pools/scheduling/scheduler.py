@@ -45,7 +45,7 @@ class Scheduler:
                 queue.setdefault(pool.placements.group_of(key), []).append(key)
         if bundles or queue:
             idle = [instance for instance in pool.instances if instance.in_service and instance.empty]
-            self._place(bundles, queue)
+            self._place_by_priority(bundles, queue)
             self._place_uncovered(queue)
             if any(instance.bundles for instance in idle):
                 repack_reservations(pool, self.catalogue, self.now)
@@ -108,6 +108,26 @@ class Scheduler:
             if (short := self.pool.minimum(offer.node_type) - staying[offer.node_type]) > 0:
                 for _ in range(min(short, self.provisioner.quota().most(offer))):
                     self.provisioner.queue(offer, "minimum")
+
+    def _place_by_priority(self, bundles: ShapeCounts, queue: Queue) -> None:
+        """Places the highest priority first. Bundles of one shape count as the highest that asks for that shape."""
+        pool, priority_of = self.pool, self.pool.shares.priority_of
+        if not pool.shares.have_priorities:
+            self._place(bundles, queue)
+            return
+        of_shape = {
+            pool.demands.shapes[key]: priority_of(name)
+            for name in sorted(pool.demands.requests, key=priority_of)
+            for key in pool.demands.requests[name].counts
+        }
+        of_key = {key: priority_of(key.rpartition("/")[0]) for keys in queue.values() for key in keys}
+        for priority in sorted({*map(of_shape.__getitem__, bundles), *of_key.values()}, reverse=True):
+            some_bundles = {shape: count for shape, count in bundles.items() if of_shape[shape] == priority}
+            some = {group: [key for key in keys if of_key[key] == priority] for group, keys in queue.items()}
+            self._place(some_bundles, {group: keys for group, keys in some.items() if keys})
+            bundles.update(some_bundles)
+        for keys in queue.values():
+            keys[:] = [key for key in keys if not pool.placements.by_key[key].instance_ids]
 
     def _place(self, bundles: ShapeCounts, queue: Queue) -> None:
         """Places bundles and replicas, and leaves in `bundles` and `queue` those that found no room."""

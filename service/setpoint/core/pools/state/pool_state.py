@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from setpoint.core.base import stored_names
 from setpoint.core.base.actuator_health import ActuatorHealth, InventoryTracker, ObserveError
+from setpoint.core.pools.budgets.shares import Shares
 from setpoint.core.pools.state.backoff import LaunchBackoff
 from setpoint.core.pools.state.demands import Demands
 from setpoint.core.pools.state.placements import Placements
@@ -51,6 +52,7 @@ class PoolState(Struct, rename=stored_names.POOL):
     consolidation: Consolidation | None = None
     consolidate_at: float = -inf
     observe_error: ObserveError = field(default_factory=ObserveError)
+    shares: Shares = field(default_factory=Shares)
     retrying: Condition | None = None  # `WaitingForCapacity`, while the node types that failed are tried again.
 
     @property

@@ -1,0 +1,55 @@
+"""Priorities in an elastic pool. While it can buy no more, the lower ones are limited to what the higher ones leave."""
+
+from collections import Counter
+
+from setpoint.core.pools.budgets.shares import Share
+from setpoint.core.pools.packing.resources import Amounts, ResourceShape
+from setpoint.core.pools.scheduling.catalogue import Catalogue
+from setpoint.core.pools.scheduling.provisioner import Provisioner
+from setpoint.core.pools.state.pool_state import PoolState
+from setpoint.core.pools.state.registry import Instance
+
+
+def limit_lower_priorities(pool: PoolState, may_limit: bool, now: float) -> None:
+    """Sets every deployment's grant. The highest priority among those that compete is never limited."""
+    shares = pool.shares
+    capacity, competing = _competition(pool, now) if may_limit and shares.have_priorities else ({}, {})
+    shares.divide(capacity, competing, now)
+    highest = max((share.want.priority for share in competing.values()), default=0)
+    for name, share in shares.by_name.items():
+        if name not in competing:
+            share.entitled = share.due = share.wanted
+        limited = share.want.priority < highest and share.due < share.wanted
+        shares.grant(name, share.due if limited else None, False, now)
+
+
+def capacity_of(pool: PoolState) -> Amounts:
+    """The resources of all the instances that are meant to stay."""
+    catalogue, capacity = Catalogue(pool.spec), Counter[str]()
+    for instance in _staying(pool):
+        capacity.update(catalogue.capacity_of(instance))
+    return dict(capacity)
+
+
+def _staying(pool: PoolState) -> list[Instance]:
+    return [it for it in pool.instances if it.staying and it.notice in (None, "consolidation")]
+
+
+def _competition(pool: PoolState, now: float) -> tuple[Amounts, dict[str, Share]]:
+    """The deployments that fit on the present instances and for which none may be bought, and the room for them."""
+    provisioner, capacity = Provisioner(pool, now), capacity_of(pool)
+    present, for_sale = {instance.node_type for instance in _staying(pool)}, provisioner.within_limits()
+    for request in pool.demands.requests.values():
+        for key, count in request.counts.items() if request.seq < 0 else ():  # It is no deployment's.
+            pool.demands.shapes[key].add_to(capacity, -count)
+    competing = {}
+    for name, share in pool.shares.by_name.items():
+        members = (ResourceShape.of(each, None) for each in share.want.members or [share.want.resources])
+        node_types = [provisioner.catalogue.node_types_for(shape) for shape in members if shape.needs]
+        if not share.wanted or not all(each & present for each in node_types):
+            continue
+        if all(each & for_sale for each in node_types):
+            ResourceShape.of(share.want.resources, None).add_to(capacity, -share.held)
+        else:
+            competing[name] = share
+    return {name: max(amount, 0) for name, amount in capacity.items()}, competing
