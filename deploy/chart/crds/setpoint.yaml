@@ -409,6 +409,10 @@ spec:
                       description: Where its capacity comes from.
                       nullable: true
                       type: string
+                    priority:
+                      description: When its pool is short of room, a higher one is served first.
+                      minimum: -2147483648
+                      type: integer
                     prometheus:
                       description: What to read from Prometheus.
                       properties:
@@ -581,6 +585,11 @@ spec:
                       description: Left out, a hash of `template`, `roles` and `resources`.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+                    weight:
+                      description: Its share of the pool among equal priorities.
+                      maximum: 1e+18
+                      minimum: 1e-06
+                      type: number
                     workload:
                       description: What the actuator acts on.
                       type: object
