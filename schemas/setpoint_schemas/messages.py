@@ -18,6 +18,7 @@ class Tick(Event, frozen=True, kw_only=True, tag="tick"):
     """Time has reached `ts`."""
 
     phased: Annotated[bool, doc("Routine work follows each owner's name. The first release's ticks lack this.")] = False
+    budgets: Annotated[bool, doc("Pools answer budget requests, which those of the first release did not.")] = False
     behind: Annotated[bool, doc("The worker cannot keep up, so the metrics that follow are thinned out.")] = False
 
     @property

@@ -790,7 +790,6 @@ spec:
         description: A Setpoint pool, which has the name of this object.
         properties:
           spec:
-            description: Cloud instances, bought as demand needs them.
             properties:
               backoff:
                 description: A failed type's first rest. It doubles with each failure, up to 30m.
@@ -798,6 +797,13 @@ spec:
               boot_timeout:
                 description: The wait for an allocated instance to run.
                 x-kubernetes-preserve-unknown-fields: true
+              capacity:
+                additionalProperties:
+                  maximum: 10000000000000.0
+                  minimum: 0
+                  type: number
+                description: What there is to divide. With `node_selector`, the most to use.
+                type: object
               consolidate_after:
                 description: Replicas may be moved off an instance unchanged for this long. Null is never.
                 nullable: true
@@ -828,10 +834,17 @@ spec:
                 minimum: 0
                 type: integer
               mode:
-                description: '`active`, or `shadow`: decide and show it, but send no commands.'
                 enum:
                 - active
                 - shadow
+                - active
+                - shadow
+                type: string
+              node_selector:
+                description: A Kubernetes label selector. The actuator reports the capacity of the Nodes that match.
+                maxLength: 4096
+                minLength: 1
+                nullable: true
                 type: string
               node_types:
                 additionalProperties:
@@ -888,9 +901,7 @@ spec:
               terminate_timeout:
                 description: The wait for a termination, before trying again.
                 x-kubernetes-preserve-unknown-fields: true
-            required:
-            - max_instances
-            - node_types
+            required: []
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:

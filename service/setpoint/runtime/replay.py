@@ -56,7 +56,7 @@ class Replay:
             self._driver.engine.check(event, at)
             self._driver.run_until(nextafter(at, -inf))
         if isinstance(event, Tick):
-            self._driver.tick(at, event)
+            self._driver.tick(at, msgspec.structs.replace(event, budgets=True))
         else:
             # With no stamp, a spec counts in the order of its `ts`, and a metric is as fresh as the moment it is sent.
             by_ts = stamp.at is None and not isinstance(event, Metric)

@@ -65,7 +65,7 @@ class Router:
     def tick(self, *, behind: bool = False) -> Outgoing:
         """Returns a tick record, which counts unless another tick is appended before it."""
         after = (TICK_AFTER, b"%d:%d" % (self._partition, self.offset))
-        tick = Tick(ts=self._bus.clock.now(), phased=True, behind=behind)
+        tick = Tick(ts=self._bus.clock.now(), phased=True, budgets=True, behind=behind)
         return Outgoing(self._bus.topics.events, None, encode(tick), [after], self._partition)
 
     def reject(self, record: Record, cause: RejectionCause, error: str, event: Event | None = None) -> Rejected:

@@ -26,7 +26,7 @@ from setpoint_schemas.values import MAX_AHEAD_S
 
 RECOVERY_S = 300.0
 MAX_TICK_BYTES = 1024 * 1024
-ROUTINE_TICK = Tick(ts=0.0, phased=True)
+ROUTINE_TICK = Tick(ts=0.0, phased=True, budgets=True)
 
 # Somebody waits for a request to take effect, so one with a wrong name is refused. A report with one is only counted.
 _REQUESTS = (Delete, Pin, RolloutRetry, Demand)
@@ -109,7 +109,7 @@ class Engine:
                 if owner.state is None:
                     del self._owners[name]
                     continue
-                if not record.phased and isinstance(owner.state, App):  # The first release's pools gave no answer.
+                if not record.budgets and isinstance(owner.state, App):
                     for deployment in owner.state.deployments.values():
                         deployment.budget.awaiting = False
                 owner.decide(record, now, effects)
