@@ -1,6 +1,7 @@
 """`setpoint apply` and `setpoint delete`."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from typer import Argument, Option
 
 from setpoint.cli.connection import connects
 from setpoint.cli.flags import argument
+from setpoint.cli.prune import Prune, absent_from
 from setpoint.cli.submit import DEFAULT_TIMEOUT, Timeout, submit_and_report
 from setpoint.cli.validate import SPEC_FILES, checked_specs
 from setpoint_adapters.settings import Settings
@@ -27,18 +29,22 @@ async def apply(
     files: Annotated[list[Path], SPEC_FILES],
     timeout: Timeout = DEFAULT_TIMEOUT,
     force: Force = False,
+    prune: Prune = False,
 ) -> None:
     """Create or replace apps and pools, and wait until a worker accepts or refuses each.
 
-    Nothing is sent unless every spec is valid.
+    Nothing is sent unless every spec is valid, and nothing is pruned unless every spec is accepted.
 
     Example: setpoint apply -f chat.yaml
     """
-    documents = [document for document, _ in checked_specs(files)]
+    checked = checked_specs(files)
+    documents = [document for document, _ in checked]
     documents.sort(key=lambda each: "app" in each.written)  # Pools first: an app's demand is lost on a missing one.
     events = [Apply(ts=time.time(), spec=each.written, force=force) for each in documents]
     subjects = {f"{owner_field(event.spec)} {event.owner}": event for event in events}
     await submit_and_report(settings, subjects, timeout, lambda _: "accepted", create=True)
+    if prune and (absent := absent_from([spec for _, spec in checked], await _accepted(settings))):
+        await _delete(settings, absent, timeout, force=False)
 
 
 @connects
@@ -61,6 +67,10 @@ async def delete(
     if bool(names) == bool(files):
         raise Refused("say what to delete: either names, or -f FILE")
     owners = _owners_in(files) if files else await _owners_named(settings, names or [])
+    await _delete(settings, owners, timeout, force)
+
+
+async def _delete(settings: Settings, owners: Iterable[tuple[str, str]], timeout: str, force: bool) -> None:
     events = {
         f"{field} {name}": convert({"ts": time.time(), field: name, "force": force}, Delete) for field, name in owners
     }
@@ -77,11 +87,15 @@ def _owners_in(files: list[Path]) -> list[tuple[str, str]]:
     ]
 
 
-async def _owners_named(settings: Settings, names: list[str]) -> list[tuple[str, str]]:
+async def _accepted(settings: Settings) -> dict[str, AcceptedSpec]:
     from setpoint_adapters.wiring import open_bus
 
     async with open_bus(settings, create=False) as bus:
-        fields = {name: "app" if each.app else "pool" for name, each in (await bus.specs()).items() if each.spec}
+        return await bus.specs()
+
+
+async def _owners_named(settings: Settings, names: list[str]) -> list[tuple[str, str]]:
+    fields = {name: "app" if each.app else "pool" for name, each in (await _accepted(settings)).items() if each.spec}
     for name in names:
         if name not in fields:
             raise Refused(f"there is no app or pool named {name}; {suggest(name, fields)}")

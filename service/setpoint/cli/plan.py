@@ -12,6 +12,7 @@ from typer import Exit, Option
 
 from setpoint.cli.connection import connects
 from setpoint.cli.output import complain, printable
+from setpoint.cli.prune import Prune, absent_from
 from setpoint.cli.validate import SPEC_FILES, checked_specs
 from setpoint.core.engine.owner import Owner
 from setpoint.core.plan.dry_run import Plan
@@ -30,6 +31,7 @@ async def plan(
     settings: Settings,
     files: Annotated[list[Path], SPEC_FILES],
     as_json: Annotated[bool, Option("--json", help="One JSON object a line, for each app and pool.")] = False,
+    prune: Prune = False,
 ) -> None:
     """Show what `apply` would change, and what that would start, replace and stop. It changes nothing.
 
@@ -47,6 +49,12 @@ async def plan(
             complain(f"{document.where}: {error}")
     if len(plans) < len(documents):
         raise Exit(1)
+    absent = absent_from([spec for _, spec in documents], announced)
+    if prune:
+        plans += [Plan(kind, name, "delete", live=True, changes=[], effects=[]) for kind, name in absent]
+    elif absent and any(path.is_dir() for path in files):
+        names = ", ".join(map(" ".join, absent))
+        complain(f"applied, but absent from the files: {names}; `setpoint apply --prune` would delete them")
     for line in (msgspec.json.encode(each).decode() for each in plans) if as_json else map(printable, _report(plans)):
         print(line)
     if any(each.action != "none" for each in plans):
@@ -70,7 +78,7 @@ async def _read(settings: Settings, names: list[str]) -> tuple[dict[str, Accepte
 def _report(plans: list[Plan]) -> Iterator[str]:
     for each in plans:
         yield f"{each.kind} {each.name}: {'no change' if each.action == 'none' else each.action}"
-        if each.action == "none":
+        if each.action in ("none", "delete"):
             continue
         yield from (f"  {_line(change)}" for change in each.changes)
         if each.effects or not each.live:
@@ -80,7 +88,8 @@ def _report(plans: list[Plan]) -> Iterator[str]:
             yield "    There may be others: Redis has no current state, so what runs is unknown."
         yield ""
     actions = Counter(each.action for each in plans)
-    yield f"{actions['create']} to create, {actions['update']} to update, {actions['none']} unchanged."
+    deleted = f"{actions['delete']} to delete, " if actions["delete"] else ""
+    yield f"{actions['create']} to create, {actions['update']} to update, {deleted}{actions['none']} unchanged."
 
 
 def _line(change: Change) -> str:

@@ -38,7 +38,7 @@ class Plan(Struct, frozen=True):
 
     kind: Literal["app", "pool"]
     name: str
-    action: Literal["create", "update", "none"]
+    action: Literal["create", "update", "delete", "none"]
     live: bool
     changes: list[Change]
     effects: list[PlannedChange]
