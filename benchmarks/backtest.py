@@ -1,6 +1,6 @@
-"""How long a backtest takes: the CPU time of each policy on a week of traffic, and of reading a large trace.
+"""How long a backtest takes: the CPU time of each policy, and of reading a large trace.
 
-Exits 1 if a built-in policy needs 10 s or more.
+Exits 1 if a built-in policy needs 10 s or more for a week on a shared queue, or for an hour on LLM servers.
 """
 
 import argparse
@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from setpoint.backtest.candidates import DEFAULT_UTILISATION, PEER_METRICS, custom, peer, predictive
-from setpoint.backtest.jobs import FixedBaseline, Run
+from setpoint.backtest.candidates import PEER_METRICS, RIVAL_METRICS, custom
+from setpoint.backtest.comparison import jobs_for
+from setpoint.backtest.jobs import FixedBaseline
 from setpoint.backtest.loop import run
 from setpoint.backtest.scenario import build_scenario
 from setpoint.backtest.traces.files import read_trace
@@ -36,12 +37,22 @@ def cpu_s(work: Callable[..., object], *arguments: object) -> float:
 def time_policies(trace_file: Path | None) -> dict[str, float]:
     scenario = build_scenario(read_trace(trace_file, ReadOptions()) if trace_file else generate(days=7), {})
     weeks, model = scenario.trace.seconds / (7 * 86_400), scenario.model
-    jobs = {"predictive": Run(predictive(model))}
-    jobs |= {name: Run(peer(name, metrics[0], DEFAULT_UTILISATION, model)) for name, metrics in PEER_METRICS.items()}
+    jobs = {name: jobs_for(name, model, tune=False)[0] for name in ("predictive", *PEER_METRICS)}
     times = {}
     for name, job in (jobs | {"fixed": FixedBaseline()}).items():
         times[name] = round(cpu_s(job, scenario, lambda share: None) / weeks, 2)
         print(f"{name:12}{times[name]:6.2f} s of CPU for a week", flush=True)
+    return times
+
+
+def time_llm_servers(trace_file: Path | None) -> dict[str, float]:
+    """A rival's time includes all the runs that tune it."""
+    trace = read_trace(trace_file, ReadOptions(tokens=True)) if trace_file else generate(days=1 / 24, mean_rps=10)
+    scenario, times = build_scenario(trace, {"max_ttft": 2.5, "max_tpot": 0.1, "objective": 0.95}), {}
+    groups = {name: jobs_for(name, scenario.model, tune=False) for name in ("predictive", *RIVAL_METRICS)}
+    for name, jobs in (groups | {"fixed": [FixedBaseline()]}).items():
+        times[name] = round(sum(cpu_s(job, scenario, lambda share: None) for job in jobs) * 3600 / trace.seconds, 2)
+        print(f"{name:12}{times[name]:6.2f} s of CPU for an hour of LLM servers", flush=True)
     return times
 
 
@@ -74,9 +85,12 @@ def time_reading() -> dict[str, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", nargs="?", type=Path, help="instead of a generated week")
-    policies = time_policies(parser.parse_args().trace)
-    print(json.dumps({"cpu_s_a_week": policies | {"custom": time_custom()}, "reading": time_reading()}))
-    return int(max(policies.values()) >= LIMIT_S)
+    parser.add_argument("--llm", type=Path, metavar="TRACE", help="instead of a generated hour on LLM servers")
+    options = parser.parse_args()
+    hours, weeks = time_llm_servers(options.llm), time_policies(options.trace)
+    figures = {"cpu_s_an_llm_hour": hours, "cpu_s_a_week": weeks | {"custom": time_custom()}, "reading": time_reading()}
+    print(json.dumps(figures))
+    return int(max(*hours.values(), *weeks.values()) >= LIMIT_S)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ RIVAL_METRICS = {
 }
 BUILT_IN = ("predictive", *PEER_METRICS, *RIVAL_METRICS)
 
+_ADDRESS = "backtest/model"
 _FULL_QUEUE = 5  # The threshold in the KEDA recipe of vLLM's production stack.
 _SIZING_FIELDS = ("policy", "overprovision", "schedules")
 
@@ -34,15 +35,20 @@ class Candidate(Struct, frozen=True):
     setting: str
     deployment: dict[str, Any]
     app_policy: dict[str, Any] | None = None
-    address: str = "backtest/model"
+    address: str = _ADDRESS
     rival: Rival | None = None
 
     @property
     def policy(self) -> dict[str, Any] | None:
         return self.app_policy or self.deployment.get("policy")
 
+    @property
+    def is_custom(self) -> bool:
+        return (self.policy or {}).get("type") == "custom"
+
     def spec(self, scenario: Scenario) -> dict[str, Any]:
-        app, name = self.address.split("/")
+        # An app's name sets the instants at which it decides, so policies that cannot read the name all share one.
+        app, name = (self.address if self.is_custom else _ADDRESS).split("/")
         bounds = {"min_replicas": scenario.model.min_replicas, "max_replicas": scenario.model.max_replicas}
         deployment = bounds | self.deployment | {"initial_replicas": scenario.initial_replicas}
         if scenario.model.hardware:

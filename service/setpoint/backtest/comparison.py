@@ -5,11 +5,19 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
-from setpoint.backtest.candidates import DEFAULT_UTILISATION, PEER_METRICS, RIVAL_METRICS, Candidate, peer, predictive
+from setpoint.backtest.candidates import (
+    BUILT_IN,
+    DEFAULT_UTILISATION,
+    PEER_METRICS,
+    RIVAL_METRICS,
+    Candidate,
+    peer,
+    predictive,
+)
 from setpoint.backtest.jobs import FixedBaseline, Job, Result, Run, Tune, run_jobs
 from setpoint.backtest.loop import Progress
 from setpoint.backtest.models.shared_queue import lower_bound
-from setpoint.backtest.scenario import Scenario
+from setpoint.backtest.scenario import Model, Scenario
 
 _USUAL_METRICS = 2
 
@@ -62,25 +70,29 @@ def compare(
     processes: int | None = None,
     progress: Progress = lambda share: None,
 ) -> Comparison:
-    """`built_in` defaults to the default policy with the peers, or on LLM servers with the rivals.
-
-    LLM servers have no capacity from which to take a default target, so there every setting is tuned, and `tune` adds
-    the further metrics of each.
-    """
+    """`built_in` defaults to the default policy with the peers, or on LLM servers with the rivals."""
     model = scenario.model
     if built_in is None:
         built_in = ["predictive", *(RIVAL_METRICS if model.hardware else PEER_METRICS)]
     groups: list[list[Job]] = [[job] for job in own]
-    if "predictive" in built_in:
-        groups.append([Run(predictive(model))])
-    for name, metrics in (PEER_METRICS | RIVAL_METRICS).items():
-        if name in built_in and model.hardware:
-            groups.append([Tune(name, metric) for metric in (metrics if tune else metrics[:_USUAL_METRICS])])
-        elif name in built_in:
-            usual = Run(peer(name, metrics[0], DEFAULT_UTILISATION, model))
-            groups.append([usual, *(Tune(name, metric) for metric in metrics if tune)])
+    groups += [jobs_for(name, model, tune=tune) for name in BUILT_IN if name in built_in]
     groups.append([FixedBaseline()])
     results = iter(run_jobs([job for group in groups for job in group], scenario, processes, progress))
     *policies, fixed = [min([next(results) for _ in group], key=Result.rank) for group in groups]
     bound = None if model.hardware else Result(Candidate("lower bound", "", {}), lower_bound(scenario))
     return Comparison(scenario, tune or model.hardware is not None, policies, fixed, bound)
+
+
+def jobs_for(name: str, model: Model, *, tune: bool) -> list[Job]:
+    """The jobs of one built-in policy, the best of which makes its row.
+
+    LLM servers have no capacity from which to take a default target, so there every setting is tuned, and `tune` adds
+    the further metrics of each.
+    """
+    if name == "predictive":
+        return [Run(predictive(model))]
+    metrics = (PEER_METRICS | RIVAL_METRICS)[name]
+    if model.hardware:
+        return [Tune(name, metric) for metric in (metrics if tune else metrics[:_USUAL_METRICS])]
+    usual = Run(peer(name, metrics[0], DEFAULT_UTILISATION, model))
+    return [usual, *(Tune(name, metric) for metric in metrics if tune)]

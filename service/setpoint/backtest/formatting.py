@@ -117,8 +117,7 @@ def remarks(comparison: Comparison) -> list[str]:
             f"Peers aim at {DEFAULT_UTILISATION:.0%} of capacity. For a fair comparison, --tune finds their best."
         )
     if rivals := [result for result in comparison.policies if result.candidate.rival]:
-        names = ", ".join(result.candidate.name for result in rivals)
-        said.append(f"The rivals ({names}) are our models of their algorithms, at their best setting in hindsight.")
+        said.append("Rivals are our models of their algorithms, each with its best setting in hindsight.")
     missed = [result.candidate.name for result in (*peers, *rivals) if not result.outcome.score.meets_objective]
     if missed and comparison.tuned:
         said.append(f"No target meets the objective for {', '.join(missed)}: the nearest is shown, at any cost.")
@@ -144,10 +143,7 @@ def limits(model: Model) -> list[str]:
             "A client gives up after a minute in a queue, or twice the first token's limit if that is longer.",
         ]
     else:
-        own = [
-            "Requests are all alike and share one queue, and a fuller replica is no slower.",
-            "No client gives up.",
-        ]
+        own = ["Requests are all alike, share one queue and never give up. A fuller replica is no slower."]
     return [
         *own,
         "No client retries, and replicas never fail or run short.",

@@ -54,9 +54,8 @@ class Run(Struct, frozen=True):
         return 1
 
     def __call__(self, scenario: Scenario, progress: Progress) -> Result:
-        is_custom = (self.candidate.policy or {}).get("type") == "custom"
         with redirect_stdout(sys.stderr):  # What a policy prints must not end up among the results.
-            policies = load_policies(self.registered) if is_custom else {}
+            policies = load_policies(self.registered) if self.candidate.is_custom else {}
             return Result(self.candidate, run(scenario, self.candidate, policies, progress))
 
 

@@ -29,7 +29,7 @@ const [trafficPanel, replicaPanel, ...latencyPanels] = panels;
 
 function line(name, panel, values, style) {
   const points = { x: inView(times), y: inView(values), yaxis: `y${panel.suffix}` };
-  return { name: asText(name), ...points, mode: "lines", line: { width: 1.5, ...style } };
+  return { name: asText(name), ...points, mode: "lines", connectgaps: true, line: { width: 1.5, ...style } };
 }
 
 function area(name, panel, values, width) {
