@@ -43,7 +43,9 @@ def blocks(language):
 def test_yaml_is_a_spec_a_part_of_one_or_settings(block, tmp_path):
     (path := tmp_path / "example.yaml").write_text(block)
     for document in read_documents(path):
-        if "deployments" in document or "node_types" in document:
+        if document.get("kind") == "ScaledApp":
+            validate_spec(document["spec"] | {"app": document["metadata"]["name"]})
+        elif document.keys() & {"deployments", "node_types", "capacity", "node_selector"}:
             validate_spec(document)
         elif set(document) <= set(DeploymentSpec.__struct_fields__) and "url" not in document.get("prometheus", ()):
             usual = {"max_replicas": 100, "policy": {"capacity_rps": 1}}

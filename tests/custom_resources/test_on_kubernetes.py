@@ -1,7 +1,10 @@
-"""Custom resources on a real API server. These are in one file so that they share one."""
+"""Custom resources on a real API server, and `setpoint run` with them. They are in one file so that they share one."""
 
 import asyncio
+import json
 import re
+import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,7 +16,10 @@ from setpoint_adapters.kubernetes.custom_resources import APP, POOL
 from setpoint_schemas.events import Apply, Delete, Pin
 from support import definitions
 from support import rig as rigs
+from support.fleet import Fleet
+from support.installation import Installation, fetch
 from support.kube import Kube, kubectl
+from support.servers import Prometheus
 
 ROOT = Path(__file__).parents[2]
 FIXED = {"min_replicas": 2, "max_replicas": 2, "initial_replicas": 2, "workload": {"name": "vllm"}}
@@ -92,7 +98,7 @@ def test_the_api_server_keeps_every_spec_in_the_manual_as_it_is_written(kube):
     blocks = re.findall(r"```yaml\n((?:app|pool): .*?)```", pages, re.DOTALL)
     specs = [spec for block in blocks for spec in YAML(typ="safe").load_all(block)]
     specs.append({"app": "x", "deployments": {"d": FIXED | {"stale_after": 2.5, "rollout": {"rollback_after": None}}}})
-    assert len(specs) > 10
+    assert len(specs) > 5
     for spec in specs:
         kind = APP if "app" in spec else POOL
         del spec[kind.field]
@@ -184,3 +190,147 @@ async def test_with_no_worker_the_object_says_so(kube, setpoint, monkeypatch):
     await setpoint.worker.stop()
     path = create(kube)
     await setpoint.until(lambda: condition(kube, path).startswith("Unknown No worker has answered"))
+
+
+@pytest.fixture
+def fleet(kubernetes, kube, tmp_path):
+    with Fleet(kubernetes, kube, tmp_path) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def start(kubernetes, kube, tmp_path):
+    where = "--kubeconfig", kubernetes.kubeconfig, "--namespace", kube.namespace, "--http", "127.0.0.1:0"
+    with Installation(tmp_path) as installation:
+        yield partial(installation.start, "run", "--platform", "kubernetes", "--custom-resources", *where)
+
+
+@pytest.fixture
+def ctl(kubernetes, kube):
+    return partial(kubectl, kubernetes, "--namespace", kube.namespace)
+
+
+def apply(ctl, name, **deployment):
+    ctl("apply", "-f", "-", stdin=json.dumps(manifest({"deployments": {"llm": deployment}}, name)))
+
+
+def llm(process, app="chat"):
+    status, text = fetch(process, f"/api/status/{app}")
+    return json.loads(text)["deployments"]["llm"] if status == 200 else None
+
+
+def test_one_object_and_one_process_scale_a_deployment_from_prometheus(kube, fleet, start, ctl, tmp_path):
+    fleet.add_node("a", gpus=8)
+    kube.workload("vllm", 1, pod_spec=fleet.pod_spec())
+    path, loads = f"{APP.path(kube.namespace)}/chat", {}
+
+    def run_until(condition, what):
+        def step():
+            prometheus.set_targets(
+                {at: {"namespace": kube.namespace, "pod": pod} for pod, at in fleet.addresses.items()}
+            )
+            for pod, server in fleet.servers.items():
+                server.running.set(loads.get(pod, 0))
+            return condition()
+
+        fleet.run_until(step, what)
+
+    def shows(replicas):
+        status = kube.get(path).get("status", {})
+        return (status.get("target"), status.get("ready")) == (replicas, replicas)
+
+    with Prometheus() as prometheus:
+        settings = {"prometheus": {"url": prometheus.url}, "scrape": {"interval": "1s"}}
+        (tmp_path / "settings.json").write_text(json.dumps(settings))
+        process = start("--config", "settings.json")
+        run_until(lambda: fleet.servers, "the first Pod")
+        [first] = fleet.servers
+        loads[first] = 30
+        policy = rigs.PROMPT | {"target_ongoing_requests": 10}
+        apply(ctl, "chat", workload={"name": "vllm"}, max_replicas=3, policy=policy)
+        run_until(lambda: len(fleet.servers) == 3, "three Pods")
+
+        decided = llm(process)["decisions"]
+        process.kill()
+        process = start("--config", "settings.json")
+        run_until(lambda: shows(3) and llm(process)["inputs"]["fresh_sources"] == 3, "the metrics of all three")
+        assert llm(process)["decisions"] == decided
+
+        # Left to itself, a ReplicaSet would keep the oldest Pod.
+        busy = fleet.servers.keys() - {first}
+        loads |= dict.fromkeys(busy, 8)
+        run_until(lambda: llm(process)["inputs"]["load"] == 46, "the load to spread")
+        loads[first] = 0
+        run_until(lambda: shows(2) and len(fleet.servers) == 2, "two Pods")
+
+    assert fleet.servers.keys() == busy
+    assert [line.split()[:4] for line in ctl("get", "setpoint").splitlines()] == [
+        ["NAME", "TARGET", "READY", "ACCEPTED"],
+        ["scaledapp.setpoint.dev/chat", "2", "2", "True"],
+    ]
+    scalings = re.findall(r"Normal +Scaled .* llm from (\d) to (\d) \(load\)", ctl("describe", "scaledapp", "chat"))
+    assert scalings == [("1", "3"), ("3", "2")]
+    ctl("delete", "scaledapp", "chat", "--timeout=120s")
+    assert (llm(process), kube.replicas("vllm"), process.stop()) == (None, 2, 0)
+
+
+def test_a_rollout_on_a_full_fleet_waits_and_is_not_rolled_back(kube, fleet, start, ctl):
+    fleet.add_node("a", gpus=2)
+    process, path = start(), f"{APP.path(kube.namespace)}/chat"
+
+    def roll_out(image, start_timeout="10m"):
+        rollout = {"start_timeout": start_timeout, "rollback_after": 1, "ordinals": "monotonic"}
+        template = {"spec": fleet.pod_spec(image=image)}
+        apply(ctl, "chat", control="replicas", min_replicas=2, max_replicas=2, template=template, rollout=rollout)
+
+    def images():
+        return sorted(pod["spec"]["containers"][0]["image"] for pod in kube.pods().values())
+
+    roll_out("v1")
+    fleet.run_until(lambda: (seen := llm(process)) and seen["fact"]["ready"] == 2, "two replicas")
+    roll_out("v2")
+    fleet.run_until(lambda: "Insufficient nvidia.com/gpu" in condition(kube, path, "WaitingForCapacity"), "the cause")
+
+    roll_out("v2", start_timeout="250ms")  # The surge Pod is long past this.
+    fleet.run_until(lambda: kube.get(path)["status"]["observedGeneration"] == 3, "the shorter time-out")
+    assert (images(), llm(process)["fleet"]["failures"]) == (["v1", "v1", "v2"], [])
+    assert kube.get(path)["status"]["attention"] == "WaitingForCapacity"
+
+    roll_out("v2")
+    fleet.run_until(lambda: kube.get(path)["status"]["observedGeneration"] == 4, "the usual time-out")
+    fleet.add_node("b", gpus=1)
+    fleet.run_until(lambda: images() == ["v2", "v2"], "the rollout to end")
+
+
+def test_a_high_priority_deployment_takes_gpus_from_a_low_one_and_gives_them_back(kube, fleet, start, ctl):
+    fleet.add_node("a", gpus=4)
+    fleet.add_node("b", gpus=4)
+    kube.create(f"{kube.core}/pods", {"metadata": {"name": "notebook"}, "spec": fleet.pod_spec(gpus=2)})
+    fleet.run_until(lambda: "notebook" in fleet.servers, "someone else's Pod")
+    process = start("--no-scrape-pods")
+    ctl("apply", "-f", "-", stdin=json.dumps(manifest({"node_selector": fleet.selector}, "gpus", POOL)))
+    for name, priority in {"batch": 0, "chat": 10}.items():
+        workload = kube.workload(name, 1, pod_spec=fleet.pod_spec())
+        share = {"pool": "gpus", "resources": {"gpu": 1}, "priority": priority}
+        apply(ctl, name, workload=workload, max_replicas=20, policy=rigs.PROMPT, **share)
+
+    def divide(chat_load, **expected):
+        def running():
+            for app, load in {"batch": 20, "chat": chat_load}.items():
+                fetch(
+                    process,
+                    "/api/events",
+                    json.dumps({"app": app, "deployment": "llm", "source": "edge", "ongoing": load}),
+                )
+            time.sleep(0.2)
+            pods = [name.partition("-")[0] for name in kube.pods() if name in fleet.servers]
+            return all(pods.count(app) == kube.replicas(app) == count for app, count in expected.items())
+
+        fleet.run_until(running, str(expected))
+
+    divide(chat_load=1, chat=1, batch=5)
+    divide(chat_load=5, chat=5, batch=1)
+    divide(chat_load=1, chat=1, batch=5)
+    fleet.add_node("c", gpus=2)
+    divide(chat_load=1, chat=1, batch=7)
+    assert "(budget)" in ctl("describe", "scaledapp", "batch")

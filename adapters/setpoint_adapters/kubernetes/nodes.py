@@ -15,14 +15,20 @@ from setpoint_schemas.commands import Command, InstanceDrain, InstanceTerminate
 from setpoint_schemas.events import Event, InstanceStatus
 from setpoint_schemas.ports.platform import Observation, Platform, Watched, WatchedPool
 
-_NODES = "/api/v1/nodes"
+NODES = "/api/v1/nodes"
 _DRAINING = "setpoint/draining"
 _MIRROR = "kubernetes.io/config.mirror"
 _NODE_LOST_S = 600.0
 
 
 async def nodes_by_cloud_id(cluster: Cluster) -> dict[str, Node]:
-    return {node.cloud_id: node for node in await cluster.find(_NODES, Node)}
+    return {node.cloud_id: node for node in await cluster.find(NODES, Node)}
+
+
+async def pods_on(cluster: Cluster, node: Node) -> list[Pod]:
+    """The Pods of every namespace that hold room on the Node."""
+    pods = await cluster.find("/api/v1/pods", Pod, fields=f"spec.nodeName={node.name}")
+    return [pod for pod in pods if not pod.finished]
 
 
 class NodePools(Platform):
@@ -67,7 +73,7 @@ class NodePools(Platform):
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._cloud.watch(watched, changed))
-            tasks.create_task(self._watches.listen(_NODES, listener))
+            tasks.create_task(self._watches.listen(NODES, listener))
 
     async def _with_node_state(self, event: Event, nodes: dict[str, Node]) -> Event:
         if not isinstance(event, InstanceStatus) or event.status != "running":
@@ -92,7 +98,7 @@ class NodePools(Platform):
 
     async def _drain(self, node: Node, pool: str) -> None:
         cordon = {"metadata": {"annotations": {_DRAINING: pool}}, "spec": {"unschedulable": True}}
-        await self._cluster.patch(f"{_NODES}/{node.name}", cordon)
+        await self._cluster.patch(f"{NODES}/{node.name}", cordon)
         blocked = []
         for pod in await self._workload_pods(node):
             try:
@@ -109,8 +115,7 @@ class NodePools(Platform):
 
     async def _workload_pods(self, node: Node) -> list[Pod]:
         async with self._lookups:
-            pods = await self._cluster.find("/api/v1/pods", Pod, fields=f"spec.nodeName={node.name}")
-        return [pod for pod in pods if not pod.finished and not _is_node_daemon(pod)]
+            return [pod for pod in await pods_on(self._cluster, node) if not _is_node_daemon(pod)]
 
 
 def _is_node_daemon(pod: Pod) -> bool:

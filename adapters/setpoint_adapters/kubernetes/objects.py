@@ -85,6 +85,10 @@ class Lifecycle(_Fields, frozen=True):
     pre_stop: Hook | None = None
 
 
+class Requirements(_Fields, frozen=True):
+    requests: dict[str, str] = {}
+
+
 class Container(_Fields, frozen=True):
     name: str = ""
     image: str = ""
@@ -92,10 +96,14 @@ class Container(_Fields, frozen=True):
     args: list[str] = []
     ports: list[Port] = []
     lifecycle: Lifecycle = Lifecycle()
+    resources: Requirements = Requirements()
+    restart_policy: str = ""
 
 
 class PodSpec(_Fields, frozen=True):
     containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: dict[str, str] = {}
     termination_grace_period_seconds: int = 30
 
 
@@ -183,6 +191,7 @@ class NodeSpec(_Fields, frozen=True):
 
 
 class NodeStatus(_Fields, frozen=True):
+    allocatable: dict[str, str] = {}
     conditions: list[Condition] = []
 
 

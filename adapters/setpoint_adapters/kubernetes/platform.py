@@ -7,17 +7,18 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from setpoint_adapters.kubernetes import manifests, scaling
+from setpoint_adapters.kubernetes.capacity import capacity_of
 from setpoint_adapters.kubernetes.cluster import Cluster
 from setpoint_adapters.kubernetes.config import read_config, update_config
-from setpoint_adapters.kubernetes.nodes import NodePools
+from setpoint_adapters.kubernetes.nodes import NODES, NodePools
 from setpoint_adapters.kubernetes.objects import Metadata
 from setpoint_adapters.kubernetes.replicas import Replicas
 from setpoint_adapters.kubernetes.watches import Watches
 from setpoint_adapters.kubernetes.workload import Reference, configured_object, is_on_kubernetes, scaled_object
 from setpoint_schemas import Refused
 from setpoint_schemas.commands import Command, ConfigUpdate, ReplicaStart, ReplicaStop, Scale
-from setpoint_schemas.events import ConfigObserved, Event, ScaleObserved
-from setpoint_schemas.ports.platform import Observation, Platform, Watched, WatchedDeployment, WatchedPool
+from setpoint_schemas.events import CapacityObserved, ConfigObserved, Event, ScaleObserved
+from setpoint_schemas.ports.platform import Observation, Platform, Watched, WatchedDeployment, WatchedNodes, WatchedPool
 
 
 class Kubernetes(Platform):
@@ -30,6 +31,7 @@ class Kubernetes(Platform):
         self, cluster: Cluster, installation: str, namespaces: Collection[str] = (), cloud: Platform | None = None
     ) -> None:
         self._cluster = cluster
+        self._installation = installation
         self._namespaces = namespaces
         self._watches = Watches(cluster)
         self._replicas = Replicas(cluster, installation)
@@ -40,6 +42,9 @@ class Kubernetes(Platform):
             return self._pools is not None and self._pools.serves(watched)
         namespace = str(watched.workload.get("namespace", self._cluster.namespace))
         return is_on_kubernetes(watched) and (not self._namespaces or namespace in self._namespaces)
+
+    def selects_nodes(self) -> bool:
+        return True
 
     def scales(self, watched: Watched) -> str | None:
         if isinstance(watched, WatchedDeployment) and watched.control == "count" and not watched.shadow:
@@ -63,16 +68,23 @@ class Kubernetes(Platform):
         return []
 
     async def observe(self, watched: Watched, now: float) -> Observation:
+        if isinstance(watched, WatchedNodes):
+            capacity = await capacity_of(self._cluster, watched, self._installation)
+            return Observation([CapacityObserved(ts=now, pool=watched.pool, capacity=capacity)])
         if isinstance(watched, WatchedPool):
             return await self._pools.observe(watched, now) if self._pools else Observation()
         seen = await (self._replicas.observe if watched.control == "replicas" else self._count)(watched, now)
         return await self._with_config(seen, watched, now) if watched.has_config else seen
 
     async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
-        if isinstance(watched, WatchedPool):
-            if self._pools:
-                await self._pools.watch(watched, changed)
-            return
+        if isinstance(watched, WatchedNodes):
+            await self._watches.listen(NODES, lambda _: changed(), watched.node_selector)
+        elif isinstance(watched, WatchedDeployment):
+            await self._watch_deployment(watched, changed)
+        elif self._pools:
+            await self._pools.watch(watched, changed)
+
+    async def _watch_deployment(self, watched: WatchedDeployment, changed: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as tasks:
             if watched.control == "replicas":
                 tasks.create_task(self._watch_pods(watched, changed))

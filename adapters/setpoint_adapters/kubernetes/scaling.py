@@ -90,10 +90,10 @@ async def _scale_of(cluster: Cluster, workload: Reference) -> Scale:
 
 async def _selected(cluster: Cluster, workload: Reference, scaled: Scale, fields: str = "") -> list[Pod]:
     pods = await cluster.find(workload.pods_path, Pod, labels=scaled.status.selector, fields=fields)
-    return [pod for pod in pods if _may_own(workload, pod)]
+    return [pod for pod in pods if may_own(workload, pod)]
 
 
-def _may_own(workload: Reference, pod: Pod) -> bool:
+def may_own(workload: Reference, pod: Pod) -> bool:
     """Whether a Pod that the selector matches can be the workload's, and not that of a canary with one more label.
 
     How a custom kind owns its Pods is not known, so all of those pass.

@@ -26,6 +26,13 @@ class WatchedPool(Struct, frozen=True):
     pool: str
 
 
+class WatchedNodes(WatchedPool, frozen=True):
+    """A fixed pool that takes its capacity from the nodes that a selector matches, with its active deployments."""
+
+    node_selector: str
+    deployments: tuple[WatchedDeployment, ...] = ()
+
+
 Watched = WatchedDeployment | WatchedPool
 
 
@@ -53,6 +60,10 @@ class Platform(Protocol):
 
     def serves(self, watched: Watched) -> bool:
         """Whether this deployment or pool is on this platform. If so, all its commands come here."""
+
+    def selects_nodes(self) -> bool:
+        """Whether `observe` and `watch` take `WatchedNodes`. If not, such a pool is left to other actuators."""
+        return False
 
     def scales(self, watched: Watched) -> str | None:
         """The full name of what its `scale` commands would change, if another deployment could name that too."""

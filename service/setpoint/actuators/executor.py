@@ -23,7 +23,7 @@ from setpoint_schemas.commands import (
 )
 from setpoint_schemas.events import CommandResult, Event, LaunchFailed, ReplicaStatus, TerminateFailed
 from setpoint_schemas.ports import Clock
-from setpoint_schemas.ports.platform import Platform, Watched, WatchedPool
+from setpoint_schemas.ports.platform import Platform, Watched, WatchedNodes, WatchedPool
 
 logger = structlog.get_logger()
 
@@ -45,7 +45,9 @@ class Executor:
 
     def serves(self, watched: Watched) -> bool:
         owner = watched.pool if isinstance(watched, WatchedPool) else watched.app
-        return self.limits.allows(owner) and self.platform.serves(watched)
+        if not self.limits.allows(owner):
+            return False
+        return self.platform.selects_nodes() if isinstance(watched, WatchedNodes) else self.platform.serves(watched)
 
     async def attempt(self, pending: PendingCommand) -> Sequence[Event] | None:
         """Returns the events to report, or None if the command is to be tried again when it is next `due`."""

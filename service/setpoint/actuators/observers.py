@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from setpoint.actuators import instruments
 from setpoint.actuators.executor import Executor, describe
-from setpoint.actuators.watched import name_of, owner_fields, watched_in
+from setpoint.actuators.watched import PoolMembers, name_of, owner_fields, watched_in
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import encode
 from setpoint_schemas.commands import ReplicaStop
@@ -136,6 +136,7 @@ class ObserverManager:
         self._tasks = asyncio.TaskGroup()
         self._partitions: Collection[int] = ()
         self._watched: dict[str, dict[str, Watched]] = {}
+        self._members = PoolMembers()
         self._running: dict[str, dict[str, tuple[Observer, asyncio.Task[None]]]] = {}
 
     async def run(self) -> None:
@@ -143,6 +144,8 @@ class ObserverManager:
             async with self._tasks, aclosing(self._bus.follow_specs()) as specs:
                 async for accepted in specs:
                     self._record_spec(accepted.owner, watched_in(accepted))
+                    for pool in self._members.record(accepted) & self._watched.keys():
+                        self._reconcile(pool)
         finally:
             self._watched.clear()
 
@@ -164,7 +167,8 @@ class ObserverManager:
         self._reconcile(owner)
 
     def _reconcile(self, owner: str) -> None:
-        wanted = self._watched[owner] if partition_of(owner, self._bus.partitions) in self._partitions else {}
+        held = partition_of(owner, self._bus.partitions) in self._partitions
+        wanted = {name: self._members.added_to(each) for name, each in self._watched[owner].items() if held}
         running = self._running.setdefault(owner, {})
         for name, (observer, task) in list(running.items()):
             if observer.watched != wanted.get(name):

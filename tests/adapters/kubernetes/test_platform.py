@@ -18,9 +18,10 @@ from setpoint_adapters.kubernetes.watches import Watches
 from setpoint_schemas import Refused, decode_event, encode
 from setpoint_schemas.commands import InstanceDrain, Place
 from setpoint_schemas.events import InstanceStatus
-from setpoint_schemas.ports.platform import Observation, Platform, WatchedDeployment, WatchedPool
+from setpoint_schemas.ports.platform import Observation, Platform, WatchedDeployment, WatchedNodes, WatchedPool
 from setpoint_schemas.specs import Role
 from support import commands
+from support.fleet import gpu_node
 from support.kube import POD_SPEC, READY, Kube
 from support.metric_formats import Site
 from support.servers import free_port, wait_until
@@ -169,6 +170,34 @@ async def test_a_workload_that_will_not_drain_is_warned_of_under_either_control(
         seen = await platform.observe(watched, 0)
         assert "container llm has no --shutdown-timeout" in seen.drain_warning
     assert [(each.replica, each.platform_name) for each in seen.reports] == [("r1", name)]
+
+
+async def test_a_pools_capacity_is_that_of_its_nodes_less_other_peoples_pods(kube, platform, managed):
+    def container(name="c", **limits):
+        return {"name": name, "image": "x", "resources": {"limits": limits}}
+
+    async def capacity(*deployments):
+        [report] = (await platform.observe(WatchedNodes("h100", f"fleet={kube.namespace}", deployments), 0)).reports
+        return report.capacity
+
+    assert await capacity() == {"gpu": 0}
+    node = gpu_node(kube, "a", gpus=8, cpu="7500m", memory="64Gi")
+    gpu_node(kube, "down", gpus=8, conditions=[])
+    on_gpu = {"nodeName": f"{kube.namespace}-a", "containers": [container(**{"nvidia.com/gpu": 1})]}
+    sidecar, loader = container("s", cpu="500m") | {"restartPolicy": "Always"}, container("i", cpu=2, memory="512Mi")
+    kube.create(f"{kube.core}/pods", {"metadata": {"name": "done"}, "spec": on_gpu})
+    kube.set_status("done", phase="Succeeded")
+    kube.create(
+        f"{kube.core}/pods", {"metadata": {"name": "x"}, "spec": on_gpu | {"initContainers": [sidecar, loader]}}
+    )
+    counted = WatchedDeployment("chat", "big", kube.workload("vllm", 2, pod_spec=on_gpu))
+    await managed.start("r1", template={"spec": on_gpu})
+    kube.wait_for_pods(5)
+
+    assert await capacity() == {"gpu": 4, "cpu": 5, "memory": 63.5}
+    assert (await capacity(counted, managed.watched, WatchedDeployment("a", "b", {"nmae": "x"})))["gpu"] == 7
+    kube.patch(node, {"spec": {"unschedulable": True}})
+    assert (await capacity(counted))["gpu"] == 2
 
 
 async def test_a_watch_tells_of_a_pod_that_became_ready(kube, platform):
