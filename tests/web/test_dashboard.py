@@ -278,6 +278,26 @@ async def test_the_charts_draw_what_the_reason_cites_and_latency_against_its_lim
         assert 15 in (await last_drawn(page, "chart")).values()
 
 
+async def test_a_fixed_pool_shows_who_wants_what_who_got_what_and_why(visiting):
+    site = Site()
+    site.send("apply", spec={"pool": "h100", "capacity": {"gpu": 8}})
+    site.deploy("chat/llm", load=3, pool="h100", resources={"gpu": 2}, priority=10)
+    site.deploy("batch/llm", load=7, pool="h100", resources={"gpu": 1})
+    site.live(60)
+    await site.save()
+    async with visiting(site, viewport=PHONE) as page:
+        await expect(page.locator("#pools")).to_contain_text("8 of 8 gpu")
+        await expect(tile(page, "Cost an hour")).to_have_count(0)
+        await page.locator("#attention").get_by_role("link", name="batch/llm").click()
+        await expect(page.locator(".cause")).to_contain_text(re.compile("BudgetLimited.*chat/llm.*Raise its priority"))
+        await expect(page.locator("#pool dd")).to_have_text(["2 / 7", "3 / 3"])
+        await page.get_by_role("link", name="h100").click()
+        await expect(page.locator(".tile .value")).to_have_text(["8 gpu", "13 gpu", "8 gpu", "1"])
+        await expect(page.locator("#division tbody tr").first.locator("td")).to_have_text(
+            ["batch/llm", "0", "1", "1", "1 gpu", "2 / 7", "the rest is held by chat/llm (3 replicas, priority 10)"]
+        )
+
+
 async def test_a_chart_library_that_fails_to_load_spoils_only_the_chart(visiting, troubled):
     async with visiting(troubled, "calm/api") as page:
         await expect(page.locator("#chart")).to_contain_text("The chart library could not be loaded")

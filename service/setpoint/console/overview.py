@@ -1,13 +1,13 @@
 """Every deployment and pool as a row, with what needs attention first."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import chain, takewhile
 from typing import Literal, get_args
 
 from msgspec import Struct
 
-from setpoint.storage.summaries import DeploymentSummary, Summary
+from setpoint.storage.summaries import DeploymentSummary, FixedCapacity, Summary
 from setpoint_schemas.conditions import ConditionType
 from setpoint_schemas.values import InstanceState, Mode
 
@@ -41,6 +41,7 @@ class PoolRow(Row, frozen=True, kw_only=True, gc=False):
     instances: dict[InstanceState, int]
     hourly_cost: float | None
     launch_errors: int
+    fixed: FixedCapacity | None
 
 
 class Page(Struct, frozen=True):
@@ -62,6 +63,8 @@ class Totals(Struct, frozen=True, kw_only=True):
     ready: int
     instances: int
     hourly_cost: float
+    fixed_pools: int
+    fixed: FixedCapacity
 
 
 class Overview(Struct, frozen=True, kw_only=True):
@@ -110,6 +113,7 @@ def overview(rows: list[Row], now: float, warning: str | None, incidents: list[s
     deployments = [row for row in ordered if isinstance(row, DeploymentRow)]
     pools = [row for row in ordered if isinstance(row, PoolRow)]
     active = [row for row in deployments if row.mode == "active"]
+    fixed = [row.fixed for row in pools if row.fixed]
     totals = Totals(
         deployments=len(deployments),
         pools=len(pools),
@@ -118,6 +122,8 @@ def overview(rows: list[Row], now: float, warning: str | None, incidents: list[s
         ready=sum(row.ready or 0 for row in active),
         instances=sum(row.instances.get("running", 0) for row in pools),
         hourly_cost=round(sum(row.hourly_cost or 0.0 for row in pools), 6),
+        fixed_pools=len(fixed),
+        fixed=FixedCapacity(_summed(each.capacity for each in fixed), _summed(each.granted for each in fixed)),
     )
     return Overview(now=now, warning=warning, incidents=incidents, totals=totals, deployments=deployments, pools=pools)
 
@@ -129,6 +135,13 @@ def search(rows: Sequence[Row], text: str, states: Container[State], offset: int
         rows = [row for row in rows if word in row.name.lower() or (meant and not meant.isdisjoint(row.conditions))]
     matched = [row for row in rows if row.state in states]
     return Page(len(matched), offset, matched[offset : offset + limit], _count_states(rows))
+
+
+def _summed(resources: Iterable[dict[str, float]]) -> dict[str, float]:
+    sums: dict[str, float] = {}
+    for name, amount in chain.from_iterable(each.items() for each in resources):
+        sums[name] = round(sums.get(name, 0.0) + amount, 6)
+    return sums
 
 
 def _count_states(rows: Sequence[Row]) -> dict[State, int]:
@@ -167,4 +180,5 @@ def _pool_row(pool: Summary) -> PoolRow:
         instances=instances,
         hourly_cost=pool.hourly_cost,
         launch_errors=pool.launch_errors,
+        fixed=pool.fixed,
     )

@@ -31,6 +31,11 @@ class DeploymentSummary(Struct, frozen=True, kw_only=True, gc=False):
     attention_since: float | None = None
 
 
+class FixedCapacity(Struct, frozen=True, gc=False):
+    capacity: dict[str, float]
+    granted: dict[str, float]
+
+
 class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """The figures that lists and gauges show of an owner. `conditions` includes those of its deployments."""
 
@@ -45,6 +50,7 @@ class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     hourly_cost: float | None = None
     launch_errors: int = 0
     attention_since: float | None = None  # Of the conditions that are the owner's own, and no deployment's.
+    fixed: FixedCapacity | None = None  # Of a fixed pool.
 
 
 SUMMARY = Codec(Summary)
@@ -63,6 +69,7 @@ def summarize(status: Status) -> Summary:
             deployments=tuple(_deployment(name, each, status.as_of) for name, each in status.deployments.items()),
             attention_since=attention_since,
         )
+    division = status.division
     return Summary(
         owner=status.pool,
         kind="pool",
@@ -74,6 +81,7 @@ def summarize(status: Status) -> Summary:
         hourly_cost=status.fact.hourly_cost,
         launch_errors=len(status.launch_errors),
         attention_since=attention_since,
+        fixed=FixedCapacity(division.capacity, division.granted) if division and division.fixed else None,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from setpoint.cli.screens.layout import age, labelled, table, tally, title
-from setpoint.console.figures import money
+from setpoint.console.figures import amounts, money
 from setpoint.console.overview import DeploymentRow, Overview, PoolRow, Row, rows_of
 from setpoint.storage.summaries import summarize
 from setpoint_schemas.errors import counted
@@ -21,7 +21,8 @@ def overview_screen(overview: Overview) -> Iterator[str]:
         f"{counted(totals.deployments, 'deployment')} and {counted(totals.pools, 'pool')}: {tally(totals.states)}."
     )
     spending = f" {counted(totals.instances, 'instance')} running, at {money(totals.hourly_cost)} an hour."
-    yield f"{counted(totals.ready, 'replica')} ready, of {totals.target:,} wanted.{spending if totals.pools else ''}"
+    elastic = totals.pools > totals.fixed_pools
+    yield f"{counted(totals.ready, 'replica')} ready, of {totals.target:,} wanted.{spending if elastic else ''}"
     yield from _tables([*overview.deployments, *overview.pools], conditions=())
 
 
@@ -67,7 +68,7 @@ def _tables(rows: list[Row], conditions: Iterable[str]) -> Iterator[str]:
     yield from table(
         ["POOL", "STATE", "COST/H", "LAUNCH ERRORS", "INSTANCES", "CONDITIONS"],
         [
-            (row.name, _state(row), money(row.hourly_cost), row.launch_errors, tally(row.instances), _conditions(row))
+            (row.name, _state(row), money(row.hourly_cost), row.launch_errors, _room(row), _conditions(row))
             for row in rows
             if isinstance(row, PoolRow)
         ],
@@ -79,6 +80,12 @@ def _tables(rows: list[Row], conditions: Iterable[str]) -> Iterator[str]:
 
 def _state(row: Row) -> str:
     return f"{row.state},shadow" if row.mode == "shadow" != row.state else row.state
+
+
+def _room(row: PoolRow) -> str:
+    if row.fixed is None:
+        return tally(row.instances)
+    return f"fixed: {amounts(row.fixed.granted) or 'nothing'} granted, of {amounts(row.fixed.capacity) or 'nothing'}"
 
 
 def _conditions(row: Row) -> str:

@@ -17,6 +17,11 @@ export const figure = (value) => (value == null ? UNKNOWN : figures.format(value
 export const percent = (share) => (share == null ? UNKNOWN : shares.format(share));
 export const latency = (seconds) => (seconds < 1 ? `${figure(1000 * seconds)}ms` : `${figure(seconds)}s`);
 export const inUnit = (value, unit) => ({ number: figure, seconds: latency, share: percent })[unit](value);
+export const amountOf = (resources, name) => (Object.hasOwn(resources, name) ? resources[name] : 0);
+export const amounts = (resources) =>
+  Object.entries(resources)
+    .map(([name, amount]) => `${figure(amount)} ${name}`)
+    .join(", ") || "nothing";
 export const words = (name) => name.replaceAll("_", " ");
 export const counted = (count, noun) => `${figure(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const ago = (then, now) => `${duration(now - then)} ago`;

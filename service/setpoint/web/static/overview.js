@@ -2,22 +2,21 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { counted, duration, figure, money } from "./format.js";
-import { badge, card, legend, link, meter, note, stack, table, tiles } from "./parts.js";
+import { amountOf, amounts, counted, duration, figure, money } from "./format.js";
+import { badge, card, gauge, legend, link, note, stack, table, tiles } from "./parts.js";
 
 const conditions = (row) => row.conditions.map((type) => h("span.badge", { "data-state": "attention" }, type));
 const shadow = (row) => row.mode === "shadow" && row.state !== "shadow" && [" ", badge("shadow")];
 const state = (row) => [badge(row.state), shadow(row)];
-const replicas = (row) => {
-  const scale = Math.max(row.max_replicas, row.target, row.ready);
-  return h(
-    "span.gauge",
-    h("span", `${figure(row.ready)} / ${figure(row.target)}`),
-    meter(row.ready, scale, row.target),
-  );
-};
+const replicas = ({ ready, target, max_replicas }) =>
+  gauge(`${figure(ready)} / ${figure(target)}`, ready, Math.max(max_replicas, target, ready), target);
 const launchErrors = (row) => row.launch_errors > 0 && h("span.aside", counted(row.launch_errors, "launch error"));
 const instances = (row) => [stack(row.instances), legend(row.instances)];
+const granted = ({ capacity, granted }) =>
+  Object.entries(capacity).map(([name, all]) => {
+    const part = amountOf(granted, name);
+    return gauge(`${figure(part)} of ${figure(all)} ${name}`, part, all);
+  });
 
 const LISTS = {
   attention: {
@@ -49,9 +48,9 @@ const LISTS = {
     columns: () => [
       ["Pool", (row) => link(row.name), "name"],
       ["State", state],
-      ["Instances", instances, "labelled"],
+      ["In use", (row) => (row.fixed ? granted(row.fixed) : instances(row)), "labelled"],
       ["Cost/h", (row) => money(row.hourly_cost), "number.labelled"],
-      ["Launch errors", (row) => figure(row.launch_errors), "number.labelled"],
+      ["Launch errors", (row) => figure(row.fixed ? null : row.launch_errors), "number.labelled"],
     ],
   },
 };
@@ -85,6 +84,7 @@ const incident = (text) => h("li.cause", { "data-state": "attention" }, text);
 
 function summary(totals, incidents) {
   const needAttention = (totals.states.attention ?? 0) + incidents.length;
+  const elastic = totals.pools - totals.fixed_pools;
   return tiles(
     [
       "Need attention",
@@ -93,8 +93,13 @@ function summary(totals, incidents) {
       needAttention && "attention",
     ],
     ["Replicas ready", figure(totals.ready), `of ${figure(totals.target)} wanted`],
-    ["Instances running", figure(totals.instances), `in ${counted(totals.pools, "pool")}`],
-    ["Cost an hour", money(totals.hourly_cost), `${money(totals.hourly_cost * 24)} a day at this rate`],
+    totals.fixed_pools > 0 && [
+      "Granted in fixed pools",
+      amounts(totals.fixed.granted),
+      `of ${amounts(totals.fixed.capacity)}`,
+    ],
+    elastic > 0 && ["Instances running", figure(totals.instances), `in ${counted(elastic, "pool")}`],
+    elastic > 0 && ["Cost an hour", money(totals.hourly_cost), `${money(totals.hourly_cost * 24)} a day at this rate`],
   );
 }
 

@@ -14,7 +14,7 @@ export function card(id, title, aside, ...body) {
 export function tiles(...each) {
   const tile = ([label, value, detail, state]) =>
     h("div.tile", { "data-state": state }, h("dt", label), h("dd.value", value), h("dd.detail", detail));
-  return h("dl.tiles", { id: "tiles" }, each.map(tile));
+  return h("dl.tiles", { id: "tiles" }, each.filter(Boolean).map(tile));
 }
 
 // A column is [heading, cell, classes]. A narrow screen shows no row of headings, so a `labelled` cell shows its own.
@@ -31,10 +31,12 @@ export function table(label, columns, rows) {
   return h("div.scroll", h("table", { "aria-label": label }, h("thead", h("tr", head)), h("tbody", body)));
 }
 
-export function meter(part, whole, mark) {
+// A figure, with a bar that is filled to `part` of `whole` and may have a `mark`.
+export function gauge(text, part, whole, mark) {
   const share = (value) => `${Math.min(100, (100 * value) / Math.max(whole, 1e-9))}%`;
   const marker = mark != null && h("b", { style: { left: share(mark) } });
-  return h("span.meter", { "aria-hidden": "true" }, h("i", { style: { width: share(part ?? 0) } }), marker);
+  const fill = h("i", { style: { width: share(part ?? 0) } });
+  return h("span.gauge", h("span", text), h("span.meter", { "aria-hidden": "true" }, fill, marker));
 }
 
 export function stack(counts) {

@@ -1,12 +1,14 @@
 // One pool: the answer, its instances, its cost, and what failed to launch.
 
+import { divisionCard, divisionInBrief, divisionTiles } from "./division.js";
 import { h } from "./dom.js";
-import { ago, counted, duration, figure, money, words } from "./format.js";
-import { answer, badge, card, facts, legend, link, meter, note, stack, table, tiles } from "./parts.js";
+import { ago, amountOf, amounts, counted, duration, figure, money, words } from "./format.js";
+import { answer, badge, card, facts, gauge, legend, link, note, stack, table, tiles } from "./parts.js";
 
 export function poolPage(told) {
   const { pool, now } = told;
-  const { goal, fact } = pool;
+  const { goal, fact, division } = pool;
+  if (division?.fixed) return [answer(told), divisionTiles(division), divisionCard(division)];
   return [
     answer(told),
     tiles(
@@ -32,6 +34,7 @@ export function poolPage(told) {
         pool.backoffs.length > 0 && "attention",
       ],
     ),
+    division && divisionCard(division),
     h(
       "div.columns",
       { id: "columns" },
@@ -43,18 +46,13 @@ export function poolPage(told) {
 
 // A pool in brief, beside a deployment that draws on it.
 export function poolCard(pool) {
+  const [title, { division }] = [["Pool ", link(pool.pool)], pool];
+  if (division?.fixed) return card("pool", title, amounts(division.capacity), divisionInBrief(division));
   const types = Object.entries(pool.node_types).filter(([, it]) => Object.keys(it.states).length);
   const tally = (states) => Object.entries(states).map(([state, count]) => `${figure(count)} ${words(state)}`);
   const type = ([name, it]) => [name, `${tally(it.states).join(", ")} · ${money(it.hourly_cost)}/h`];
   const cost = `${money(pool.fact.hourly_cost)} an hour`;
-  return card(
-    "pool",
-    ["Pool ", link(pool.pool)],
-    cost,
-    stack(pool.states),
-    legend(pool.states),
-    facts(...types.map(type)),
-  );
+  return card("pool", title, cost, stack(pool.states), legend(pool.states), facts(...types.map(type)));
 }
 
 export function launchErrors(pool, now, most = Infinity) {
@@ -91,10 +89,7 @@ function nodeTypes(pool, now) {
     ["Node type", (it) => it.name, "name"],
     ["Market", (it) => words(it.market ?? "unknown"), "short"],
     ["Instances", (it) => legend(it.states)],
-    [
-      "Cost",
-      (it) => h("span.gauge", h("span", `${money(it.hourly_cost)}/h`), meter(it.hourly_cost, pool.fact.hourly_cost)),
-    ],
+    ["Cost", (it) => gauge(`${money(it.hourly_cost)}/h`, it.hourly_cost, pool.fact.hourly_cost)],
     ["Backoff", backoff, "text"],
   ];
   return card("types", "Node types and cost", null, table("Node types", columns, rows));
@@ -116,11 +111,9 @@ function instances(pool, now) {
 
 function usage({ fact, goal }) {
   const resource = (name) => {
-    const [used, capacity, unmet] = [fact.used, fact.capacity, goal.unmet].map((all) =>
-      Object.hasOwn(all, name) ? all[name] : 0,
-    );
+    const [used, capacity, unmet] = [fact.used, fact.capacity, goal.unmet].map((all) => amountOf(all, name));
     const text = `${figure(used)} of ${figure(capacity)}${unmet ? `, ${figure(unmet)} short` : ""}`;
-    return [name, h("span.gauge", h("span", text), meter(used, capacity))];
+    return [name, gauge(text, used, capacity)];
   };
   const names = Object.keys({ ...fact.capacity, ...goal.demand });
   return names.length > 0 && card("usage", "Resources in use", null, facts(...names.map(resource)));
