@@ -4,6 +4,8 @@ A grant that is lowered stays reserved until its deployment confirms the lower o
 is not reserved. So whichever messages are lost or late, the targets together fit in the capacity.
 """
 
+from math import inf
+
 from msgspec import Struct, field
 
 from setpoint.core.base.actuator_health import ActuatorHealth, ObserveError
@@ -20,6 +22,8 @@ from setpoint_schemas.pool_status import PoolFact, PoolGoal, PoolStatus
 from setpoint_schemas.specs import FixedPoolSpec
 
 _UNREPORTED = "no actuator has reported the capacity of the pool's Nodes"
+_RECOUNTING = "a deployment has joined or left, and the actuator has yet to count its Pods accordingly"
+_RECOUNT_S = 30.0  # Actuators report at least this often.
 _RESTATING = "state was lost, and deployments have yet to repeat what they hold"
 
 
@@ -32,6 +36,7 @@ class FixedPool(Struct, tag="fixed_pool"):
     observed_at: float | None = None
     observe_error: ObserveError = field(default_factory=ObserveError)
     frozen: str | None = None  # Why every grant stands as it is, if so.
+    recount_until: float = -inf  # Until then, or the next report, `observed` may take the wrong Pods for the pool's.
 
     @property
     def capacity(self) -> Amounts:
@@ -60,7 +65,7 @@ class FixedPool(Struct, tag="fixed_pool"):
         """Records an event that is neither repeated nor outdated, and returns whether a tick is needed."""
         match event:
             case BudgetRequest():
-                return self.shares.record(event, now)
+                return self._record_request(event, now)
             case events.CapacityObserved() if self.spec.node_selector is not None:
                 return self._record_capacity(event, now)
             case events.ObserveResult():
@@ -131,18 +136,28 @@ class FixedPool(Struct, tag="fixed_pool"):
             conditions.append(self._actuator.condition(message))
         return conditions
 
+    def _record_request(self, request: BudgetRequest, now: float) -> bool:
+        members = len(self.shares.by_name)
+        new = self.shares.record(request, now)
+        if self.spec.node_selector is not None and len(self.shares.by_name) != members:
+            self.recount_until = now + _RECOUNT_S
+        return new
+
     def _record_capacity(self, report: events.CapacityObserved, now: float) -> bool:
         before, unheard = self.capacity, self.observed_at is None or self._actuator.silent(now)
         needed = {name for share in self.shares.by_name.values() for name in share.want.resources}
         self.observed = dict.fromkeys(sorted(needed & self.observed.keys()), 0.0) | report.capacity
-        self.observed_at = now
+        self.observed_at, self.recount_until = now, -inf
         if changed := self.capacity != before:
             self.shares.divide_at = now
-        return changed or unheard
+        return changed or unheard or self.frozen == _RECOUNTING
 
     def _why_frozen(self, tick: PoolTick) -> str | None:
         if self.spec.node_selector is not None and self.observed_at is None:
             return _UNREPORTED
+        if tick.now < self.recount_until:
+            tick.requeue_at(self.recount_until)
+            return _RECOUNTING
         if not tick.recovering:
             return None
         if tick.now < (restated_at := max(self.created_at, tick.gap_at) + RESTATE_S):
