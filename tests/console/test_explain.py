@@ -175,6 +175,24 @@ async def test_why_this_count(spec, load, said):
     assert said in "\n".join(await explained(site, "chat/llm"))
 
 
+async def test_a_replica_leads_to_its_pod():
+    site = Site()
+    site.deploy("chat/llm", control="replicas", watched=False)
+    site.send("replica.status", app="chat", deployment="llm", replica="r1", status="ready", platform_name="llm-0-x7")
+    site.live(10)
+    assert any("r1 (llm-0-x7)" in line for line in await explained(site, "chat/llm"))
+
+
+async def test_the_cache_is_charted_as_a_share():
+    site = Site()
+    hpa = {"type": "hpa", "metrics": [{"name": "kv_cache", "target": 0.5}]}
+    site.deploy("chat/llm", load=lambda _: {"gauges": {"kv_cache": 1.5}}, initial_replicas=3, policy=hpa)
+    site.live(60)
+    await site.save()
+    [signal] = (await site.queries.trend("chat", "llm")).signals
+    assert (signal.unit, signal.values[-1]) == ("share", 0.5)
+
+
 async def test_a_trailing_slash_is_ignored(troubled):
     assert [(await troubled.queries.explain(name)).name for name in ("calm/api/", "gpu/")] == ["calm/api", "gpu"]
 

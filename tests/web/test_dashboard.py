@@ -309,10 +309,15 @@ async def test_a_chart_library_that_fails_to_load_spoils_only_the_chart(visiting
 
 async def test_a_phone_reaches_all_that_a_remedy_needs(visiting, troubled):
     fleet = troubled.replay.status("broken")["deployments"]["api"]["fleet"]
+    replica = fleet["replicas"][0]["replica"]
+    troubled.send(
+        "replica.status", app="broken", deployment="api", replica=replica, status="ready", platform_name="pod-0"
+    )
+    await troubled.save()
     needed = {
         "": ["MetricsStale", "RolledBack"],
         "big": [troubled.replay.status("big")["launch_errors"][-1]["request_id"]],
-        "broken/api": [fleet["failures"][-1]["replica"], fleet["replicas"][0]["replica"]],
+        "broken/api": [fleet["failures"][-1]["replica"], replica, "pod-0"],
     }
     async with visiting(troubled, viewport=PHONE, has_touch=True) as page:
         for path, texts in needed.items():

@@ -1,5 +1,6 @@
 """What a deployment's charts draw: its replicas, the signals that its policy cites, and latency against its limits."""
 
+from math import ceil
 from typing import Literal
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from setpoint_schemas.policies import DeploymentPolicySpec, HpaSpec, KpaSpec, Pr
 
 Unit = Literal["number", "seconds", "share"]
 
+_CACHE = f"{GAUGE_PREFIX}kv_cache"
 _LABELS = {
     "ttft": "Mean time to first token",
     "tpot": "Mean time for a token",
@@ -18,8 +20,9 @@ _LABELS = {
     "rate": "Requests a second",
     "prompt_tokens": "Prompt tokens a second",
     "output_tokens": "Output tokens a second",
+    _CACHE: "KV cache in use",
 }
-_UNITS: dict[str, Unit] = {"ttft": "seconds", "tpot": "seconds", "on_time": "share"}
+_UNITS: dict[str, Unit] = {"ttft": "seconds", "tpot": "seconds", "on_time": "share", _CACHE: "share"}
 
 
 class Signal(Struct, frozen=True, kw_only=True):
@@ -48,6 +51,8 @@ def trend_of(deployment: Deployment) -> Trend:
     history, policy = deployment.history, deployment.resolver.recommender.spec
     points, limits = history.points(), _limits(policy)
     load, rate = [point.load for point in points], [point.rate for point in points]
+    ready = [point.ready for point in points]
+    derived = {"load": load, "rate": rate, _CACHE: list(map(_cache_share, history.values(_CACHE), ready))}
 
     def signal(name: str) -> Signal:
         limit_name, limit = limits.get(name, (None, None))
@@ -55,7 +60,7 @@ def trend_of(deployment: Deployment) -> Trend:
             name=name,
             label=_LABELS.get(name) or f"{name.removeprefix(GAUGE_PREFIX)}, in total",
             unit=_UNITS.get(name, "number"),
-            values={"load": load, "rate": rate}.get(name) or history.values(name),
+            values=derived.get(name) or history.values(name),
             limit_name=limit_name,
             limit=limit,
         )
@@ -66,9 +71,14 @@ def trend_of(deployment: Deployment) -> Trend:
         load=load,
         rate=rate,
         target=[point.target for point in points],
-        ready=[point.ready for point in points],
+        ready=ready,
         signals=[each for each in signals if any(value is not None for value in each.values)],
     )
+
+
+def _cache_share(total: float | None, ready: int | None) -> float | None:
+    """Each replica reports a share of its own cache, and the history holds their sum."""
+    return total and total / max(ready or 0, ceil(total))
 
 
 def _cited(policy: DeploymentPolicySpec | None) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from setpoint.cli.screens.layout import age, labelled, table, tally
 from setpoint.console.figures import figure
 from setpoint_schemas.errors import counted
-from setpoint_schemas.replica_status import ConfigStatus, FleetStatus
+from setpoint_schemas.replica_status import ConfigStatus, FleetStatus, ReplicaRow
 from setpoint_schemas.status import Decision, DeploymentStatus, Fact, Inputs
 
 MAX_REPLICAS_SHOWN = 20
@@ -28,6 +28,10 @@ def details(status: DeploymentStatus, now: float) -> Iterator[str]:
 def _move(decision: Decision) -> str:
     origin = "" if decision.previous in (None, decision.replicas) else f"{decision.previous:,} -> "
     return f"{origin}{decision.replicas:,}"
+
+
+def _names(replica: ReplicaRow) -> str:
+    return f"{replica.replica} ({replica.platform_name})" if replica.platform_name else replica.replica
 
 
 def _goal(status: DeploymentStatus) -> str:
@@ -78,7 +82,7 @@ def _replicas(fleet: FleetStatus, now: float) -> Iterator[str]:
     yield from table(
         ["ORDINAL", "REPLICA", "VERSION", "STATE", "FOR", "MARKET", "LEAVING"],
         [
-            (each.ordinal, each.replica, each.version, each.state, age(each.since, now), each.market, each.leaving)
+            (each.ordinal, _names(each), each.version, each.state, age(each.since, now), each.market, each.leaving)
             for each in shown
         ],
     )

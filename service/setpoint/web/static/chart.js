@@ -90,7 +90,7 @@ function frame(element, trend, end) {
       type: "date",
       showgrid: false,
       tickangle: 0,
-      nticks: Math.ceil(element.clientWidth / 80),
+      nticks: Math.ceil(element.clientWidth / 100),
       tickformat: end - start > 300 ? "%H:%M" : "%H:%M:%S",
       hoverformat: "%H:%M:%S",
       range: [new Date(1000 * start), x.at(-1)],

@@ -2,7 +2,7 @@
 
 import { chartCards } from "./chart.js";
 import { h } from "./dom.js";
-import { ago, counted, figure } from "./format.js";
+import { ago, counted, figure, percent } from "./format.js";
 import { answer, card, facts, note, table, tiles } from "./parts.js";
 import { launchErrors, poolCard } from "./pool.js";
 import { failuresCard, replicaList, replicasCard } from "./replicas.js";
@@ -77,7 +77,10 @@ function details({ policy, control, mode, inputs, config }, now) {
     ["Sources", `${figure(inputs.fresh_sources)} fresh, ${figure(inputs.stale_sources)} stale`],
     ["Last metric", inputs.heard_at == null ? "never" : ago(inputs.heard_at, now)],
     inputs.silent_replicas > 0 && ["Silent replicas", figure(inputs.silent_replicas)],
-    ...Object.entries(inputs.gauges).map(([name, value]) => [name, figure(value)]),
+    ...Object.entries(inputs.gauges).map(([name, value]) => [
+      name,
+      name === "kv_cache" ? percent(value) : figure(value),
+    ]),
     config && [
       "Config",
       config.in_step == null
