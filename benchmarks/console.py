@@ -45,7 +45,7 @@ def view(url, seconds):
     """Half of the viewers search the fleet, and half watch a deployment each. Returns how long each answer took."""
     paths = []
     for viewer in range(VIEWERS // 2):
-        paths += ["fleet", f"deployments?q=app-{viewer}", "pools"]
+        paths += ["fleet", *(f"{kind}?q=app-{viewer}" for kind in ("attention", "deployments", "pools"))]
         paths += [f"explain/app-{viewer}/model-0", f"trend/app-{viewer}/model-0"]
     waits, end = [], time.monotonic() + seconds
     while (round_began := time.monotonic()) < end:

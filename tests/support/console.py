@@ -31,6 +31,7 @@ class Site(Lockstep):
         super().__init__(Cloud(1, FaultProfile(boot_s=(5, 10), start_s=(2, 4))))
         self.store = MemoryStore()
         self.loads = {}
+        self.incidents = IncidentCounter()
         self.clock = _Clock(self)
         self.queries = StatusQueries(self.store, self.clock)
 
@@ -47,7 +48,7 @@ class Site(Lockstep):
 
     async def save(self, owners=True):
         engine = self.replay._driver.engine
-        await save(self.store, engine, engine.names() if owners else (), self.now)
+        await save(self.store, engine, engine.names() if owners else (), self.now, incidents=self.incidents)
 
     def served(self, token=None):
         return serving(self.store, self.clock, token)
@@ -103,14 +104,14 @@ async def serving(store, clock, token=None):
         yield url
 
 
-async def save(store, engine, owners, now, partitions=1):
+async def save(store, engine, owners, now, partitions=1, incidents=None):
+    incidents = incidents or IncidentCounter()
     for partition in range(partitions):
         stored = await store.acquire(lease := Lease(partition, "token"))
-        checkpointer = Checkpointer(engine, stored.number, set(stored.snapshots), IncidentCounter())
+        checkpointer = Checkpointer(engine, stored.number, set(stored.snapshots), incidents)
         checkpointer.queue({owner for owner in owners if partition_of(owner, partitions) == partition})
-        await store.commit(
-            lease, checkpointer.commit(Position(0, engine.clock), [], Heartbeat(partitions, now, engine.next_due()))
-        )
+        heartbeat = Heartbeat(partitions, now, engine.next_due(), incidents.as_of(now))
+        await store.commit(lease, checkpointer.commit(Position(0, engine.clock), [], heartbeat))
 
 
 async def troubled_site():

@@ -175,6 +175,15 @@ async def test_a_pool_in_trouble_comes_first_with_one_count_of_its_errors(visiti
         await expect(page.locator(".cause")).to_contain_text(re.compile("WaitingForCapacity for (1m5|2m)"))
 
 
+async def test_a_workers_fault_needs_attention(visiting):
+    site = Site()
+    site.incidents.count_fault()
+    await site.save()
+    async with visiting(site) as page:
+        await expect(page.locator("#incidents")).to_contain_text("A worker met a fault")
+        await expect(tile(page, "Need attention")).to_have_text("1")
+
+
 async def test_a_large_fleet_is_paged_and_searched_and_back_undoes_each_step(visiting, crowded):
     async with visiting(crowded) as page:
         names, search = page.locator("#deployments td.name"), page.get_by_label("Search")
