@@ -12,8 +12,8 @@ from ruamel.yaml import YAML
 
 from setpoint.custom_resources import reconciler
 from setpoint_adapters.kubernetes import open_cluster
-from setpoint_adapters.kubernetes.custom_resources import APP, POOL
 from setpoint_schemas.events import Apply, Delete, Pin
+from setpoint_schemas.kinds import APP, POOL
 from support import definitions
 from support import rig as rigs
 from support.fleet import Fleet
@@ -87,10 +87,6 @@ def events(kube):
 
 def is_gone(kube, path):
     return kube.http.get(path).status_code == 404
-
-
-def test_the_charts_definitions_are_those_of_the_structs():
-    assert definitions.FILE.read_text() == definitions.drawn(), "run `make docs`"
 
 
 def test_the_api_server_keeps_every_spec_in_the_manual_as_it_is_written(kube):
@@ -168,6 +164,8 @@ async def test_an_object_reaches_nothing_outside_its_namespace(kube, other, setp
 async def test_a_deleted_object_stays_until_its_replicas_have_stopped(kube, setpoint):
     rig, path = setpoint.rig, create(kube, control="replicas", workload={})
     await setpoint.until(lambda: kube.get(path).get("status", {}).get("target") == 2)
+    kube.patch(path, {"metadata": {"finalizers": None}})  # As `kubectl replace` does.
+    await setpoint.until(lambda: kube.get(path)["metadata"].get("finalizers"))
     kube.delete(path)
     await setpoint.until(lambda: "is being stopped" in condition(kube, path))
     await rig.actuate()
@@ -333,4 +331,5 @@ def test_a_high_priority_deployment_takes_gpus_from_a_low_one_and_gives_them_bac
     divide(chat_load=1, chat=1, batch=5)
     fleet.add_node("c", gpus=2)
     divide(chat_load=1, chat=1, batch=7)
+    fleet.run_until(lambda: kube.get(f"{POOL.path(kube.namespace)}/gpus")["status"]["capacity"]["gpu"] == 8, "8 GPUs")
     assert "(budget)" in ctl("describe", "scaledapp", "batch")

@@ -6,8 +6,8 @@ from importlib.metadata import version
 import pytest
 from ruamel.yaml import YAML
 
-from setpoint_adapters.kubernetes.custom_resources import APP
 from setpoint_adapters.settings_loader import load_settings
+from setpoint_schemas.kinds import APP
 from support.ec2 import IMAGE
 from support.installation import Installation, fetch
 from support.kube import POD_SPEC, Kube

@@ -1,10 +1,10 @@
-"""The custom resources that hold specs: their kinds, their status, and the requests that read and write them."""
+"""The custom resources that hold specs: their status, and the requests that read and write them."""
 
 import hashlib
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -13,26 +13,10 @@ from setpoint_adapters.kubernetes.cluster import AlreadyExists, Cluster
 from setpoint_adapters.kubernetes.objects import Metadata, Object
 from setpoint_adapters.kubernetes.watches import Watches
 from setpoint_schemas.accepted import Manager
+from setpoint_schemas.kinds import GROUP, KINDS, VERSION
 from setpoint_schemas.values import doc
 
-GROUP = "setpoint.dev"
-VERSION = "v1alpha1"
 FINALIZER = f"{GROUP}/stop-what-it-started"
-
-
-class Kind(NamedTuple):
-    name: str
-    plural: str
-    field: str  # The field of a spec that the object's name stands for.
-
-    def path(self, namespace: str) -> str:
-        """The collection in one namespace, or in all of them if `namespace` is empty."""
-        return f"/apis/{GROUP}/{VERSION}/{f'namespaces/{namespace}/' if namespace else ''}{self.plural}"
-
-
-APP = Kind("ScaledApp", "scaledapps", "app")
-POOL = Kind("CapacityPool", "capacitypools", "pool")
-KINDS = {kind.name: kind for kind in (POOL, APP)}  # Pools come first, because an app's demand needs its pool.
 
 
 class _Status(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
@@ -70,6 +54,7 @@ class ObjectStatus(_Status, frozen=True, kw_only=True):
     attention: Annotated[str | None, doc("The types of the conditions that need attention.")] = None
     target: Annotated[int | None, doc("The replicas of all its deployments, or the instances, that are wanted.")] = None
     ready: Annotated[int | None, doc("How many of them are ready.")] = None
+    capacity: Annotated[dict[str, float], doc("The resources that a pool has.")] = {}
     deployments: Annotated[dict[str, DeploymentSummary], doc("By name.")] = {}
 
 

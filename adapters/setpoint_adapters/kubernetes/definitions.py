@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-from setpoint_adapters.kubernetes.custom_resources import APP, GROUP, POOL, VERSION, Kind, ObjectStatus
+from setpoint_adapters.kubernetes.custom_resources import ObjectStatus
 from setpoint_schemas.json_schema import Schema, json_schemas
+from setpoint_schemas.kinds import APP, GROUP, POOL, VERSION, Kind
 
 # An API server drops unknown fields in silence, and a misspelt `mode: shadow` would then scale for real. So they are
 # kept, for Setpoint to refuse. A definition that is older than Setpoint loses no field either.

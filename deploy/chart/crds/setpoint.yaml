@@ -666,6 +666,11 @@ spec:
                 description: The types of the conditions that need attention.
                 nullable: true
                 type: string
+              capacity:
+                additionalProperties:
+                  type: number
+                description: The resources that a pool has.
+                type: object
               conditions:
                 description: Accepted, Ready, and each of Setpoint's that holds.
                 items:
@@ -911,6 +916,11 @@ spec:
                 description: The types of the conditions that need attention.
                 nullable: true
                 type: string
+              capacity:
+                additionalProperties:
+                  type: number
+                description: The resources that a pool has.
+                type: object
               conditions:
                 description: Accepted, Ready, and each of Setpoint's that holds.
                 items:

@@ -19,11 +19,11 @@ SPEC_FILES = Option("--file", "-f", metavar="FILE", help="Specs as YAML or JSON,
 
 
 def validate(files: Annotated[list[Path], SPEC_FILES]) -> None:
-    """Check specs. It needs no server.
+    """Check specs, and ScaledApp and CapacityPool objects. It needs no server.
 
     Example: setpoint validate -f examples/chat.yaml
     """
-    for document, spec in checked_specs(files):
+    for document, spec in checked_specs(files, custom_resources=True):
         if isinstance(spec, AppSpec):
             summary = f"app {spec.name} is valid, with {counted(len(spec.deployments), 'deployment')}"
         elif isinstance(spec, FixedPoolSpec):
@@ -33,12 +33,12 @@ def validate(files: Annotated[list[Path], SPEC_FILES]) -> None:
         print(printable(f"{document.where}: {summary}"))
 
 
-def checked_specs(files: Iterable[Path]) -> list[tuple["SpecDocument", Spec]]:
+def checked_specs(files: Iterable[Path], custom_resources: bool = False) -> list[tuple["SpecDocument", Spec]]:
     """Names every spec that is wrong, and then ends the command."""
     from setpoint_adapters.files.specs import read_specs
 
     checked, failed = [], False
-    for document in read_specs(*files):
+    for document in read_specs(*files, custom_resources=custom_resources):
         try:
             checked.append((document, validate_spec(document.written)))
         except Refused as error:

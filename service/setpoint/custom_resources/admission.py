@@ -1,4 +1,4 @@
-"""From an object to the spec that it may apply. An object's reach ends at its own namespace."""
+"""From an object to the spec that it may apply. An object may name only the workloads of its own namespace."""
 
 import copy
 
@@ -8,6 +8,7 @@ from setpoint_adapters.kubernetes.custom_resources import SpecObject
 from setpoint_adapters.kubernetes.workload import is_on_kubernetes
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import refusal, shown
+from setpoint_schemas.kinds import KINDS
 from setpoint_schemas.ports.platform import WatchedDeployment
 from setpoint_schemas.specs import AppSpec, Spec
 from setpoint_schemas.values import Opaque
@@ -15,10 +16,8 @@ from setpoint_schemas.values import Opaque
 
 def written_spec(resource: SpecObject) -> Opaque:
     """The object's spec, with its name, and with its namespace in each workload. Raises `Refused` for a wrong one."""
-    field, namespace = resource.owner_field, resource.metadata.namespace
-    if resource.spec.get(field, resource.name) != resource.name:
-        raise refusal(field, "leave it out, because metadata.name gives the name")
-    written: Opaque = copy.deepcopy(resource.spec) | {field: resource.name}
+    namespace = resource.metadata.namespace
+    written = KINDS[resource.kind].spec_in(resource.name, copy.deepcopy(resource.spec))
     for name, workload in _workloads(validate_spec(written)).items():
         if str(workload.get("namespace", namespace)) != namespace:
             cause = f"{shown(workload['namespace'])} is not the namespace of this object"

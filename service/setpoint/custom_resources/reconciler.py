@@ -27,6 +27,7 @@ from setpoint_schemas.rejected import Rejected
 logger = structlog.get_logger()
 
 _PASS_EVERY_S = 3.0
+_OBJECTS_PER_S = 20  # With many objects, passes are further apart, so that their cost stays level.
 _DEBOUNCE_S = 0.2
 _ANSWER_TIMEOUT_S = 15.0
 _RESEND_S = 30.0  # A worker's refusal may end by itself, as when the replicas that stood in the way have stopped.
@@ -69,7 +70,7 @@ class Reconciler:
                 await self.reconcile()
                 await self._clock.sleep(_DEBOUNCE_S)
                 with suppress(TimeoutError):
-                    async with self._clock.timeout(_PASS_EVERY_S):
+                    async with self._clock.timeout(max(_PASS_EVERY_S, len(self._progress) / _OBJECTS_PER_S)):
                         await self._edited.wait()
 
     async def reconcile(self) -> None:
@@ -114,7 +115,7 @@ class Reconciler:
         progress = self._progress[resource.metadata.uid]
         request: Apply | Delete | None = None
         if not resource.deleting:
-            if request := self._apply(resource, stored, progress):
+            if (request := self._apply(resource, stored, progress)) or _owns(resource, stored):
                 await self._resources.set_finalizer(resource, True)
         elif FINALIZER in resource.metadata.finalizers:
             request = self._delete(resource, stored, progress)

@@ -87,7 +87,7 @@ def events(before: ObjectStatus, after: ObjectStatus, status: Status | None, now
             last = before.deployments[name].last_scale if name in before.deployments else None
             decisions = (each for each in deployment.decisions if last is None or _time(each.ts) > last.time)
             yield from (_scale_event(name, deployment, decision) for decision in decisions)
-    elif status is not None and before.target not in (None, after.target):
+    elif status is not None and after.target is not None and before.target not in (None, after.target):
         message = f"From {before.target} to {after.target} instances."
         yield ObjectEvent(key=str(status.as_of), time=_time(now), type="Normal", reason="Scaled", message=message)
 
@@ -118,7 +118,9 @@ def _readiness(accepted: Verdict, stored: StoredOwner | None, problems: dict[str
 
 def _with_counts(shown: ObjectStatus, status: Status) -> ObjectStatus:
     if not isinstance(status, AppStatus):
-        return replace(shown, target=status.goal.instances, ready=status.fact.running)
+        fixed = status.division is not None and status.division.fixed
+        target = None if fixed else status.goal.instances
+        return replace(shown, target=target, ready=status.fact.running, capacity=status.fact.capacity)
     deployments = {name: _summary(each) for name, each in status.deployments.items()}
     target, ready = (
         _total(each.target for each in deployments.values()),
