@@ -71,6 +71,10 @@ class ClaimPage(PoolEvent, frozen=True, kw_only=True, tag="claims"):
     market: Annotated[Market | None, doc("Left out, either will do.")] = None
     covered: Annotated[bool, doc("On-demand replicas stand in while these wait.")] = False
     claims: Annotated[dict[Id, Claim], doc("By replica. Empty closes the page.")] = {}
+    avoid: Annotated[tuple[Id, ...], doc("Instances on which replicas fail to start. Others are preferred.")] = ()
+    faulty: Annotated[
+        tuple[Id, ...], doc("Those that are at fault, since the version starts elsewhere.")
+    ] = ()
 
     @property
     def from_worker(self) -> bool:

@@ -4,7 +4,9 @@ from setpoint.core.base.tick_context import PoolTick
 from setpoint.core.pools.budgets.explanation import Explainer
 from setpoint.core.pools.instances import launches, limits, reports
 from setpoint.core.pools.instances.scale_down import scale_down
+from setpoint.core.pools.scheduling.clearance import make_room
 from setpoint.core.pools.scheduling.consolidation import abandon, consolidate
+from setpoint.core.pools.scheduling.faulty import replace_faulty
 from setpoint.core.pools.scheduling.priorities import capacity_of, limit_lower_priorities
 from setpoint.core.pools.scheduling.scheduler import Scheduler
 from setpoint.core.pools.spec_changes import apply_spec
@@ -101,7 +103,9 @@ class Pool(PoolState, tag="pool"):
         self._schedule(tick, changes)
         if may_shrink and not self.actuator.stopped_reporting(tick.now):
             limits.drain_removed_types(self, tick.now)
+            replace_faulty(self, tick.now)
             scale_down(self, tick)
+            make_room(self, tick)
             consolidate(self, tick)
         launches.launch(self, tick)
         launches.watch_deadlines(self, tick)

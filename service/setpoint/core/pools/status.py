@@ -161,6 +161,13 @@ def _waits(pool: PoolState, instances: list[Instance], now: float) -> Iterator[W
     if (move := pool.consolidation) is not None:
         what = f"{len(move.sources):,} being consolidated, to save {move.hourly_saving:g} an hour: for replicas to move"
         yield Wait(what, move.began_at + TIMEOUT_S)
+    if (clearance := pool.clearance) is not None:
+        what = f"{counted(len(clearance.moving), 'replica')} making room for {clearance.waiting}: for replacements"
+        yield Wait(what, clearance.began_at + TIMEOUT_S)
+    if faulty := [instance for instance in instances if instance.faulty and instance.staying]:
+        yield Wait(
+            f"{len(faulty):,} on which replicas fail to start, such as {faulty[0].cloud_id}: for replicas to move"
+        )
     if unlocated := len(pool.placements.unlocated):
         yield Wait(
             f"{counted(unlocated, 'adopted replica')} with no known place: adopted instances are kept until they end"

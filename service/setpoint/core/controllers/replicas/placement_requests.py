@@ -7,11 +7,12 @@ replicas, and a message that is lost, repeated or overtaken is put right by the 
 from collections.abc import Iterator, Sequence
 from math import inf
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from setpoint.core.base import stored_names
 from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.base.timing import next_seq
+from setpoint.core.controllers.replicas.suspects import Suspects
 from setpoint_schemas.commands import Place
 from setpoint_schemas.messages import RESEND_S, RETRY_S, Claim, ClaimPage, Need, Notice, PlacementPage
 from setpoint_schemas.specs import Role
@@ -81,6 +82,7 @@ class PlacementRequests(Struct, rename=stored_names.PLACEMENT_REQUESTS):
     orphaned_pages: dict[int, str] = {}  # The pool of each page that it holds and this side has forgotten.
     retry_at: float = -inf
     resend_at: float = -inf
+    suspects: Suspects = field(default_factory=Suspects)
 
     @property
     def empty(self) -> bool:
@@ -117,6 +119,9 @@ class PlacementRequests(Struct, rename=stored_names.PLACEMENT_REQUESTS):
         page = self.pages[self.page_of[replica]]
         places = zip(page.requirements.members(), page.claims[replica].cloud_ids, strict=False)
         return [Place(role=role, index=index, cloud_id=cloud_id) for (role, index), cloud_id in places]
+
+    def cloud_ids(self, replica: str) -> list[str]:
+        return [place.cloud_id for place in self.placement(replica)]
 
     def notice(self, replica: str) -> Notice | None:
         """Why a replica cannot stay. The pool may withdraw `consolidation`, and any notice may turn into `gone`."""
@@ -206,6 +211,8 @@ class PlacementRequests(Struct, rename=stored_names.PLACEMENT_REQUESTS):
             market=page.requirements.market,
             covered=page.requirements.covered,
             claims={replica: Claim(claim.cloud_ids, claim.adopted) for replica, claim in sorted(page.claims.items())},
+            avoid=self.suspects.avoided(tick.now),
+            faulty=self.suspects.faulty(tick.now),
         )
         tick.send_message(message)
 

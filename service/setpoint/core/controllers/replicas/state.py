@@ -46,6 +46,8 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
                 replica.state, replica.since = state, now
                 if state == "ready":
                     self.versions.record_ready(replica.version, now - replica.commanded_at if replica.command else None)
+                    if replica.command is not None:
+                        self._excuse_version(replica, now)
                     replica.command = None
 
     def remove(self, replica: Replica) -> None:
@@ -70,9 +72,11 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
             replica.ordinal, replica.commanded_at, replica.command = command.ordinal, command.ts, command.id
 
     def record_failure(self, replica: Replica, cause: str, now: float, message: str | None = None) -> None:
-        """Counts a replica's failure against its version, unless the replica was about to end anyway."""
+        """Counts a replica's failure against its version, unless it was about to end or its instance is blamed."""
         if replica.state != "stopping" and not replica.node_terminating:
-            self.versions.record_failure(replica.version, replica.commanded_at, now)
+            at_start = cause != "refused" and replica.command is not None
+            if not at_start or self.claims.suspects.record_failure(replica, self.claims.cloud_ids(replica.id), now):
+                self.versions.record_failure(replica.version, replica.commanded_at, now)
             self._log_failure(replica, cause, now, message)
 
     def record_status(self, report: ReplicaStatus, spec: DeploymentSpec, now: float) -> None:
@@ -139,6 +143,12 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
                     self.placed[replica.id] = None
                     self.index.mark_changed()
         self.platform_places = fixed
+
+    def _excuse_version(self, started: Replica, now: float) -> None:
+        """Takes back the failures that this start shows to have been an instance's, and tells the pool."""
+        if excused := self.claims.suspects.record_ready(started.version, self.claims.cloud_ids(started.id), now):
+            self.versions.excuse(started.version, excused)
+            self.claims.resend_at = now
 
     def _log_failure(self, replica: Replica, cause: str, now: float, message: str | None = None) -> None:
         message = message and message[:_MAX_MESSAGE_CHARS]

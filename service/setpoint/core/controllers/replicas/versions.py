@@ -132,6 +132,10 @@ class Versions(Struct, rename=stored_names.VERSIONS):
         if version == self.wanted and self.fallback is not None:
             self.failures += 1
 
+    def excuse(self, version: str, failures: int) -> None:
+        if version == self.wanted:
+            self.failures = max(self.failures - failures, 0)
+
     def roll_back_if_due(self, limit: int | None, now: float) -> bool:
         if self.fallback is None or limit is None or self.failures < limit:
             return False

@@ -1,7 +1,7 @@
 """Moves managed replicas onto fewer or cheaper instances. Nothing stops before its replacement is ready."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import ceil
 
 from msgspec.structs import replace
@@ -42,12 +42,13 @@ def abandon(pool: PoolState, now: float) -> None:
 
 def _is_steady(pool: PoolState) -> bool:
     settled = all(instance.state == "running" for instance in pool.instances if instance.offers_room)
-    return settled and not (pool.placements.unreported or _demand_waits(pool) or idle(pool))
+    return settled and not (pool.placements.unreported or pool.short_of_room or pool.clearance or idle(pool))
 
 
-def _demand_waits(pool: PoolState) -> bool:
-    """Whether demand waits for room. Infeasible demand is left out, since it could use none that a move needs."""
-    return pool.has_shortage("AtMax", "CostCapped", "WaitingForCapacity")
+def disruptions_allowed(pool: PoolState, usable: int) -> int:
+    """How many more instances may have their replicas moved, when `usable` of them offer room."""
+    leaving = len(pool.instances.live) - usable + (pool.clearance is not None)
+    return resolve_count_or_percent(pool.spec.max_disruption, usable, ceil) - leaving
 
 
 def _sources(pool: PoolState, move: Consolidation) -> list[Instance]:
@@ -57,7 +58,7 @@ def _sources(pool: PoolState, move: Consolidation) -> list[Instance]:
 
 def _advance(pool: PoolState, move: Consolidation, now: float) -> None:
     sources, targets = _sources(pool, move), [pool.instances.live.get(name) for name in move.targets]
-    called_off = _demand_waits(pool) or pool.spec.consolidate_after is None or now >= move.began_at + TIMEOUT_S
+    called_off = pool.short_of_room or pool.spec.consolidate_after is None or now >= move.began_at + TIMEOUT_S
     intact = all(it and it.offers_room for it in targets) and all(it.used_at <= move.began_at for it in sources)
     if not sources or called_off or any(map(pool.may_run_unknown_work, sources)) or not (intact or move.notified):
         abandon(pool, now)
@@ -73,9 +74,8 @@ def _propose(pool: PoolState, unchanged_since: float, now: float) -> Consolidati
     best: tuple[float, list[Instance], ProvisioningPlan] | None = None
     for sources in _candidate_sets(pool, usable, unchanged_since):
         names = {instance.id for instance in sources}
-        provisioning = provisioner.simulate(
-            _contents(pool, sources), [it for it in usable if it.id not in names], urgent=False
-        )
+        contents = shapes_of(pool, {key: instance for instance in sources for key in instance.replicas})
+        provisioning = provisioner.simulate(contents, [it for it in usable if it.id not in names], urgent=False)
         price = sum(instance.price for instance in sources)
         saving = price - cost(provisioning.purchases)
         if not provisioning.unmet and saving >= LEAST_SAVING * price and saving > (best[0] if best else 0):
@@ -89,8 +89,7 @@ def _propose(pool: PoolState, unchanged_since: float, now: float) -> Consolidati
 
 def _candidate_sets(pool: PoolState, usable: list[Instance], unchanged_since: float) -> Iterator[list[Instance]]:
     """Sets of instances that might be emptied: the emptiest together, then a few different ones alone."""
-    leaving = len(pool.instances.live) - len(usable)
-    budget = resolve_count_or_percent(pool.spec.max_disruption, len(usable), ceil) - leaving
+    budget = disruptions_allowed(pool, len(usable))
     counts, candidates = Counter(instance.node_type for instance in usable), []
     for instance in reversed(usable):
         movable = instance.replicas and not instance.bundles and not pool.may_run_unknown_work(instance)
@@ -106,10 +105,10 @@ def _candidate_sets(pool: PoolState, usable: list[Instance], unchanged_since: fl
     yield from ([instance] for instance in list(different.values())[: MAX_SINGLES if budget > 0 else 0])
 
 
-def _contents(pool: PoolState, sources: list[Instance]) -> Counter[ResourceShape]:
-    """The shapes that need new room if `sources` are emptied. A group moves whole, with its members elsewhere."""
+def shapes_of(pool: PoolState, hosts: Mapping[str, Instance]) -> Counter[ResourceShape]:
+    """The shapes that need new room if those replicas leave their hosts. A group moves whole."""
     contents = Counter[ResourceShape]()
-    for key, host in {key: instance for instance in sources for key in instance.replicas}.items():
+    for key, host in hosts.items():
         market = pool.spec.node_types[host.node_type].market  # An adopted replica has not named its market.
         for shape, count in pool.placements.group_of(key):
             contents[replace(shape, market=shape.market or market)] += count

@@ -31,7 +31,7 @@ class FreeCapacity:
         )
         while count and node_types and index < len(self._instances):
             instance = self._instances[index]
-            if instance.node_type in node_types and self._admits(instance, shape):
+            if instance.node_type in node_types and self._pool.admits(instance, shape):
                 free = self._free_on(instance)
                 if fit := shape.times_in(free, count):
                     shape.add_to(free, -fit)
@@ -50,11 +50,6 @@ class FreeCapacity:
             assignments[shape] = self.allocate(shape, wanted[shape])
             rest[shape] = wanted[shape] - sum(count for _, count in assignments[shape])
         return assignments, +rest
-
-    def _admits(self, instance: Instance, shape: ResourceShape) -> bool:
-        if instance.launched_as is not None and shape.market not in (None, instance.launched_as.market):
-            return False
-        return not (shape.managed and self._pool.may_run_unknown_work(instance))
 
     def _free_on(self, instance: Instance) -> Amounts:
         if instance.id not in self._free:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from setpoint.core.pools.packing.bin_packing import ShapeCounts
 from setpoint.core.pools.packing.resources import ResourceShape
+from setpoint.core.pools.scheduling.clearance import advance_clearance
 from setpoint.core.pools.scheduling.free_capacity import FreeCapacity
 from setpoint.core.pools.scheduling.provisioner import Provisioner, ProvisioningPlan
 from setpoint.core.pools.scheduling.reservations import repack_reservations
@@ -27,11 +28,13 @@ class Scheduler:
     def __init__(self, pool: PoolState, now: float) -> None:
         self.pool, self.now, self.provisioner = pool, now, Provisioner(pool, now)
         self.catalogue = self.provisioner.catalogue
+        self._avoided: tuple[str, ...] = ()  # The cloud ids of the instances that are passed over for the moment.
 
     def schedule(self, place_replicas: bool) -> None:
         pool = self.pool
         self._drop_lost_room()
         pool.placements.follow_instances(pool.instances, self.now)
+        advance_clearance(pool, self.now)
         bundles = pool.demands.release_surplus(pool.instances, self.now)
         self._move_to_readier_instances()
         if pool.demands.decreased:
@@ -39,10 +42,9 @@ class Scheduler:
             repack_reservations(pool, self.catalogue, self.now)
         self._cancel_unused()
         self._keep_minimums()
-        queue = Queue()
-        for key in pool.placements.waiting if place_replicas else ():
-            if not pool.placements.by_key[key].instance_ids:
-                queue.setdefault(pool.placements.group_of(key), []).append(key)
+        waiting = list(pool.placements.waiting) if place_replicas else []
+        self._place_away_from_suspects(waiting)
+        queue = self._queue_of(waiting)
         if bundles or queue:
             idle = [instance for instance in pool.instances if instance.in_service and instance.empty]
             self._place_by_priority(bundles, queue)
@@ -51,6 +53,21 @@ class Scheduler:
                 repack_reservations(pool, self.catalogue, self.now)
         pool.placements.grant(pool.instances)
         explain_shortages(self.provisioner, bundles, queue)
+
+    def _queue_of(self, keys: list[str]) -> Queue:
+        placements, queue = self.pool.placements, Queue()
+        for key in keys:
+            if not placements.by_key[key].instance_ids:
+                queue.setdefault(placements.group_of(key), []).append(key)
+        return queue
+
+    def _place_away_from_suspects(self, keys: list[str]) -> None:
+        """Places the replicas that avoid some instances. Those that find no other room are placed with the rest."""
+        avoided_by = self.pool.placements.avoided_by
+        for avoided in dict.fromkeys(filter(None, map(avoided_by, keys))):
+            self._avoided = avoided
+            self._place({}, self._queue_of([key for key in keys if avoided_by(key) == avoided]))
+        self._avoided = ()
 
     def _drop_lost_room(self) -> None:
         pool = self.pool
@@ -80,6 +97,8 @@ class Scheduler:
     def _move_off(self, instance: Instance, free: FreeCapacity) -> None:
         demands, placements = self.pool.demands, self.pool.placements
         for key in filter(placements.waiting.__contains__, list(instance.replicas)):
+            if placements.avoided_by(key):
+                continue
             assignments = []
             for shape, instance_id in zip(
                 members(placements.group_of(key)), placements.by_key[key].instance_ids, strict=True
@@ -120,7 +139,7 @@ class Scheduler:
             for name in sorted(pool.demands.requests, key=priority_of)
             for key in pool.demands.requests[name].counts
         }
-        of_key = {key: priority_of(key.rpartition("/")[0]) for keys in queue.values() for key in keys}
+        of_key = {key: pool.priority_of(key) for keys in queue.values() for key in keys}
         for priority in sorted({*map(of_shape.__getitem__, bundles), *of_key.values()}, reverse=True):
             some_bundles = {shape: count for shape, count in bundles.items() if of_shape[shape] == priority}
             some = {group: [key for key in keys if of_key[key] == priority] for group, keys in queue.items()}
@@ -161,7 +180,8 @@ class Scheduler:
         for group, keys in queue.items():
             for shape, count in group:
                 wanted[shape] += count * len(keys)
-        return self.provisioner.simulate({**wanted, **bundles}, self.catalogue.best_first(self.pool.instances))
+        instances = (instance for instance in self.pool.instances if instance.cloud_id not in self._avoided)
+        return self.provisioner.simulate({**wanted, **bundles}, self.catalogue.best_first(instances))
 
     def _commit(self, provisioning: ProvisioningPlan, bundles: ShapeCounts, queue: Queue) -> None:
         self.provisioner.commit(provisioning, "demand")

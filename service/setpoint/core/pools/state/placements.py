@@ -30,6 +30,7 @@ class Page(Struct, rename=stored_names.PLACEMENT_PAGE):
     answered_at: float = 0.0
     shortage: str | None = None
     blocked: bool = False
+    avoid: tuple[str, ...] = ()
 
     def key_of(self, replica: str) -> str:
         return f"{self.app}/{self.deployment}/{replica}"
@@ -57,6 +58,10 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
     def group_of(self, key: str) -> GroupShape:
         return self.pages[self.by_key[key].page].group
 
+    def avoided_by(self, key: str) -> tuple[str, ...]:
+        """The cloud ids of the instances that the replica should get only if there is no other room."""
+        return self.pages[self.by_key[key].page].avoid
+
     def record(self, message: ClaimPage, instances: InstanceRegistry, now: float) -> bool:
         """Records a page of claims, and returns whether anything changed. The page is answered either way."""
         name = f"{message.app}/{message.deployment}/{message.page}"
@@ -73,7 +78,11 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
         self._drop(dropped, instances, now)
         page.seq, page.received_at, page.replicas = message.seq, now, list(claims)
         news = [self._record_claim(name, replica, claim, instances, now) for replica, claim in claims.items()]
-        return bool(dropped) or any(news)
+        page.avoid = message.avoid
+        blamed = [it for it in map(instances.find, message.faulty) if it is not None and not it.faulty]
+        for instance in blamed:
+            instance.faulty = True
+        return bool(dropped or blamed) or any(news)
 
     def expire(self, instances: InstanceRegistry, gap_at: float, now: float) -> float:
         """Closes the abandoned pages, and returns when to look again."""
@@ -145,6 +154,11 @@ class Placements(Struct, rename=stored_names.PLACEMENTS):
                 placement.cloud_ids = tuple(instance.cloud_id or "" for instance in assignments)
                 del self.waiting[key]
                 self.dirty_pages.add(placement.page)
+
+    def ask_to_move(self, keys: list[str], move: bool) -> None:
+        """Asks for some replicas of an instance that stays to be replaced, or withdraws that."""
+        for key in keys:
+            self._notify(key, "consolidation" if move else None)
 
     def explain(self, name: str, shortage: str, blocked: bool) -> None:
         """Records what a page's replicas wait for. They are `blocked` unless they wait only for a boot."""

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from setpoint.core.base import stored_names
 from setpoint.core.base.actuator_health import ActuatorHealth, InventoryTracker, ObserveError
 from setpoint.core.pools.budgets.shares import Shares
+from setpoint.core.pools.packing.resources import ResourceShape
 from setpoint.core.pools.state.backoff import LaunchBackoff
 from setpoint.core.pools.state.demands import Demands
 from setpoint.core.pools.state.placements import Placements
@@ -25,6 +26,15 @@ class Consolidation(Struct, rename=stored_names.CONSOLIDATION):
     hourly_saving: float
     began_at: float
     notified: bool = False
+
+
+class Clearance(Struct):
+    """A move of some replicas off an instance, which takes nothing else until the `waiting` replica has their room."""
+
+    waiting: str
+    instance: str
+    moving: list[str]
+    began_at: float
 
 
 class PoolState(Struct, rename=stored_names.POOL):
@@ -53,6 +63,8 @@ class PoolState(Struct, rename=stored_names.POOL):
     consolidate_at: float = -inf
     observe_error: ObserveError = field(default_factory=ObserveError)
     shares: Shares = field(default_factory=Shares)
+    clearance: Clearance | None = None
+    clear_at: float = -inf
     retrying: Condition | None = None  # `WaitingForCapacity`, while the node types that failed are tried again.
 
     @property
@@ -72,6 +84,22 @@ class PoolState(Struct, rename=stored_names.POOL):
     def may_own_more(self) -> bool:
         """Whether the cloud may hold instances of this pool that its state does not list."""
         return self.awaiting_inventory or (self.lost_state and self.observed_at is None)
+
+    @property
+    def short_of_room(self) -> bool:
+        """Whether demand waits for room. Infeasible demand is left out, since no room could hold it."""
+        return self.has_shortage("AtMax", "CostCapped", "WaitingForCapacity")
+
+    def priority_of(self, replica_key: str) -> int:
+        return self.shares.priority_of(replica_key.rpartition("/")[0])
+
+    def admits(self, instance: Instance, shape: ResourceShape) -> bool:
+        """Whether new work of that shape may go on the instance, if it has the resources."""
+        if instance.faulty or (self.clearance is not None and instance.id == self.clearance.instance):
+            return False
+        if instance.launched_as is not None and shape.market not in (None, instance.launched_as.market):
+            return False
+        return not (shape.managed and self.may_run_unknown_work(instance))
 
     def has_shortage(self, *causes: ConditionType) -> bool:
         return any(condition.type in causes for condition in self.shortages)

@@ -43,6 +43,7 @@ class Instance(Struct, omit_defaults=True, rename=stored_names.INSTANCE):
     used: dict[str, int] = {}
     bundles: dict[str, int] = {}  # The number of bundles reserved here, by the key of their shape.
     replicas: dict[str, int] = {}  # The number of members placed here, by the key of their replica.
+    faulty: bool = False  # Replicas fail to start here that start elsewhere.
 
     @property
     def staying(self) -> bool:
