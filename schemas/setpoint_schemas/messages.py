@@ -72,9 +72,7 @@ class ClaimPage(PoolEvent, frozen=True, kw_only=True, tag="claims"):
     covered: Annotated[bool, doc("On-demand replicas stand in while these wait.")] = False
     claims: Annotated[dict[Id, Claim], doc("By replica. Empty closes the page.")] = {}
     avoid: Annotated[tuple[Id, ...], doc("Instances on which replicas fail to start. Others are preferred.")] = ()
-    faulty: Annotated[
-        tuple[Id, ...], doc("Those that are at fault, since the version starts elsewhere.")
-    ] = ()
+    faulty: Annotated[tuple[Id, ...], doc("Those that are at fault, since the version starts elsewhere.")] = ()
 
     @property
     def from_worker(self) -> bool:

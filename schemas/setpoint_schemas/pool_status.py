@@ -116,3 +116,7 @@ class PoolStatus(Struct, frozen=True, kw_only=True, tag_field="kind", tag="pool"
     conditions: list[Condition]
     waiting: list[Wait]
     division: Division | None = None  # Of a fixed pool, and of an elastic one whose deployments differ in priority.
+
+    @property
+    def fixed(self) -> bool:
+        return self.division is not None and self.division.fixed

@@ -277,3 +277,20 @@ def test_a_shortage_lasts_through_each_retry_and_ends_with_a_launch():
     site.cloud.profile.capacity = {}
     site.live(600)
     assert shortages() == []
+
+
+async def test_a_division_says_who_wants_what_who_got_what_and_why():
+    site = Site()
+    site.apply({"pool": "fleet", "capacity": {"gpu": 8}})
+    site.deploy("gold/api", 5, pool="fleet", resources={"gpu": 1}, priority=10)
+    site.deploy("batch/api", 9, pool="fleet", resources={"gpu": 1})
+    site.live(60)
+    row = "batch/api 0 1 1 gpu 1 9 3 3 the rest is held by gold/api (5 replicas, priority 10)"
+    deployment, pool = await explained(site, "batch/api"), await explained(site, "fleet")
+    status = overview.owner_screen(site.replay._driver.engine.status("fleet"), None, site.now)
+    for lines in (deployment, pool, status):
+        assert row in [" ".join(line.split()) for line in lines]
+    assert "Pool fleet grants it 3." in opening(deployment)
+    assert "BudgetLimited" in opening(deployment)
+    assert "It is asked for 14 gpu by 2 deployments, and grants 8 gpu." in opening(pool)
+    assert "instance" not in "".join(pool)

@@ -15,6 +15,7 @@ from setpoint.cli.output import complain, printable
 from setpoint.cli.prune import Prune, absent_from
 from setpoint.cli.validate import SPEC_FILES, checked_specs
 from setpoint.core.engine.owner import Owner
+from setpoint.core.plan.divisions import pools_of, with_divisions
 from setpoint.core.plan.dry_run import Plan
 from setpoint.core.plan.dry_run import plan as plan_for
 from setpoint.core.plan.spec_diff import HIDDEN, Change
@@ -22,6 +23,7 @@ from setpoint_adapters.settings import Settings
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.ports import Unreachable
+from setpoint_schemas.specs import Spec
 
 CHANGES_EXIT = 2
 
@@ -40,7 +42,7 @@ async def plan(
     Example: setpoint plan -f chat.yaml
     """
     documents = checked_specs(files)
-    announced, stored = await _read(settings, [spec.name for _, spec in documents])
+    announced, stored = await _read(settings, [spec for _, spec in documents])
     plans = []
     for document, spec in documents:
         try:
@@ -49,6 +51,7 @@ async def plan(
             complain(f"{document.where}: {error}")
     if len(plans) < len(documents):
         raise Exit(1)
+    plans = with_divisions(plans, [document.written for document, _ in documents], stored, time.time())
     absent = absent_from([spec for _, spec in documents], announced)
     if prune:
         plans += [Plan(kind, name, "delete", live=True, changes=[], effects=[]) for kind, name in absent]
@@ -61,15 +64,17 @@ async def plan(
         raise Exit(CHANGES_EXIT)
 
 
-async def _read(settings: Settings, names: list[str]) -> tuple[dict[str, AcceptedSpec], dict[str, Owner | None]]:
+async def _read(settings: Settings, specs: list[Spec]) -> tuple[dict[str, AcceptedSpec], dict[str, Owner | None]]:
     """Reads the specs topic, then the store. A worker stores first, so a store that is older has lost writes."""
     from setpoint.storage.reader import StateReader
     from setpoint_adapters.wiring import open_bus, open_store
 
     async with open_bus(settings, create=False) as bus, open_store(settings) as store:
         announced, reader = await bus.specs(), StateReader(store, bus.partitions)
+        replaced = [announced[spec.name].spec for spec in specs if spec.name in announced]
+        names = {spec.name for spec in specs}.union(*map(pools_of, [*specs, *replaced]))
         try:
-            return announced, {name: await reader.owner(name) for name in names}
+            return announced, {name: await reader.owner(name) for name in sorted(names)}
         except Unreachable as error:
             complain(f"planning from the specs topic alone: {error}")
             return announced, {}

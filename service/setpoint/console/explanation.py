@@ -8,7 +8,7 @@ from setpoint.console.figures import amounts, money
 from setpoint.console.remedies import remedy
 from setpoint_schemas.conditions import Condition, ConditionType, Wait
 from setpoint_schemas.errors import counted
-from setpoint_schemas.pool_status import PoolStatus
+from setpoint_schemas.pool_status import Division, PoolStatus
 from setpoint_schemas.status import AppStatus, DeploymentStatus
 
 
@@ -64,7 +64,9 @@ def explain_deployment(
 def explain_pool(pool: PoolStatus, now: float, warning: str | None) -> Explanation:
     fact, name = pool.fact, pool.pool
     seen = "has had no report of what runs"
-    if fact.running is not None:
+    if pool.fixed:
+        seen = f"has {amounts(fact.capacity) or 'nothing'} to divide"
+    elif fact.running is not None:
         seen = f"runs {counted(fact.running, 'instance')}, and costs {money(fact.hourly_cost or 0)} an hour"
     qualifier = ", being deleted," if pool.deleting else ", in shadow mode," if pool.mode == "shadow" else ""
     return Explanation(
@@ -100,7 +102,7 @@ def _pool_causes(name: str, pool: PoolStatus | None, status: DeploymentStatus, a
         return [Cause("WaitingForCapacity", name, since, f"There is no pool {name}.", "Apply it, or name another.")]
     repeated = {each.type for each in status.conditions if not each.routine} & {"WaitingForCapacity"}
     causes = _causes(name, (each for each in pool.conditions if each.type not in repeated))
-    if pool.mode == "shadow":
+    if pool.mode == "shadow" and not pool.fixed:
         message = "The pool is in shadow mode, so it launches nothing."
         causes.append(Cause("WaitingForCapacity", name, since, message, "Apply it with mode: active."))
     return causes
@@ -129,6 +131,8 @@ def _reasons(status: DeploymentStatus) -> Iterable[str]:
     last = status.decisions[-1].detail if status.decisions else None
     if status.retiring:
         yield "It is no longer in the spec, so the replicas that Setpoint started are stopped."
+    elif "BudgetLimited" in held and (goal.target is None or goal.min_replicas == goal.max_replicas):
+        yield next(each.message for each in status.conditions if each.type == "BudgetLimited")
     elif goal.target is None:
         needed = "a count from its policy" if status.policy == "custom" and status.inputs.fresh_sources else "a metric"
         yield f"With no initial_replicas, the first target needs {needed} or a report of what runs."
@@ -157,17 +161,20 @@ def _adjustments(status: DeploymentStatus) -> Iterable[str]:
         "min_replicas": f"min_replicas raises that to {goal.min_replicas}.",
         "max_replicas": f"max_replicas holds it to {goal.max_replicas}.",
         "ratio": f"The app's ratio makes it {goal.target}.",
+        "budget": f"Pool {status.pool} grants it {goal.target}.",
         "max_total": f"The app's max_total holds it to {goal.target}.",
     }
     if goal.limited_by in limits:
         yield limits[goal.limited_by]
-    if goal.overprovision and goal.limited_by != "max_replicas":
+    if goal.overprovision and goal.limited_by not in ("max_replicas", "budget"):
         yield f"Spares add {'what max_replicas allows' if goal.target == goal.max_replicas else goal.overprovision}."
 
 
 def _pool_reasons(pool: PoolStatus) -> Iterable[str]:
     goal = pool.goal
-    if pool.deleting:
+    if pool.fixed and pool.division is not None:
+        yield from _division_reasons(pool.division, pool.mode == "shadow")
+    elif pool.deleting:
         yield "Its instances are drained and terminated, and then it is forgotten."
     elif goal.demand:
         yield f"It is asked for {amounts(goal.demand)}, and plans on {counted(goal.instances, 'instance')}."
@@ -179,3 +186,13 @@ def _pool_reasons(pool: PoolStatus) -> Iterable[str]:
             yield "Instances stay while they are busy, within idle_timeout, or for their type's min."
     if pool.would_launch:
         yield f"It would launch {', '.join(f'{count} x {name}' for name, count in pool.would_launch.items())}."
+
+
+def _division_reasons(division: Division, shadow: bool) -> Iterable[str]:
+    if not division.deployments:
+        yield "No deployment names it."
+        return
+    asked = f"It is asked for {amounts(division.wanted) or 'nothing'} by {counted(division.deployments, 'deployment')}"
+    yield f"{asked}, and {'would grant' if shadow else 'grants'} {amounts(division.granted) or 'nothing'}."
+    if division.granted != division.wanted:
+        yield "Pins are served first, then minimums, then the rest; each by priority, and then by weight."

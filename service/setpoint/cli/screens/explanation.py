@@ -26,9 +26,9 @@ def screen(explanation: Explanation) -> Iterator[str]:
         yield from deployment.details(explanation.deployment, explanation.now)
     elif explanation.pool:
         yield from pool.details(explanation.pool, explanation.now)
-    if (
-        explanation.deployment
-        and explanation.pool
-        and any(cause.type == "WaitingForCapacity" for cause in explanation.causes)
-    ):
-        yield from pool.launch_errors(explanation.pool, explanation.now)
+    if explanation.deployment and explanation.pool:
+        causes = {cause.type for cause in explanation.causes}
+        if "BudgetLimited" in causes:
+            yield from pool.division(explanation.pool)
+        if "WaitingForCapacity" in causes:
+            yield from pool.launch_errors(explanation.pool, explanation.now)

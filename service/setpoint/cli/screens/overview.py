@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from setpoint.cli.screens.layout import age, labelled, table, tally, title
+from setpoint.cli.screens.pool import division
 from setpoint.console.figures import amounts, money
 from setpoint.console.overview import DeploymentRow, Overview, PoolRow, Row, rows_of
 from setpoint.storage.summaries import summarize
 from setpoint_schemas.errors import counted
+from setpoint_schemas.pool_status import PoolStatus
 from setpoint_schemas.status import Status
 
 
@@ -38,7 +40,8 @@ def owner_screen(status: Status, warning: str | None, now: float) -> Iterator[st
             for each in status.conditions
         ],
     )
-    yield from _tables(list(rows_of(summary)), conditions)
+    shares = division(status) if isinstance(status, PoolStatus) else ()
+    yield from _tables(list(rows_of(summary)), [*shares, *conditions])
 
 
 def warned(warning: str | None) -> Iterable[str]:

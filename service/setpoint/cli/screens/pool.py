@@ -7,9 +7,42 @@ from setpoint.console.figures import UNKNOWN, amounts, money
 from setpoint_schemas.pool_status import BackoffStatus, PoolStatus
 
 MAX_INSTANCES_SHOWN = 20
+MAX_SHARES_SHOWN = 50
 
 
 def details(pool: PoolStatus, now: float) -> Iterator[str]:
+    yield from division(pool)
+    if not pool.fixed:
+        yield from _instances(pool, now)
+
+
+def division(pool: PoolStatus) -> Iterator[str]:
+    """Who wants what, who got what, and why."""
+    if pool.division is None:
+        return
+    shown = pool.division.shares[:MAX_SHARES_SHOWN]
+    yield from table(
+        ["SHARE OF", "PRIORITY", "WEIGHT", "EACH", "MIN", "WANTS", "GRANTED", "HOLDS", "WHY"],
+        [
+            (
+                each.deployment,
+                each.priority,
+                f"{each.weight:g}",
+                amounts(each.resources),
+                each.minimum,
+                f"{each.wanted:,} (pinned)" if each.pinned else each.wanted,
+                "no limit" if each.granted is None else each.granted,
+                each.held,
+                each.reason,
+            )
+            for each in shown
+        ],
+    )
+    if (more := pool.division.deployments - len(shown)) > 0:
+        yield f"and {more:,} more"
+
+
+def _instances(pool: PoolStatus, now: float) -> Iterator[str]:
     goal, fact = pool.goal, pool.fact
     cap = "" if goal.max_hourly_cost is None else f" of at most {money(goal.max_hourly_cost)}"
     instances = f"instances {goal.instances:,} of at most {goal.max_instances:,}"

@@ -17,14 +17,17 @@ from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.commands import Command, InstanceDrain, InstanceLaunch, InstanceTerminate, Scale
 from setpoint_schemas.errors import counted
 from setpoint_schemas.events import Apply
+from setpoint_schemas.messages import Tick
 from setpoint_schemas.specs import AppSpec
 from setpoint_schemas.values import Opaque
 
+UNANSWERED_TICK = Tick(ts=0.0, phased=True)  # An app is planned by itself, so it must not wait for its pool.
+
 
 class PlannedChange(Struct, frozen=True):
-    """One effect of an apply. `count` is the new target for `scale`, else how many things change (null: unknown)."""
+    """One effect of an apply. `count` is the new target for `scale` and `budget`, else how many things change."""
 
-    type: Literal["scale", "replace", "drop", "config", "launch", "drain", "terminate"]
+    type: Literal["scale", "replace", "drop", "config", "budget", "launch", "drain", "terminate"]
     deployment: str | None
     count: int | None
     message: str
@@ -49,7 +52,7 @@ def plan(written: Opaque, announced: AcceptedSpec | None, stored: Owner | None, 
     before = _newest(announced, stored, now)
     if before is not None:
         now = max(now, before.as_of, before.applied_at)
-    engine, event = _engine(before), Apply(ts=now, spec=written)
+    engine, event = engine_with(before), Apply(ts=now, spec=written)
     engine.fold(event, now)
     after = load(engine.snapshot(event.owner) or b"")
     accepted, new = before and before.accepted(), after.accepted().spec
@@ -59,7 +62,7 @@ def plan(written: Opaque, announced: AcceptedSpec | None, stored: Owner | None, 
     live, changes = before is None or _knows_what_runs(before, now), spec_diff(old, new)
     if old is not None and not changes:
         return Plan(kind, new.name, "none", live, [], [])
-    effects = _caused_commands(_engine(before), engine, now) if live else []
+    effects = _caused_commands(engine_with(before), engine, now) if live else []
     if before is not None and isinstance(before.state, App) and isinstance(after.state, App):
         targets = {effect.deployment: effect.count for effect in effects}
         for name, was in before.state.deployments.items():
@@ -77,7 +80,7 @@ def _newest(announced: AcceptedSpec | None, stored: Owner | None, now: float) ->
     return engine.owner(announced.owner)
 
 
-def _engine(owner: Owner | None) -> Engine:
+def engine_with(owner: Owner | None) -> Engine:
     engine = Engine()
     if owner is not None:
         engine.restore(owner.name, dump(owner))
@@ -95,8 +98,11 @@ def _knows_what_runs(owner: Owner, now: float) -> bool:
 
 def _caused_commands(untouched: Engine, applied: Engine, now: float) -> list[PlannedChange]:
     """The commands of the next tick that it would not send without the apply."""
-    anyway = {(each.type, each.deployment, each.count) for each in _describe_commands(untouched.tick(now).commands)}
-    changes = _describe_commands(applied.tick(now).commands)
+    anyway = {
+        (each.type, each.deployment, each.count)
+        for each in _describe_commands(untouched.tick(now, UNANSWERED_TICK).commands)
+    }
+    changes = _describe_commands(applied.tick(now, UNANSWERED_TICK).commands)
     return [each for each in changes if (each.type, each.deployment, each.count) not in anyway]
 
 

@@ -8,6 +8,7 @@ drops out, and the others go on. The result does not depend on who asked first.
 import heapq
 from collections.abc import Mapping
 from itertools import groupby
+from math import ceil
 
 from setpoint.core.pools.packing.resources import Amounts, ResourceShape, amounts
 from setpoint_schemas.messages import Want
@@ -58,8 +59,8 @@ class _Entry:
         self.count = self.most = 0
 
     def count_at(self, level: float) -> int:
-        """A count that it has surely reached when the smallest share is `level`."""
-        return max(self.count, min(self.most, int(level / self.step)))
+        """Its count once every share has reached `level`."""
+        return max(self.count, min(self.most, ceil(level / self.step)))
 
     def take(self, count: int, free: Amounts) -> None:
         self.shape.add_to(free, self.count - count)
@@ -97,14 +98,15 @@ def _skip_ahead(free: Amounts, entries: list[_Entry]) -> None:
     entries = [each for each in entries if each.shape.times_in(free, 1)]
     low = min((each.step for each in entries), default=1.0) / 2
     high = max((each.most * each.step for each in entries), default=1.0)
+    counts = [each.count for each in entries]
     while high - low > low / MAX_COUNT:
         level = (low * high) ** 0.5  # Weights may differ by many orders of magnitude.
-        if _fits(free, entries, [each.count_at(level) for each in entries]):
-            low = level
+        if _fits(free, entries, tried := [each.count_at(level) for each in entries]):
+            low, counts = level, tried
         else:
             high = level
-    for each in entries:
-        each.take(each.count_at(low), free)
+    for each, count in zip(entries, counts, strict=True):
+        each.take(count, free)
 
 
 def _fits(free: Amounts, entries: list[_Entry], counts: list[int]) -> bool:

@@ -9,7 +9,7 @@ from setpoint.core.base.timing import backoff_s
 FIRST_HOLD_S = 60.0
 MAX_HOLD_S = 600.0
 SHORT_LOAN_S = 600.0  # A loan that is taken back within this time was hardly worth a start.
-RESET_S = 1800.0  # With nothing taken back for this long, room is lent at once again.
+RESET_S = 1800.0  # With no loan or offer taken back for this long, room is lent at once again.
 
 
 class Lending(Struct, omit_defaults=True):
@@ -34,7 +34,8 @@ class Lending(Struct, omit_defaults=True):
     def lend(self, entitled: int, now: float) -> int:
         """How much of its entitlement the borrower gets now."""
         if entitled <= self.kept:
-            self.offered_at = inf
+            if self.offered_at < inf:
+                self.taken_at, self.offered_at = now, inf
             return entitled
         if self.offered_at == inf:
             self.offered, self.offered_at = entitled, now

@@ -1,0 +1,169 @@
+"""Whatever happens to messages and state, a fixed pool is never overcommitted, and ends up fairly divided."""
+
+import heapq
+from collections import Counter
+from itertools import count
+from random import Random
+
+import pytest
+
+from setpoint.core.engine.engine import Engine
+from setpoint.core.pools.fixed import FixedPool
+from setpoint_schemas import commands, events
+from setpoint_schemas.messages import Want
+from support.budgets import app_spec, fair_division
+from support.world import EPOCH
+
+CAPACITY = {"gpu": 16, "cpu": 64}
+APPS = "a", "b", "c", "d"
+STEP_S = 10
+SEEDS = 8
+
+
+class Run:
+    """Messages between owners are lost, repeated and delayed. The platform obeys at once."""
+
+    def __init__(self, seed):
+        self.draw, self.engine, self.now, self.faulty = Random(seed), Engine(), EPOCH, True
+        self.in_flight, self.order, self.seen = [], count(), Counter()
+        self.specs, self.loads, self.pins, self.targets = {}, dict.fromkeys(APPS, 0), {}, {}
+        self.set_by_pin = {}
+        self.replicas = {app: set() for app in APPS}
+        self.shapes = {app: self._shape() for app in APPS}
+        self.send(events.Apply, spec={"pool": "gpu", "capacity": CAPACITY})
+        for app in APPS:
+            self._apply(app)
+
+    def send(self, kind, **fields):
+        self.engine.fold(kind(ts=self.now, **fields), self.now)
+
+    def step(self):
+        if self.faulty:
+            self._disturb()
+        for app in self.specs:
+            self._report(app)
+        end = self.now + STEP_S
+        while (now := min(self.engine.next_due(), self.in_flight[0][0] if self.in_flight else end)) < end:
+            self.now = max(self.now, now)
+            while self.in_flight and self.in_flight[0][0] <= self.now:
+                self.engine.fold(heapq.heappop(self.in_flight)[2], self.now)
+            self._tick()
+        self.now = end
+
+    def wants(self):
+        return {
+            app: Want(
+                self.needs(app),
+                self.pins.get(app, max(self.loads[app], spec["min_replicas"])),
+                spec["min_replicas"],
+                app in self.pins,
+                spec["priority"],
+                spec["weight"],
+            )
+            for app, spec in self.specs.items()
+        }
+
+    def needs(self, app):
+        shape = self.shapes[app]
+        role = shape.get("roles", {}).get("shard", {"count": 1, **shape})
+        return {name: amount * role["count"] for name, amount in role["resources"].items()}
+
+    def _shape(self):
+        resources = {"gpu": self.draw.choice([0.5, 1, 1, 2]), "cpu": self.draw.choice([1, 4, 8])}
+        group = {"control": "replicas", "roles": {"shard": {"count": 2, "resources": resources}}}
+        return self.draw.choice([{}, {}, {"control": "replicas"}, group]) | {"resources": resources}
+
+    def _apply(self, app):
+        choices = {"min_replicas": [0, 1, 3], "priority": [0, 0, 5], "weight": [1, 2]}
+        self.specs[app] = {name: self.draw.choice(values) for name, values in choices.items()}
+        self.send(events.Apply, id=str(next(self.order)), spec=app_spec(app, **self.specs[app], **self.shapes[app]))
+
+    def _disturb(self):
+        draw, engine = self.draw, self.engine
+        self.loads[app := draw.choice(APPS)] = draw.choice([0, 1, 4, 9, 20])
+        match draw.randrange(40):
+            case 0 | 1 | 2 | 3:
+                self._apply(app)
+            case 4 | 5 if app in self.specs:
+                self.pins[app] = draw.choice([None, None, 2, 12])
+                self.send(events.Pin, app=app, deployment="api", replicas=self.pins[app])
+                self.pins = {name: pin for name, pin in self.pins.items() if pin is not None}
+            case 6 if app in self.specs and "control" not in self.shapes[app]:
+                self.send(events.Delete, app=app)
+                for gone in (self.specs, self.pins, self.targets):
+                    gone.pop(app, None)
+            case 7 | 8 | 9:
+                self.engine = Engine()
+                for name in engine.names():
+                    self.engine.restore(name, engine.snapshot(name))
+            case 10:
+                self.seen["loss of state"] += 1
+                for name in draw.choice([["gpu"], [app], ["gpu", *APPS]]):
+                    if engine.owner(name).state is not None:
+                        engine.recover(engine.owner(name).accepted(), self.now)
+
+    def _report(self, app):
+        of = {"app": app, "deployment": "api"}
+        self.send(events.Metric, **of, source="edge", ongoing=self.loads[app])
+        if "control" in self.shapes[app]:
+            for replica in sorted(self.replicas[app]):
+                self.send(events.ReplicaStatus, **of, replica=replica, status="ready")
+            self.send(events.Inventory, **of, ids=sorted(self.replicas[app]))
+        else:
+            self.send(events.ScaleObserved, **of, replicas=self.targets.get(app, 0), ready=self.targets.get(app, 0))
+
+    def _tick(self):
+        effects = self.engine.tick(self.now)
+        assert not effects.faults, effects.faults
+        for command in effects.commands:
+            self._obey(command)
+        for message in effects.messages:
+            for _ in range(self.draw.choice([0, 1, 1, 1, 1, 2]) if self.faulty else 1):
+                delay = self.draw.choice([0, 0, 0, 1, 20]) if self.faulty else 0
+                heapq.heappush(self.in_flight, (self.now + delay, next(self.order), message))
+
+    def _obey(self, command):
+        match command:
+            case commands.ReplicaStart():
+                self.replicas[command.app].add(command.replica)
+            case commands.ReplicaStop():
+                self.replicas[command.app].discard(command.replica)
+                self.send(
+                    events.ReplicaStatus, app=command.app, deployment="api", replica=command.replica, status="stopped"
+                )
+            case commands.Scale():
+                self.seen[command.reason] += 1
+                self.targets[command.app] = command.replicas
+                self.set_by_pin[command.app] = command.reason == "pin"
+                unpinned = {app: target for app, target in self.targets.items() if not self.set_by_pin[app]}
+                for resource, capacity in CAPACITY.items():
+                    used = sum(self.needs(app)[resource] * target for app, target in unpinned.items())
+                    assert used <= capacity, f"{command} overcommits {resource}: {self.targets}"
+
+
+def run(seed):
+    world = Run(seed)
+    for _ in range(80):
+        world.step()
+    world.faulty = False
+    for _ in range(200):
+        world.step()
+        if world.targets == fair_division(CAPACITY, world.wants()) | world.pins and not world.in_flight:
+            return world.seen
+    pytest.fail(f"seed {seed} stays at {world.targets}, for {world.wants()}")
+
+
+def test_the_targets_fit_after_every_command_and_converge_on_the_fair_division():
+    seen = sum(map(run, range(SEEDS)), Counter())
+    assert min(seen["budget"], seen["pin"], seen["loss of state"]) >= SEEDS / 2
+
+
+def test_a_pool_that_does_not_wait_for_room_to_come_back_is_caught(monkeypatch):
+    monkeypatch.setattr(FixedPool, "_grant", _grant_at_once)
+    with pytest.raises(AssertionError, match="overcommits"):
+        run(0)
+
+
+def _grant_at_once(pool, capacity, now):
+    for name, share in pool.shares.by_name.items():
+        pool.shares.grant(name, share.due, False, now)
