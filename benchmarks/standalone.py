@@ -72,7 +72,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deployments", type=int, default=200)
     parser.add_argument("--minutes", type=int, default=22, help="the longest history is full after 20")
-    parser.add_argument("--posts-per-s", type=int, default=STEPS_PER_S, choices=[1, 2, 5, 10, 25, 50])
+    parser.add_argument(
+        "--posts-per-s", type=int, default=2, choices=[1, 2, 5, 10, 25, 50], help="2 is one for each gateway every 5 s"
+    )
     parser.add_argument("--state-max-mb", type=int, default=32, help="small, so that the run reaches it")
     options = parser.parse_args()
     with (

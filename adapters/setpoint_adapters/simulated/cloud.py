@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from math import inf
 
+from msgspec.structs import replace
+
 from setpoint_adapters.simulated.deployments import Deployment, Replica
 from setpoint_adapters.simulated.faults import LISTED_AFTER_END_S, FaultProfile, FaultSampler
 from setpoint_adapters.simulated.instances import Instance, Provider
@@ -129,6 +131,10 @@ class Simulated(Platform):
         return self._cloud.observe(watched, now)
 
     async def watch(self, watched: Watched, changed: Callable[[], None]) -> None:
+        before = None
         while True:
             await self._clock.sleep(_WATCH_EVERY_S)
-            changed()
+            facts = [replace(each, ts=0.0) for each in self._cloud.observe(watched, self._clock.now()).reports]
+            if facts != before:
+                changed()
+            before = facts

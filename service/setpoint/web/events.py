@@ -1,6 +1,7 @@
 """`POST /api/events`: metrics over HTTP, for a producer that has no Kafka client."""
 
 import asyncio
+from contextlib import suppress
 from math import ceil
 
 from aiohttp import web
@@ -8,9 +9,9 @@ from aiohttp import web
 from setpoint.web.api import failure
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import Refused
-from setpoint_schemas.codec import convert_event, decode_json
+from setpoint_schemas.codec import convert_event, decode_event, decode_json
 from setpoint_schemas.errors import shown
-from setpoint_schemas.events import Event
+from setpoint_schemas.events import Event, Metric
 from setpoint_schemas.ports import Unreachable
 
 MAX_BODY_BYTES = 1024 * 1024  # This is aiohttp's own limit, which also holds for a body that is compressed.
@@ -81,6 +82,9 @@ def _documents(body: bytes) -> list[tuple[int, bytes]]:
 
 
 def _metric(number: int, text: bytes, now: float) -> Event:
+    with suppress(Refused):  # A complete metric is read several times as fast this way.
+        if type(event := decode_event(text)) is Metric:
+            return event
     try:
         written = decode_json(text)
         if not isinstance(written, dict):
