@@ -145,6 +145,6 @@ async def chromium():
         raise Unavailable("chromium is not on PATH")
     async with (
         async_playwright() as playwright,
-        await playwright.chromium.launch(executable_path=path, args=OFFLINE) as browser,
+        await playwright.chromium.launch(executable_path=path, args=[*OFFLINE, "--disable-gpu"]) as browser,
     ):
         yield browser

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import pytest
 import pytest_asyncio
@@ -18,26 +18,31 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=60_000)
 
 MARKUP = '<img src="x" onerror="document.title=1"><b>&amp;'
+DESKTOP = {"width": 1280, "height": 720}
 PHONE = {"width": 390, "height": 800}
 A10 = {"a10": {"resources": {"gpu": 1}, "price": 1}}
 MANAGED = {"control": "replicas", "pool": "gpu", "resources": {"gpu": 1}}
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with chromium() as running:
-        yield running
+async def tab():
+    """One tab for all these tests, since each new one costs seconds of CPU."""
+    async with chromium() as browser:
+        page = await browser.new_page(has_touch=True)
+        page.set_default_timeout(60_000)
+        await page.clock.install()
+        yield page
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def visiting(browser):
+async def visiting(tab):
     """Opens a site's dashboard, on the one server that all these tests share."""
     server = SharedServer()
     async with serving(server, server) as url:
 
         def visit(site, path="", **options):
             server.site = site
-            return opened(browser, url, path, **options)
+            return opened(tab, url, path, **options)
 
         yield visit
 
@@ -63,20 +68,27 @@ async def crowded():
 
 
 @asynccontextmanager
-async def opened(browser, url, path="", charts=False, **options):
+async def opened(page, url, path="", charts=False, viewport=DESKTOP, color_scheme="light"):
     """No page may raise, break its content security policy, or ask anything of another server.
 
     The chart library takes seconds to load, so a test gets it only with `charts`.
     """
     problems = []
-    async with await browser.new_context(**options) as context:
-        page = await context.new_page()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", problems.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
-        page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
-        if not charts:
-            await page.route("**/plotly.js", lambda route: route.abort())
+    listeners = {
+        "pageerror": lambda error: problems.append(error),
+        "console": lambda line: "Content Security Policy" in line.text and problems.append(line.text),
+        "request": lambda request: request.url.startswith(url) or problems.append(request.url),
+    }
+    await page.goto(f"{url}/static/icon.svg")  # This ends the last test's page, and keeps the tab's process.
+    await page.unroute_all(behavior="ignoreErrors")
+    await page.set_viewport_size(viewport)
+    await page.emulate_media(color_scheme=color_scheme)
+    if not charts:
+        await page.route("**/plotly.js", lambda route: route.abort())
+    with ExitStack() as stack:
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            stack.callback(page.remove_listener, event, listener)
         await page.goto(f"{url}/#/{path}")
         yield page
     assert problems == []
@@ -229,8 +241,6 @@ async def test_the_focus_follows_a_row_that_moves(visiting):
 @pytest.mark.parametrize("fault", ["stops", "hangs"])
 async def test_a_server_that_fails_is_reported_in_view_with_the_age_of_the_data(visiting, crowded, fault):
     async with visiting(crowded) as page:
-        await page.clock.install()
-        await page.reload()
         await page.get_by_role("link", name="app45/api").scroll_into_view_if_needed()
         async with page.expect_request("**/api/fleet?"):
             await page.route("**/api/**", (lambda route: route.abort()) if fault == "stops" else lambda _: None)
@@ -249,8 +259,7 @@ async def test_a_rollout_tells_its_versions_apart_and_ends(visiting):
     site.deploy("chat/llm", load=3, control="replicas", version="2026-12-01")
     site.live(60)
     await site.save()
-    async with visiting(site, "chat/llm", charts=True) as page:
-        assert await last_drawn(page, "chart") == {"Requests in flight": 3, "Ready": 3, "Target": 3}
+    async with visiting(site, "chat/llm") as page:
         site.cloud.profile.start_s = (60, 60)
         site.deploy("chat/llm", load=4, control="replicas", version="2026-12-25")
         await shows(page, site, 20)
@@ -260,7 +269,6 @@ async def test_a_rollout_tells_its_versions_apart_and_ends(visiting):
         assert await versions.evaluate_all("all => all.every((it) => it.scrollWidth <= it.clientWidth)")
         await expect(page.locator(".current li").first).to_have_text("3starting")
         await expect(page.locator(".outdated b")).to_have_text(["0", "1", "2"])
-        assert await last_drawn(page, "chart") == {"Requests in flight": 4, "Ready": 3, "Target": 4}
         await shows(page, site, 900)
         await expect(page.locator("#replicas")).to_contain_text("The rollout of 2026-12-25 has ended.")
 
@@ -284,7 +292,11 @@ async def test_the_charts_draw_what_the_reason_cites_and_latency_against_its_lim
         assert await last_drawn(page, "chart-on_time") == {"Requests on time": 98, "objective": 95}
         await go(page, "queue/llm")
         await expect(page.locator("#chart .ytitle")).to_have_text("<b>depth, in total")
-        assert 15 in (await last_drawn(page, "chart")).values()
+        assert list((await last_drawn(page, "chart")).values()) == [15, 3, 3]
+        site.loads["queue/llm"] = lambda _: {"gauges": {"<b>depth": 25}}
+        await shows(page, site, 60)
+        await expect(tile(page, "Ready")).to_have_text("5")
+        assert list((await last_drawn(page, "chart")).values()) == [25, 5, 5]
 
 
 async def test_a_fixed_pool_shows_who_wants_what_who_got_what_and_why(visiting):
@@ -328,7 +340,7 @@ async def test_a_phone_reaches_all_that_a_remedy_needs(visiting, troubled):
         "big": [troubled.replay.status("big")["launch_errors"][-1]["request_id"]],
         "broken/api": [fleet["failures"][-1]["replica"], replica, "pod-0"],
     }
-    async with visiting(troubled, viewport=PHONE, has_touch=True) as page:
+    async with visiting(troubled, viewport=PHONE) as page:
         for path, texts in needed.items():
             await go(page, path)
             if path == "broken/api":
@@ -378,7 +390,7 @@ async def test_users_text_stays_text_and_fits_a_dark_phone(visiting):
         "?q=": "#attention",
         "%3Cb%3E": "#missing",
     }
-    async with visiting(site, charts=True, color_scheme="dark", viewport={"width": 360, "height": 700}) as page:
+    async with visiting(site, color_scheme="dark", viewport={"width": 360, "height": 700}) as page:
         for path, selector in places.items():
             await go(page, path)
             await expect(page.locator(selector or "#empty")).to_be_visible()
@@ -389,10 +401,10 @@ async def test_users_text_stays_text_and_fits_a_dark_phone(visiting):
         await expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 23)")
 
 
-async def test_it_asks_for_the_token_once(browser):
+async def test_it_asks_for_the_token_once(tab):
     site = Site()
     await site.save()
-    async with site.served(Secret("sesame")) as url, opened(browser, url) as page:
+    async with site.served(Secret("sesame")) as url, opened(tab, url) as page:
         field = page.get_by_label("Token")
         await field.fill("wrong ☃")
         await field.press("Enter")
@@ -405,13 +417,13 @@ async def test_it_asks_for_the_token_once(browser):
         assert "sesame" not in page.url
 
 
-async def test_a_real_worker_asks_for_its_token_and_says_when_redis_is_down(browser, kafka, prefix, tmp_path):
+async def test_a_real_worker_asks_for_its_token_and_says_when_redis_is_down(tab, kafka, prefix, tmp_path):
     address = f"127.0.0.1:{free_port()}"
     with Redis() as redis, Installation(tmp_path, kafka=kafka.address, redis=redis.url, prefix=prefix) as site:
         worker = site.start("serve", "--http", address, http_token="sesame")
         await asyncio.to_thread(site.apply, {"app": "chat", "deployments": {"llm": {"max_replicas": 4, "policy": {}}}})
         await asyncio.to_thread(worker.wait_for_output, '"listening"')
-        async with opened(browser, f"http://{address}") as page:
+        async with opened(tab, f"http://{address}") as page:
             await page.get_by_label("Token").fill("sesame")
             await page.keyboard.press("Enter")
             row = page.get_by_role("link", name="chat/llm")

@@ -18,7 +18,7 @@ const [crumb, pause] = ["crumb", "pause"].map((id) => document.getElementById(id
 
 let shown = null; // The name whose page is up, which is "" for the overview.
 let readAt = null;
-let arriving = true; // The address has changed, and its page is not up yet.
+let shownHash = null; // The whole address of the data that is up.
 let paused = false;
 let latest = 0;
 let timer;
@@ -47,17 +47,18 @@ async function pageOf({ name, query }) {
 
 async function refresh() {
   clearTimeout(timer);
-  const [turn, wanted] = [++latest, address()];
+  const [turn, hash, wanted] = [++latest, location.hash, address()];
+  const superseded = () => turn !== latest || hash !== location.hash;
   reportAsking();
   try {
     const page = await pageOf(wanted);
-    if (turn !== latest) return;
+    if (superseded()) return;
     show(wanted, page.body);
     readAt = Date.now();
     report(page.warning ? "old" : paused ? "paused" : "live", page.warning, readAt);
     page.draw?.();
   } catch (error) {
-    if (turn !== latest) return;
+    if (superseded()) return;
     if (error.status === 401) return askForToken();
     fail(wanted, error);
   }
@@ -80,7 +81,7 @@ function show({ name, query }, body) {
   document.title = name ? `${name} · Setpoint` : "Setpoint";
   crumb.textContent = name;
   patch(main, body);
-  if (arriving || anotherPage) arrive(query, anotherPage);
+  if (anotherPage || location.hash !== shownHash) arrive(query, anotherPage);
 }
 
 // Puts the search box and the scroll position as they were when the visitor left this address.
@@ -88,11 +89,11 @@ function arrive(query, anotherPage) {
   const search = document.getElementById("search");
   if (search) search.value = query.get("q") ?? "";
   scrollTo(0, history.state?.scrollY ?? (anotherPage ? 0 : scrollY));
-  arriving = false;
+  shownHash = location.hash;
 }
 
 function rememberScroll() {
-  if (!arriving && readAt) history.replaceState({ scrollY }, "");
+  if (readAt && location.hash === shownHash) history.replaceState({ scrollY }, "");
 }
 
 // The server's messages may begin with a name, so they follow a colon and keep their case.
@@ -106,7 +107,7 @@ function fail(wanted, { status, message }) {
   } else {
     if (wanted.name !== shown) {
       show(wanted, []);
-      [readAt, arriving] = [null, true];
+      readAt = shownHash = null;
     }
     report("offline", `The page cannot be refreshed: ${cause}`, readAt);
   }
@@ -141,10 +142,7 @@ addEventListener("scroll", () => {
   clearTimeout(scrollTimer);
   scrollTimer = setTimeout(rememberScroll, SCROLLING_MS);
 });
-addEventListener("hashchange", () => {
-  arriving = true;
-  refresh();
-});
+addEventListener("hashchange", refresh);
 document.addEventListener("visibilitychange", () => !document.hidden && !paused && shown !== undefined && refresh());
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", refresh);
 
@@ -158,6 +156,7 @@ main.addEventListener("input", ({ target }) => {
   if (target.id !== "search") return;
   const query = new URLSearchParams({ q: target.value, state: address().query.get("state") ?? "" });
   history.replaceState(null, "", `#/?${query}`);
+  shownHash = location.hash;
   refreshIn(TYPING_MS);
 });
 

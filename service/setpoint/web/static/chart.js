@@ -7,7 +7,7 @@ import { card, note } from "./parts.js";
 const WINDOW_S = 20 * 60;
 const CONFIG = { displayModeBar: false, responsive: true };
 const UNITS = {
-  number: { factor: 1, axis: { hoverformat: ",.4~r" } },
+  number: { factor: 1, axis: { exponentformat: "SI", hoverformat: ",.4~r" } },
   seconds: { factor: 1, axis: { ticksuffix: "s", tickformat: "~s", hoverformat: ".3~s" } },
   share: {
     factor: 100,
@@ -75,10 +75,10 @@ function frame(element, trend, end) {
   const colour = (name) => styles.getPropertyValue(`--${name}`).trim();
   const x = [...trend.ts, end].map((ts) => new Date(ts * 1000));
   const start = Math.max(end - WINDOW_S, Math.min(trend.ts[0] ?? end, end - 60));
-  const axis = { fixedrange: true, zeroline: false, gridcolor: colour("line"), ticklabelstandoff: 6, automargin: true };
+  const axis = { fixedrange: true, zeroline: false, gridcolor: colour("line"), ticklabelstandoff: 6 };
   const line = (name, y, tone, style) => ({ x, y, name, mode: "lines", line: { color: colour(tone), ...style } });
   const layout = {
-    margin: { l: 44, r: 16, t: 8, b: 28 },
+    margin: { l: 56, r: 24, t: 8, b: 28 },
     showlegend: false,
     hovermode: "x unified",
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: { color: colour("text") } },
@@ -108,7 +108,7 @@ function replicasFigure({ x, colour, axis, line, layout }, trend, cited, { deplo
     { ...line("Ready", ready, "ready", { shape: "hv", width: 2.5 }), yaxis: "y2" },
     { ...line("Target", target, "target", { shape: "hv", width: 2, dash: "4px,3px" }), yaxis: "y2" },
   ];
-  const titled = (text, all) => ({ ...axis, ...scale(all), title: { text, standoff: 8 } });
+  const titled = (text, all) => ({ ...axis, ...scale(all), automargin: true, title: { text, standoff: 8 } });
   const yaxis = { ...titled(label, values), ...UNITS[cited?.unit ?? "number"].axis, side: "right" };
   const yaxis2 = { ...titled("Replicas", [...target, ...ready]), showgrid: false, overlaying: "y" };
   return { traces, layout: { ...layout, yaxis, yaxis2 } };
