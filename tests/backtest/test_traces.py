@@ -250,6 +250,11 @@ def test_an_access_log_says_what_is_not_traffic(read):
     assert [note.rpartition(": ")[2] for note in trace.notes[2:]] == ["3 lines.", "2 lines."]
 
 
+def test_a_table_of_log_lines_is_read_by_its_own_times(read):
+    rows = "".join(f"{START + offset}\tINFO: 192.0.2.1 - {POST} 200\n" for offset in (0, 70, 3))
+    assert read("timestamp\tmessage\n" + rows).arrivals.sum() == 3
+
+
 def test_token_counts_stay_with_their_requests(read):
     rows = f"{START + 70.5},30,3\n{START + 0.25},10,\n{START + 3},20,1\n"
     trace = read("time,Input Tokens,completion_tokens\n" + rows, tokens=True)

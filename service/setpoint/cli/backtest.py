@@ -23,10 +23,6 @@ def _option(metavar: str, text: str, *names: str, **more: Any) -> Any:
     return Option(*names, metavar=metavar, help=text, show_default=False, **more)
 
 
-def _llm_option(metavar: str, text: str) -> Any:
-    return _option(metavar, text, rich_help_panel="LLM servers (a limit, --hardware or a mean selects them)")
-
-
 def backtest(
     trace: Annotated[
         Path | None,
@@ -35,7 +31,7 @@ def backtest(
             help="CSV, JSON, an access log or a recording; may be gzip; - is stdin.",
         ),
     ] = None,
-    example: Annotated[bool, Option("--example", help="Use two days of generated traffic, and no TRACE.")] = False,
+    example: Annotated[bool, Option("--example", help="Use generated traffic, and no TRACE.")] = False,
     spec: Annotated[list[Path] | None, _option("FILE", "Include this spec's policy. May be repeated.")] = None,
     deployment: Annotated[str | None, _option("APP/DEPLOYMENT", "Which, if a spec or recording has several.")] = None,
     policy: PolicyOptions = None,
@@ -45,15 +41,15 @@ def backtest(
     tune: Annotated[bool, Option("--tune", help="Give each peer its best target. Takes ten times as long.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     html: Annotated[Path | None, _option("FILE", "Also write a report with charts, which works offline.")] = None,
-    max_ttft: Annotated[str | None, _llm_option("DURATION", "The limit on the time to the first token.")] = None,
-    max_tpot: Annotated[str | None, _llm_option("DURATION", "The limit on a request's mean time for a token.")] = None,
+    max_ttft: Annotated[str | None, _option("DURATION", "Model LLM servers, with this limit on a first token.")] = None,
+    max_tpot: Annotated[str | None, _option("DURATION", "The same, with this limit on the mean time a token.")] = None,
     hardware: Annotated[
-        str | None, _llm_option("NAME", "A name, or figures such as base_ms=7. Default: llama2-70b-4xh100.")
+        str | None, _option("NAME", "Of an LLM server: a name, or figures. Default: llama2-70b-4xh100.")
     ] = None,
-    prompt_tokens: Annotated[float | None, _llm_option("MEAN", "For a trace without counts. Default: 1000.")] = None,
-    output_tokens: Annotated[float | None, _llm_option("MEAN", "For a trace without counts. Default: 200.")] = None,
-    prompt_column: Annotated[str | None, _llm_option("NAME", "The column that holds the prompt tokens.")] = None,
-    output_column: Annotated[str | None, _llm_option("NAME", "The column that holds the output tokens.")] = None,
+    prompt_tokens: Annotated[float | None, _option("MEAN", "If the trace has no tokens. Default: 1000.")] = None,
+    output_tokens: Annotated[float | None, _option("MEAN", "If the trace has no tokens. Default: 200.")] = None,
+    prompt_column: Annotated[str | None, _option("NAME", "The column that holds the prompt tokens.")] = None,
+    output_column: Annotated[str | None, _option("NAME", "The column that holds the output tokens.")] = None,
     capacity: Annotated[float | None, _option("RPS", "Requests a second a replica. Default: a guess.")] = None,
     service_time: Annotated[str | None, _option("DURATION", "How long a request runs. Default: 10s.")] = None,
     startup: Annotated[str | None, _option("DURATION", "How long a replica takes to start. Default: 2m.")] = None,
@@ -87,8 +83,8 @@ def backtest(
     from setpoint.backtest.hardware import parse_hardware
     from setpoint.backtest.page import render_page
     from setpoint.backtest.scenario import build_scenario, merge_settings, models_llm_servers
+    from setpoint.backtest.traces import generated
     from setpoint.backtest.traces.files import read_trace
-    from setpoint.backtest.traces.generated import generate
     from setpoint.backtest.traces.trace import MAX_SPAN_S, ReadOptions
     from setpoint.cli.backtest_table import progress_bar, show
 
@@ -134,7 +130,7 @@ def backtest(
         output_column=output_column,
     )
     with progress_bar() as progress:
-        scenario = build_scenario(read_trace(trace, options) if trace else generate(), settings)
+        scenario = build_scenario(read_trace(trace, options) if trace else generated.example(llm_servers), settings)
         comparison = compare(scenario, own, built_in, tune=tune, processes=jobs, progress=progress)
     if as_json:
         print(json.dumps(comparison.document(), indent=2))

@@ -24,18 +24,25 @@ def read_delimited(lines: Iterator[str], options: ReadOptions) -> Traffic:
     return read_rows(names, rows, options, usually_point=separator == ",")  # Decimal commas bring another separator.
 
 
-def _layout(head: list[str], options: ReadOptions) -> tuple[str, int, list[str]]:
-    """The separator, the number of lines before the rows, and the columns' names."""
-    tables = {separator: _nonblank_rows(head, separator) for separator in _SEPARATORS}
-    headers = [
+def possible_headers(head: list[str], options: ReadOptions) -> list[tuple[str, int, list[str]]]:
+    """The lines that name a column of times, each as its separator, its number and its names."""
+    return [
         (separator, number, names)
-        for separator, table in tables.items()
+        for separator, table in _tables(head).items()
         for index, (number, names) in enumerate(table)
         if _is_header(names, [cells for _, cells in table[index + 1 : index + 3]], options)
     ]
-    if headers:
+
+
+def _tables(head: list[str]) -> dict[str, list[tuple[int, list[str]]]]:
+    return {separator: _nonblank_rows(head[:_HEADER_WITHIN], separator) for separator in _SEPARATORS}
+
+
+def _layout(head: list[str], options: ReadOptions) -> tuple[str, int, list[str]]:
+    """The separator, the number of lines before the rows, and the columns' names."""
+    if headers := possible_headers(head, options):
         return min(headers, key=_header_rank)
-    separator, table = max(tables.items(), key=lambda each: sum(len(cells) > 1 for _, cells in each[1]))
+    separator, table = max(_tables(head).items(), key=lambda each: sum(len(cells) > 1 for _, cells in each[1]))
     if not table:
         raise Refused("it is empty")
     number, widest = max(table, key=lambda row: len(row[1]))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from setpoint.backtest.traces import access_log, cloudwatch, prometheus, recording
-from setpoint.backtest.traces.delimited import read_delimited
+from setpoint.backtest.traces.delimited import possible_headers, read_delimited
 from setpoint.backtest.traces.rows import Row, key, read_rows
 from setpoint.backtest.traces.trace import ReadOptions, Trace, Traffic, to_trace
 from setpoint_adapters.files.text import name_of, open_text
@@ -54,7 +54,7 @@ def _traffic(lines: Iterator[str], options: ReadOptions) -> Traffic:
         if first.startswith(mark):
             raise Refused(f"it is {name}; save the trace as CSV or JSON Lines, plain or gzip")
     if not _JSON.match(first):
-        if access_log.is_access_log(head):
+        if access_log.is_access_log(head) and not possible_headers(head, options):
             return access_log.read_access_log(chain(head, lines), options)
         cloudwatch.refuse_other_output(head)
         return read_delimited(chain(head, lines), options)

@@ -24,6 +24,11 @@ def generate(days: float = 2, mean_rps: float = 40) -> Trace:
     return Trace("generated traffic", _MONDAY, arrivals, ["The traffic is made up: a daily cycle, with surges."])
 
 
+def example(llm_servers: bool) -> Trace:
+    """Each request to an LLM server is simulated, so their example is smaller."""
+    return generate(days=4 / 24, mean_rps=12) if llm_servers else generate()
+
+
 def draw_requests(arrivals: Floats, mean_prompt: float, mean_output: float) -> Requests:
     """Single requests, placed at random within their second, with log-normal lengths around these means."""
     random = np.random.default_rng(0)
