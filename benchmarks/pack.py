@@ -1,4 +1,4 @@
-"""How fast a pool packs, beside Ray's scheduler, and how cheaply, beside an exact solver.
+"""How fast a pool packs, beside Ray's scheduler, and how cheaply, beside an exact solver and a greedy rule.
 
 Ray's `ResourceDemandScheduler` is called as a function: no cluster is started.
 """
@@ -25,6 +25,7 @@ from setpoint import Replay
 NOW = 1_800_000_000.0
 RESOURCES = ("CPU", "memory", "GPU")
 NODES = 1000
+FEW_NODES = 50  # Too few for 1,000 requests, so that instances are launched.
 SOLVER_LIMIT_S = 20
 
 Size = tuple[float, float, float]  # Cores, GiB and GPUs.
@@ -56,9 +57,9 @@ def free_half(size):
     return tuple(amount // 2 for amount in size)
 
 
-def fleet_case(wanted):
+def fleet_case(wanted, nodes=NODES):
     types = {f"t{index}": each for index, each in enumerate(FLEET)}
-    return Case(types, wanted, tuple(f"t{index % len(types)}" for index in range(NODES)))
+    return Case(types, wanted, tuple(f"t{index % len(types)}" for index in range(nodes)))
 
 
 def even(requests):
@@ -155,6 +156,34 @@ def ray_node(index, node_type, size):
     return AutoscalerInstance(cloud_instance_id=f"i{index}", ray_node=state, im_instance=record)
 
 
+def greedy(case):
+    """What a price-aware greedy rule launches: each time, the node that holds the most for its price.
+
+    A request is worth the least that its share of any one node costs, and a node is filled with the dearest first.
+    """
+
+    def worth(size):
+        fitting = (each for each in case.types.values() if np.less_equal(size, each[0]).all())
+        return min(
+            price * max(need / has for need, has in zip(size, node, strict=True) if need) for node, price in fitting
+        )
+
+    def load(node):
+        free, counts = np.array(node, dtype=float), Counter()
+        for size in sorted(left, key=worths.get, reverse=True):
+            counts[size] = int(min(left[size], *(has // need for need, has in zip(size, free, strict=True) if need)))
+            free -= np.multiply(size, counts[size])
+        return counts
+
+    left, launched, worths = Counter(case.wanted), Counter(), {size: worth(size) for size in case.wanted}
+    while left:
+        loads = {name: load(node) for name, (node, _) in case.types.items()}
+        best = max(loads, key=lambda name: sum(worths[s] * n for s, n in loads[name].items()) / case.types[name][1])
+        launched[best] += 1
+        left -= loads[best]
+    return launched
+
+
 def full_loads(capacity, wanted):
     """Every way to load one node so that nothing more that is wanted fits, as counts of each size."""
     sizes, most = np.array(list(wanted)), np.array(list(wanted.values()))
@@ -179,34 +208,38 @@ def least_cost(case):
     return solution.mip_dual_bound, solution.success
 
 
-def median_s(packer, case, runs):
-    return statistics.median(packer(case)[0] for _ in range(runs))
+def timed(packer, name, case, runs):
+    """Prints and returns the median CPU seconds."""
+    results = [packer(case) for _ in range(runs)]
+    took, launched = statistics.median(each for each, _ in results), results[0][1].total()
+    print(f"{packer.__name__}, case {name} on {len(case.nodes):,} nodes: {took * 1000:,.1f} ms, {launched:,} launched")
+    return took
 
 
 def speed(ray_runs):
     cases = {f"{requests}": fleet_case(even(requests)) for requests in (1000, 10_000, 100_000)}
     cases["10000_of_200_sizes"] = fleet_case(varied(10_000, 200))
-    ours = {name: median_s(setpoint, case, runs=5) for name, case in cases.items()}
-    theirs = median_s(ray, cases["1000"], ray_runs)
-    for name, took in ours.items():
-        print(f"Setpoint, {name} requests over {NODES} half-free nodes: {took * 1000:,.1f} ms")
-    print(f"Ray, 1000 requests: {theirs * 1000:,.0f} ms")
+    cases["1000_launching"] = fleet_case(even(1000), nodes=FEW_NODES)
+    ours = {name: timed(setpoint, name, case, runs=5) for name, case in cases.items()}
+    theirs, launching = (timed(ray, name, cases[name], ray_runs) for name in ("1000", "1000_launching"))
     return {
         "speedup_vs_ray": round(theirs / ours["1000"]),
+        "launching_speedup_vs_ray": round(launching / ours["1000_launching"]),
         "ray_cpu_s": round(theirs, 2),
         "cpu_s": {name: round(took, 4) for name, took in ours.items()},
     }
 
 
 def cost(seeds):
-    ours, theirs, proven = [], [], 0
+    ours, theirs, simple, proven = [], [], [], 0
     for case in map(mixed_case, seeds):
         least, optimal = least_cost(case)
         proven += optimal
         ours.append(case.price(setpoint(case)[1]) / least)
         theirs.append(case.price(ray(case)[1]) / least)
-    assert min(ours + theirs) > 1 - 1e-6, "a mix is cheaper than the optimum, so it cannot hold its demand"
-    for name, ratios in (("Setpoint", ours), ("Ray", theirs)):
+        simple.append(case.price(greedy(case)) / least)
+    assert min(ours + theirs + simple) > 1 - 1e-6, "a mix is cheaper than the optimum, so it cannot hold its demand"
+    for name, ratios in (("Setpoint", ours), ("Greedy", simple), ("Ray", theirs)):
         print(f"{name}, cost over the optimum: mean {statistics.mean(ratios):.3f}, worst {max(ratios):.3f}")
     return {
         "cost_vs_optimal": round(statistics.mean(ours), 4),
@@ -214,6 +247,8 @@ def cost(seeds):
         "cases": len(ours),
         "cases_optimal": sum(ratio < 1 + 1e-6 for ratio in ours),
         "optima_proven": proven,
+        "greedy_cost_vs_optimal": round(statistics.mean(simple), 4),
+        "cases_greedy_is_cheaper": sum(rival < own - 1e-6 for own, rival in zip(ours, simple, strict=True)),
         "ray_cost_vs_optimal": round(statistics.mean(theirs), 3),
     }
 

@@ -135,7 +135,7 @@ class BudgetGrant(DeploymentEvent, frozen=True, kw_only=True, tag="budget.grant"
 
     pool: Name
     kind: Annotated[Literal["fixed", "elastic", "missing"], doc("Of the pool.")]
-    version: Annotated[Seq, doc("It rises when the grant changes.")]
+    version: Annotated[Seq, doc("It rises when the grant changes. 0 leaves the last grant standing.")]
     answers: Annotated[Seq, doc("The `seq` of the request that the pool holds.")]
     replicas: Annotated[Count | None, doc("Null is no limit.")] = None
     pending: Annotated[bool, doc("More may follow, once the pool has the room in hand.")] = False

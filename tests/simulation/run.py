@@ -12,12 +12,12 @@ from simulation.world import Plan, World
 from support.virtual_time import run_virtually
 
 
-def simulate(plan, store=None, quiet=True, **options):
+def simulate(plan, store=None, quiet=True, world_type=World, **options):
     async def run():
         await world.run()
         await check(world)
 
-    world = World(plan, store, **options)
+    world = world_type(plan, store, **options)
     with capture_logs() if quiet else nullcontext([]) as logs:
         try:
             run_virtually(run())

@@ -45,6 +45,8 @@ class Plan:
 
 
 class World:
+    users_type, converge_timeout_s = Users, CONVERGE_TIMEOUT_S
+
     def __init__(self, plan, store=None, open_log=MemoryLog):
         self.plan, self.store, self._open_log = plan, store or MemoryStore(), open_log
         self.random = random.Random(f"world {plan.seed}")
@@ -71,7 +73,7 @@ class World:
         self.log = self._open_log(self.clock)
         self.bus = await Bus.open(self.log, Topics(), Keyring([b"k" * 32]), self.clock, partitions=2)
         self.group = Coordinator(self.random.shuffle)
-        self.users = Users(self)
+        self.users = self.users_type(self)
         self.cloud = Cloud(self.bus, self.users.send)
         self.cloud.counts["chat"] = 0
         background = self.group.rebalance, self.group.watch, self.users.run, self.cloud.run, self.cloud.report
@@ -126,7 +128,7 @@ class World:
                 self.down_until[fault.split()[0]] = self.clock.monotonic() + self.random.uniform(1, 6)
 
     async def _converge(self):
-        settled_s, deadline = 0, self.clock.monotonic() + CONVERGE_TIMEOUT_S
+        settled_s, deadline = 0, self.clock.monotonic() + self.converge_timeout_s
         while settled_s < SETTLED_S or await self._unconverged():
             assert self.clock.monotonic() < deadline, self._unsettled() or await self._unconverged()
             self._keep_one_running()

@@ -48,8 +48,11 @@ class Budget(Struct):
     def record(self, grant: BudgetGrant) -> bool:
         """Records a pool's answer, and returns whether it calls for a tick."""
         last = self.grant
-        if not 0 < self.first_seq <= grant.answers:
+        if self.sent is None or not 0 < self.first_seq <= grant.answers:
             return False
+        if not grant.version:
+            version, replicas = (last.version, last.replicas) if last else (0, self.sent.limit)
+            grant = replace(grant, version=version, replicas=replicas)
         if last is not None and (grant.version, grant.answers) < (last.version, last.answers):
             return False
         if grant.kind == "missing" and last is not None and last.kind == "fixed":

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from setpoint.core.base.actuator_health import ActuatorHealth, ObserveError
 from setpoint.core.base.tick_context import PoolTick
-from setpoint.core.pools.budgets.division import counted_shape
+from setpoint.core.pools.budgets.division import counted_shape, room_left
 from setpoint.core.pools.budgets.explanation import Explainer
 from setpoint.core.pools.budgets.shares import Shares
 from setpoint.core.pools.packing.resources import Amounts, amounts
@@ -167,24 +167,29 @@ class FixedPool(Struct, tag="fixed_pool"):
 
     def _grant(self, capacity: Amounts, now: float) -> None:
         """Lowers grants at once, and raises them as far as room has been given back."""
-        shares = self.shares
-        shapes = {name: counted_shape(share.want, capacity) for name, share in shares.by_name.items()}
-        unreserved, unused = dict(capacity), dict(capacity)  # A pin, or what was adopted, is used but not reserved.
+        shares, rising = self.shares, []
         for name, share in shares.by_name.items():
-            shapes[name].add_to(unreserved, -share.reserved)
-            shapes[name].add_to(unused, -max(share.reserved, share.held))
-        for name, share in sorted(shares.by_name.items(), key=lambda item: -item[1].want.priority):
-            shape, reserved, used = shapes[name], share.reserved, max(share.reserved, share.held)
             if self.spec.mode == "shadow":
                 shares.grant(name, None, False, now)
-            elif self.frozen or not shape.needs:
-                shares.grant(name, reserved if share.granted is None else share.granted, True, now)
+            elif self.frozen or not counted_shape(share.want, capacity).needs:
+                shares.hold(name, now)
+            elif share.due > share.reserved:
+                rising.append(name)
             else:
-                count = share.due
-                if count > reserved:
-                    count = min(
-                        count, reserved + shape.times_in(unreserved, count), used + shape.times_in(unused, count)
-                    )
-                    shape.add_to(unreserved, reserved - count)
-                    shape.add_to(unused, min(used - count, 0))
-                shares.grant(name, count, count < share.due, now)
+                shares.grant(name, share.due, False, now)
+        if rising:
+            self._raise(rising, capacity, now)
+
+    def _raise(self, rising: list[str], capacity: Amounts, now: float) -> None:
+        """A pin, or what was running before, uses room that is not reserved. Only its own holder is granted that."""
+        shares = self.shares.by_name
+        unreserved = room_left(capacity, ((it.want, it.reserved) for it in shares.values()))
+        beyond = ((it.want, it.held - it.reserved) for it in shares.values() if it.held > it.reserved)
+        unused = room_left(unreserved, beyond)
+        for name in sorted(rising, key=lambda name: -shares[name].want.priority):
+            share = shares[name]
+            shape, due, used = counted_shape(share.want, capacity), share.due, max(share.reserved, share.held)
+            count = min(due, share.reserved + shape.times_in(unreserved, due), used + shape.times_in(unused, due))
+            shape.add_to(unreserved, share.reserved - count)
+            shape.add_to(unused, min(used - count, 0))
+            self.shares.grant(name, count, count < due, now)

@@ -17,7 +17,7 @@ from support.world import EPOCH
 CAPACITY = {"gpu": 16, "cpu": 64}
 APPS = "a", "b", "c", "d"
 STEP_S = 10
-SEEDS = 8
+SEEDS = [0, 1, 2, 3, 34, 46, 73, 83]  # In the last four, an old request reaches a pool that has lost its state.
 
 
 class Run:
@@ -154,8 +154,8 @@ def run(seed):
 
 
 def test_the_targets_fit_after_every_command_and_converge_on_the_fair_division():
-    seen = sum(map(run, range(SEEDS)), Counter())
-    assert min(seen["budget"], seen["pin"], seen["loss of state"]) >= SEEDS / 2
+    seen = sum(map(run, SEEDS), Counter())
+    assert min(seen["budget"], seen["pin"], seen["loss of state"]) >= len(SEEDS) / 2
 
 
 def test_a_pool_that_does_not_wait_for_room_to_come_back_is_caught(monkeypatch):

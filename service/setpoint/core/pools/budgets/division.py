@@ -6,20 +6,34 @@ drops out, and the others go on. The result does not depend on who asked first.
 """
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import groupby
 from math import ceil
+from operator import mul
 
-from setpoint.core.pools.packing.resources import Amounts, ResourceShape, amounts
+from setpoint.core.pools.packing.resources import Amounts, ResourceShape
 from setpoint_schemas.messages import Want
 from setpoint_schemas.values import MAX_COUNT
 
-_STEPS_EACH = 8  # After this many single replicas for each deployment, a bisection skips ahead.
+_STEPS_EACH = 3  # After this many single replicas for each deployment, a bisection skips ahead again.
 
 
 def counted_shape(want: Want, capacity: Amounts) -> ResourceShape:
     """What one replica takes of the resources that the pool counts."""
-    return ResourceShape(tuple(need for need in amounts(want.resources).items() if need[0] in capacity))
+    return _shape(tuple(want.resources.items()), tuple(capacity))
+
+
+@lru_cache(maxsize=4096)
+def _shape(resources: tuple[tuple[str, float], ...], counted: tuple[str, ...]) -> ResourceShape:
+    return ResourceShape.of({name: amount for name, amount in resources if name in counted}, None)
+
+
+def room_left(capacity: Amounts, replicas: Iterable[tuple[Want, int]]) -> Amounts:
+    left = dict(capacity)
+    for want, count in replicas:
+        counted_shape(want, capacity).add_to(left, -count)
+    return left
 
 
 def divide(capacity: Amounts, wants: Mapping[str, Want]) -> dict[str, int]:
@@ -69,18 +83,17 @@ class _Entry:
 
 def _share_out(free: Amounts, entries: list[_Entry]) -> None:
     while entries := [each for each in entries if each.count < each.most and each.shape.times_in(free, 1)]:
-        if _fits(free, entries, [each.most for each in entries]):
-            for each in entries:
-                each.take(each.most, free)
-        elif not _give_singly(free, entries):
-            _skip_ahead(free, entries)
+        _skip_ahead(free, entries)
+        _give_singly(free, [each for each in entries if each.count < each.most])
 
 
-def _give_singly(free: Amounts, entries: list[_Entry]) -> bool:
-    """Gives one replica at a time to the smallest share, for a while. Returns whether nobody can take more."""
+def _give_singly(free: Amounts, entries: list[_Entry]) -> None:
+    """Gives one replica at a time to the smallest share, for a while."""
     heap = [(each.count * each.step, index) for index, each in enumerate(entries)]
     heapq.heapify(heap)
     for _ in range(_STEPS_EACH * len(entries)):
+        if not heap:
+            return
         index = heap[0][1]
         entry = entries[index]
         if entry.count < entry.most and entry.shape.times_in(free, 1):
@@ -88,29 +101,26 @@ def _give_singly(free: Amounts, entries: list[_Entry]) -> bool:
             heapq.heapreplace(heap, (entry.count * entry.step, index))
         else:
             heapq.heappop(heap)
-            if not heap:
-                return True
-    return False
 
 
 def _skip_ahead(free: Amounts, entries: list[_Entry]) -> None:
-    """Raises all shares to the highest level that fits, so that the cost does not grow with the number of replicas."""
-    entries = [each for each in entries if each.shape.times_in(free, 1)]
-    low = min((each.step for each in entries), default=1.0) / 2
-    high = max((each.most * each.step for each in entries), default=1.0)
-    counts = [each.count for each in entries]
-    while high - low > low / MAX_COUNT:
+    """Raises all shares to nearly the highest level that fits, so that the cost does not grow with the replicas."""
+    fitting, too_many = [each.count for each in entries], [each.most for each in entries]
+    needs = [dict(each.shape.needs) for each in entries]
+    columns = {name: [each.get(name, 0) for each in needs] for name in free}
+    room = {name: free[name] + sum(map(mul, column, fitting)) for name, column in columns.items()}
+
+    def fits(counts: list[int]) -> bool:
+        return all(sum(map(mul, column, counts)) <= room[name] for name, column in columns.items())
+
+    if fits(too_many):
+        fitting = too_many
+    low, high = min(each.step for each in entries) / 2, max(each.most * each.step for each in entries)
+    while sum(too_many) - sum(fitting) > len(entries) and high - low > low / MAX_COUNT:
         level = (low * high) ** 0.5  # Weights may differ by many orders of magnitude.
-        if _fits(free, entries, tried := [each.count_at(level) for each in entries]):
-            low, counts = level, tried
+        if fits(counts := [each.count_at(level) for each in entries]):
+            low, fitting = level, counts
         else:
-            high = level
-    for each, count in zip(entries, counts, strict=True):
+            high, too_many = level, counts
+    for each, count in zip(entries, fitting, strict=True):
         each.take(count, free)
-
-
-def _fits(free: Amounts, entries: list[_Entry], counts: list[int]) -> bool:
-    left = dict(free)
-    for entry, count in zip(entries, counts, strict=True):
-        entry.shape.add_to(left, entry.count - count)
-    return all(amount >= 0 for amount in left.values())

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from heapq import nlargest, nsmallest
 
-from setpoint.core.pools.budgets.division import counted_shape
+from setpoint.core.pools.budgets.division import counted_shape, room_left
 from setpoint.core.pools.budgets.shares import Share, Shares
 from setpoint.core.pools.packing.resources import Amounts, total, units
 from setpoint_schemas import pool_status
@@ -74,10 +74,7 @@ class Explainer:
         )
 
     def resources_of(self, replicas: Iterable[tuple[Share, int]]) -> dict[str, float]:
-        summed = Amounts()
-        for share, count in replicas:
-            counted_shape(share.want, self._capacity).add_to(summed, count)
-        return total([summed])
+        return total([room_left(dict.fromkeys(self._capacity, 0), ((share.want, -count) for share, count in replicas))])
 
     @cached_property
     def _holders(self) -> dict[str, int]:

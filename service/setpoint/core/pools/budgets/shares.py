@@ -14,6 +14,7 @@ from setpoint.core.pools.budgets.lending import RESET_S, Lending
 from setpoint.core.pools.packing.resources import Amounts
 from setpoint_schemas.messages import RESEND_S, RETRY_S, BudgetGrant, BudgetRequest, Want
 
+DEPARTED_S = 3600.0
 ASK_AFTER_S = 2 * RESEND_S  # A deployment that is silent this long is sent its grant, in case it no longer exists.
 
 
@@ -51,10 +52,18 @@ class Share(Struct, omit_defaults=True):
         self.entitled, self.due, self.lending = entitled, min(entitled, assured), lending
 
 
+class _Departure(Struct, array_like=True):
+    """A deployment's withdrawal, kept so that a request which it overtook cannot revive the share."""
+
+    seq: int
+    received_at: float
+
+
 class Shares(Struct):
     """The shares of a pool's deployments, by `app/deployment`. Only a change of a want calls for a new division."""
 
     by_name: dict[str, Share] = {}
+    departures: dict[str, _Departure] = {}  # Oldest first.
     divide_at: float = inf
     holdings_changed: bool = False
     unanswered: dict[str, None] = {}
@@ -71,13 +80,10 @@ class Shares(Struct):
         """Records a request, and returns whether it was new."""
         name, want = f"{request.app}/{request.deployment}", request.want
         share = self.by_name.get(name)
+        if name in self.departures and request.seq <= self.departures[name].seq:
+            return False
         if want is None:
-            if share is None or request.seq < share.seq:
-                return False
-            del self.by_name[name]
-            self.unanswered.pop(name, None)
-            self.divide_at = now
-            return True
+            return (share is None or request.seq >= share.seq) and self._remove(name, request.seq, now)
         if share is None:
             share = self.by_name[name] = Share(want, 0, request.held, request.limit)
             self.divide_at = now
@@ -85,7 +91,8 @@ class Shares(Struct):
             return False
         before = share.held, share.reserved
         share.confirmed = request.obeys == share.version > 0
-        share.reserved = request.limit if share.confirmed else max(share.reserved, request.limit)
+        in_flight = share.version and not share.confirmed
+        share.reserved = max(share.reserved, request.limit) if in_flight else request.limit
         share.seq, share.held, self.unanswered[name] = request.seq, request.held, None
         moved = before != (share.held, share.reserved)
         self.holdings_changed |= moved
@@ -114,6 +121,14 @@ class Shares(Struct):
             share.reserved = max(share.reserved, replicas or 0)
             self.unanswered[name] = None
 
+    def hold(self, name: str, now: float) -> None:
+        """Leaves a grant as it stands. One from before a loss of state is not issued again, as the news may be old."""
+        share = self.by_name[name]
+        if share.version:
+            self.grant(name, share.reserved if share.granted is None else share.granted, True, now)
+        else:
+            share.granted, share.pending = share.reserved, True
+
     def answer(
         self, pool: str, kind: Literal["fixed", "elastic"], cause_of: Callable[[str], str | None], tick: PoolTick
     ) -> None:
@@ -137,10 +152,21 @@ class Shares(Struct):
                 cause=cause_of(name) if share.granted is not None and share.granted < share.wanted else None,
             )
             tick.send_message(grant)
-            settled = share.confirmed or share.granted is None
+            settled = share.confirmed or share.granted is None or not share.version
             share.resend_at = now + (
                 ASK_AFTER_S if settled else min(max((now - share.changed_at) / 4, RETRY_S), RESEND_S)
             )
             self.resend_at = min(self.resend_at, share.resend_at)
         self.unanswered = {}
         tick.requeue_at(min(self.resend_at, self.divide_at))
+
+    def _remove(self, name: str, seq: int, now: float) -> bool:
+        self.departures.pop(name, None)
+        self.departures[name] = _Departure(seq, now)
+        while self.departures[oldest := next(iter(self.departures))].received_at < now - DEPARTED_S:
+            del self.departures[oldest]
+        self.unanswered.pop(name, None)
+        if self.by_name.pop(name, None) is None:
+            return False
+        self.divide_at = now
+        return True

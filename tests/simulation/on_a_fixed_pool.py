@@ -1,0 +1,83 @@
+"""The same faults, for apps that share a fixed pool: `python -m simulation.on_a_fixed_pool FIRST [COUNT]`."""
+
+import asyncio
+import sys
+
+from setpoint_schemas import commands, decode_command, events
+from setpoint_schemas.messages import Want
+from simulation.checker import records_of
+from simulation.run import main, simulate
+from simulation.users import COMMON, RAY, Users
+from simulation.world import Plan, World
+from support.budgets import fair_division
+
+CAPACITY = {"gpu": 12}
+GPUS = {"chat": 1, "embed": 0.5, "vision": 2}
+FINAL_LOADS = {"chat": 5, "embed": 8, "vision": 4}
+
+
+class Rivals(Users):
+    """Loads that together pass the capacity, and an operator who keeps changing priorities and weights."""
+
+    async def run(self):
+        bus = self.world.bus
+        await self.send(events.Apply, spec={"pool": "fleet", "capacity": CAPACITY})
+        while "fleet" not in await bus.specs():  # noqa: ASYNC110  A pool that does not exist yet limits nothing.
+            await asyncio.sleep(0.5)
+        for app in GPUS:
+            await self._apply(app)
+        while not self.quiet:
+            faulty = self.world.faulty
+            if faulty and self.random.random() < 0.3:
+                await self._apply(self.random.choice(list(GPUS)))
+            for app in GPUS:
+                load = self.random.choice([0, 2, 8]) if faulty else FINAL_LOADS[app]
+                await self.send(events.Metric, app=app, deployment="llm", source="gateway", ongoing=load)
+            await asyncio.sleep(self.random.uniform(1, 3) if faulty else 5)
+
+    async def _apply(self, app):
+        deployment = COMMON | {
+            "control": "replicas" if app == "vision" else "count",
+            "policy": RAY | {"look_back_period_s": 0},
+            "max_replicas": 9,
+            "pool": "fleet",
+            "resources": {"gpu": GPUS[app]},
+            "priority": self.random.choice([0, 0, 1]),
+            "weight": self.random.choice([1, 2]),
+        }
+        await self.send(events.Apply, spec={"app": app, "deployments": {"llm": deployment}})
+
+
+class FixedPoolWorld(World):
+    users_type, converge_timeout_s = Rivals, 900  # Recovery, and a delayed loan, each take minutes.
+
+    async def _unconverged(self):
+        specs = await self.bus.specs()
+        if GPUS.keys() - specs.keys():
+            return "some app has yet to be accepted"
+        wants = {}
+        for app, load in FINAL_LOADS.items():
+            spec = specs[app].app.deployments["llm"]
+            wants[app] = Want(spec.resources, load, spec.min_replicas, False, spec.priority, spec.weight)
+        running = self.cloud.counts | {"vision": len(self.cloud.replicas)}
+        fair = fair_division(CAPACITY, wants)
+        return None if running == fair else f"{running} run, and the fair division is {fair}"
+
+
+def check_capacity(world):
+    """Holds the targets to the capacity after each command, in the order in which they were decided."""
+    sent = map(decode_command, {record.value for record in records_of(world, world.bus.topics.commands)})
+    scales, targets = [each for each in sent if isinstance(each, commands.Scale)], {}
+    for scale in sorted(scales, key=lambda each: (each.seq, each.replicas - (each.previous or 0))):
+        targets[scale.app] = scale.replicas
+        assert sum(GPUS[app] * count for app, count in targets.items()) <= CAPACITY["gpu"], f"{scale} makes {targets}"
+
+
+def simulate_seed(seed, quiet=True):
+    world = simulate(Plan.drawn(seed), quiet=quiet, world_type=FixedPoolWorld)
+    check_capacity(world)
+    return world
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:]), run=simulate_seed))
