@@ -10,6 +10,7 @@ ConditionType = Literal[
     "WorkerBehind",
     "ActuatorSilent",
     "AtMax",
+    "LevelNotMet",
     "Pinned",
     "WaitingForCapacity",
     "RolledBack",

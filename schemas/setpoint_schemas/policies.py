@@ -47,6 +47,11 @@ class PredictiveSpec(PolicySpec, frozen=True, kw_only=True, tag="predictive"):
         None
     )
 
+    @property
+    def wait_limit(self) -> float:
+        """The time after which a request is late."""
+        return self.max_wait if self.max_ttft is None else self.max_ttft
+
 
 class RaySpec(PolicySpec, frozen=True, kw_only=True, tag="ray"):
     """Ray Serve's policy, on the load."""

@@ -53,6 +53,19 @@ class Inputs(Struct, frozen=True, kw_only=True):
     heard_at: float | None
 
 
+class Learned(Struct, frozen=True, kw_only=True):
+    """What the predictive policy has measured. Null is unknown, as the last five are where no source counts tokens."""
+
+    on_time: float | None  # The share of about the last day's requests.
+    startup: float
+    replica_rps: float | None  # What one replica serves within the level, at the present lengths.
+    safe_load: float | None
+    step_seconds: float | None
+    prompt_token_seconds: float | None
+    output_token_seconds: float | None
+    full_cache_seconds: float | None
+
+
 class DeploymentStatus(Struct, frozen=True, kw_only=True):
     mode: Mode
     control: Control
@@ -67,6 +80,7 @@ class DeploymentStatus(Struct, frozen=True, kw_only=True):
     decisions: list[Decision]
     fleet: FleetStatus | None
     config: ConfigStatus | None
+    learned: Learned | None = None
 
 
 class AppStatus(Struct, frozen=True, kw_only=True, tag_field="kind", tag="app"):

@@ -16,6 +16,7 @@ _REMEDIES: dict[ConditionType, str] = {
     "ObserveFailed": "Check the names in the spec, and the actuator's permissions. It keeps looking.",
     "WillNotDrain": "Give the container a preStop hook that waits for its requests, as in deploy/examples/vllm.yaml.",
     "AtMax": "Raise the limit and apply the spec, or pass it for a while with `setpoint pin {name} N --for 1h`.",
+    "LevelNotMet": "Remove the cause that the message names, or loosen the limits or the objective.",
     "Pinned": "`setpoint unpin {name}` hands it back to its policy.",
     "WaitingForCapacity": "If it lasts, add nodes that fit, or raise the pool's limits or your quota.",
     "RolledBack": "Find why the replicas failed before `setpoint rollout retry {name}`.",

@@ -20,7 +20,7 @@ from setpoint_schemas.conditions import Condition, ConditionType
 from setpoint_schemas.status import AppStatus, Decision, DeploymentStatus, Status
 
 # These leave an object Ready, because Setpoint does as it was told. A tool that waits for Ready must not fail on them.
-_WITHIN_SPEC: set[ConditionType] = {"Pinned", "AtMax", "BudgetLimited", "CostCapped", "WillNotDrain"}
+_WITHIN_SPEC: set[ConditionType] = {"Pinned", "AtMax", "LevelNotMet", "BudgetLimited", "CostCapped", "WillNotDrain"}
 _MAX_MESSAGE_CHARS = 2000
 _ACCEPTED, _READY = "Accepted", "Ready"
 

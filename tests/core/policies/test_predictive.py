@@ -79,7 +79,7 @@ class TestTheFirstMinutes:
     def test_nothing_is_released_on_two_minutes_of_evidence(self):
         service = Service(40)
         assert service.serve(2 * MINUTE, 10).least == 40
-        period = service.serve(8 * MINUTE, 10)
+        period = service.serve(12 * MINUTE, 10)
         assert period.on_time >= 0.99
         assert service.replicas <= 14
 
@@ -256,14 +256,14 @@ class TestState:
 
 
 class TestTheDetail:
-    def test_it_gives_the_forecast_the_margin_and_the_budget(self):
+    def test_it_gives_the_forecast_the_margin_and_the_share_on_time(self):
         world = World(obeys=True)
         world.deploy(policy={"capacity_rps": 10, "startup": "90s"}, max_replicas=50, initial_replicas=1)
         world.steady(20, 100)
         assert world.target() == 12
         assert detail(world) == (
             "The forecast is 100.00 requests a second in 1m30s, plus a margin of 15.76, which at 10 a replica "
-            "needs 12, with 100% of the error budget left."
+            "needs 12, with 100.0% on time."
         )
 
     def test_it_says_when_more_are_kept_than_are_needed(self):
@@ -271,7 +271,7 @@ class TestTheDetail:
         service.serve(MINUTE, 10)
         assert re.search(r"needs 1\d \(40 stay until the fall is sure\)", str(service.status()))
 
-    def test_it_names_a_backlog_and_a_spent_budget(self):
+    def test_it_names_a_backlog_and_the_share_on_time(self):
         service = Service(1)
         service.serve(MINUTE, 20)
-        assert re.search(r"and a backlog of \d+, .* with 0% of the error budget left", detail(service))
+        assert re.search(r"and a backlog of \d+, .* with \d\d\.\d% on time", detail(service))

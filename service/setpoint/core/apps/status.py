@@ -7,9 +7,12 @@ from msgspec.structs import replace
 
 from setpoint.core.apps.app import WHOLE_APP, App
 from setpoint.core.apps.deployment import Deployment
+from setpoint.core.policies.predictive import PredictivePolicy
+from setpoint.core.policies.predictive import status as predictive
 from setpoint.core.policies.registry import type_of
 from setpoint.core.target.recommender import Recommender
 from setpoint_schemas.conditions import Condition, Wait
+from setpoint_schemas.policies import PredictiveSpec
 from setpoint_schemas.status import AppStatus, DeploymentStatus, GoalStatus, Inputs
 from setpoint_schemas.times import format_duration, format_time
 
@@ -26,6 +29,9 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
     spec, resolver, controller, config = deployment.spec, deployment.resolver, deployment.controller, deployment.config
     caller = app.custom_callers.get(deployment.name) or app.custom_callers.get(WHOLE_APP)
     failures = [caller.failure] if caller and caller.failure else []
+    policy, level, learned = resolver.recommender.policy, resolver.recommender.spec, None
+    if isinstance(policy, PredictivePolicy) and isinstance(level, PredictiveSpec) and not deployment.retiring:
+        failures, learned = predictive.conditions(policy, level), predictive.learned(policy, level)
     return DeploymentStatus(
         mode=spec.mode,
         control=spec.control,
@@ -55,6 +61,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
         decisions=deployment.decisions,
         fleet=controller.status(spec),
         config=config.status(spec),
+        learned=learned,
     )
 
 

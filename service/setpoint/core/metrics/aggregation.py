@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Mapping
 from math import inf, nextafter
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from setpoint.core.base import stored_names
 from setpoint.core.base.dedup import DEDUP_WINDOW_S
+from setpoint.core.metrics.concurrency import Concurrency
 from setpoint.core.metrics.overflow import Overflow
-from setpoint.core.metrics.reading import Measure, Reading, ReplicaReading
-from setpoint.core.metrics.source import CounterRate, Source
+from setpoint.core.metrics.reading import Reading, ReplicaReading
+from setpoint.core.metrics.source import Source
+from setpoint.core.metrics.sums import NO_SOURCES, combine, sum_sources
 from setpoint_schemas.conditions import Condition
 from setpoint_schemas.events import Metric
 from setpoint_schemas.specs import DeploymentSpec
-from setpoint_schemas.values import MAX_GAUGES
 
 MAX_SOURCES = 50_000
 _SPARE_SOURCES = 1000
@@ -31,6 +32,9 @@ class MetricSources(Struct, rename=stored_names.METRIC_SOURCES):
     pruned_at: float = -inf
     backstep_at: float = -inf  # The time of the last report that was older than its source's last.
     overflow: Overflow | None = None
+    concurrency: Concurrency = field(default_factory=Concurrency)
+    collected_at: float = -inf
+    queued: float = 0.0  # At the last `collect`.
 
     def record(self, metric: Metric, source: Source, spec: DeploymentSpec, now: float) -> bool:
         """Takes a report as of `now`, unless it is repeated or outdated. Returns whether it was taken."""
@@ -90,9 +94,16 @@ class MetricSources(Struct, rename=stored_names.METRIC_SOURCES):
                 (replicas if source.is_replica else gateways).append(source)
         if not gateways and not replicas:
             return None
-        return _combine(
-            _sum(gateways, since) if gateways else _NONE, _sum(replicas, since) if replicas else _NONE, ready
+        reading = combine(
+            sum_sources(gateways, since, now) if gateways else NO_SOURCES,
+            sum_sources(replicas, since, now) if replicas else NO_SOURCES,
+            ready,
+            self.concurrency,
+            self.queued,
+            min(max(now - self.collected_at, 0.001), spec.stale_after),
         )
+        self.collected_at, self.queued = now, reading.queued
+        return reading
 
     def replicas(self, since: float) -> dict[str, ReplicaReading]:
         """The figures of each replica that has reported after `since`, with the rates of the last `collect`."""
@@ -136,91 +147,3 @@ class MetricSources(Struct, rename=stored_names.METRIC_SOURCES):
 def _rates(source: Source, since: float) -> dict[str, float]:
     counters = source.all_counters().items()
     return {name: each.rate for name, each in counters if each.rate is not None and each.received_at > since}
-
-
-class _Sums(Struct, frozen=True, gc=False):
-    """The totals over the sources of one kind. `loads` and `rates` count the sources that reported those."""
-
-    sources: int = 0
-    ongoing: float = 0.0
-    queued: float = 0.0
-    loads: int = 0
-    rate: float = 0.0
-    rates: int = 0
-    rate_pending: bool = False
-    late_rate: float | None = None
-    gauges: dict[str, tuple[float, int]] = {}  # Each total, with the number of sources behind it.
-    counter_rates: dict[str, float] = {}
-
-
-_NONE = _Sums()
-
-
-def _sum(sources: list[Source], since: float) -> _Sums:
-    ongoing = queued = rate = 0.0
-    loads = rates = 0
-    rate_pending, late_rate = False, None
-    gauges: dict[str, tuple[float, int]] = {}
-    counter_rates: dict[str, float] = {}
-    for source in sources:
-        if source.ongoing is not None or source.queued is not None:
-            ongoing += source.ongoing or 0.0
-            queued += source.queued or 0.0
-            loads += 1
-        if (requests := source.requests) is not None and requests.received_at > since:
-            if (own := requests.update_rate()) is None:
-                rate_pending = True
-            else:
-                rate += own
-                rates += 1
-        if (late := source.late) is not None and late.received_at > since and (own := late.update_rate()) is not None:
-            late_rate = (late_rate or 0.0) + own
-        if source.gauges:
-            _add_gauges(gauges, source.gauges)
-        if source.counters:
-            _add_rates(counter_rates, source.counters, since)
-    return _Sums(len(sources), ongoing, queued, loads, rate, rates, rate_pending, late_rate, gauges, counter_rates)
-
-
-def _add_gauges(sums: dict[str, tuple[float, int]], gauges: dict[str, float]) -> None:
-    for name, value in gauges.items():
-        if name in sums or len(sums) < MAX_GAUGES:
-            total, count = sums.get(name, (0.0, 0))
-            sums[name] = (total + value, count + 1)
-
-
-def _add_rates(sums: dict[str, float], counters: dict[str, CounterRate], since: float) -> None:
-    for name, counter in counters.items():
-        if counter.received_at > since and (rate := counter.update_rate()) is not None:
-            sums[name] = sums.get(name, 0.0) + rate
-
-
-def _combine(gateways: _Sums, replicas: _Sums, ready: int) -> Reading:
-    """Gateways and replicas see the same requests, so the larger of the two sums counts, and they are not added."""
-    load = rate = None
-    if gateways.loads or replicas.loads:
-        load = _larger(gateways.ongoing, replicas.ongoing + replicas.queued, replicas.loads, ready, gateways.queued)
-    if gateways.rates or replicas.rates:
-        rate = _larger(gateways.rate, replicas.rate, replicas.rates, ready)
-    ongoing, queued = max(gateways.ongoing - replicas.queued, replicas.ongoing), gateways.queued + replicas.queued
-    late_rate = gateways.late_rate
-    if replicas.late_rate is not None:
-        late_rate = max(late_rate or 0.0, replicas.late_rate)
-    gauges, counter_rates = {}, replicas.counter_rates
-    if gateways.gauges or replicas.gauges:
-        for name in gateways.gauges | replicas.gauges:
-            at_gateways, _ = gateways.gauges.get(name, (0.0, 0))
-            gauges[name] = _larger(at_gateways, *replicas.gauges.get(name, (0.0, 0)), ready)
-    if gateways.counter_rates:
-        larger = {name: max(own, counter_rates.get(name, 0.0)) for name, own in gateways.counter_rates.items()}
-        counter_rates = counter_rates | larger
-    silent_replicas = ready - replicas.sources if ready > replicas.sources > 0 else 0
-    rate_pending = gateways.rate_pending or replicas.rate_pending
-    return Reading(load, rate, ongoing, queued, late_rate, gauges, silent_replicas, rate_pending, counter_rates)
-
-
-def _larger(at_gateways: float, at_replicas: float, reporting: int, ready: int, plus: float = 0.0) -> Measure:
-    reported = imputed = plus + (at_gateways if at_gateways > at_replicas else at_replicas)
-    if ready > reporting > 0:
-        imputed = plus + max(at_gateways, at_replicas * ready / reporting)
-    return Measure(reported, imputed)

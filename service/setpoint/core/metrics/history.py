@@ -67,12 +67,10 @@ def _optional_values(reading: Reading, gauges: Iterable[str]) -> dict[str, float
     if not rates and reading.late_rate is None:
         return values
     values |= {name: rates[name] for name in ("prompt_tokens", "output_tokens") if name in rates}
-    started = rates.get("started", 0.0)
-    if started and "ttft_seconds" in rates:
-        values["ttft"] = rates["ttft_seconds"] / started
-    if (gaps := rates.get("output_tokens", 0.0) - started) > 0 and "itl_seconds" in rates:
-        values["tpot"] = rates["itl_seconds"] / gaps
-    requests = reading.rate.reported if reading.rate else started
+    values |= {
+        name: mean_s for name, mean_s in (("ttft", reading.ttft_s), ("tpot", reading.tpot_s)) if mean_s is not None
+    }
+    requests = reading.rate.reported if reading.rate else rates.get("started")
     misses = (reading.late_rate, requests), (rates.get("slow"), rates.get("finished"))
     if shares := [missed / total for missed, total in misses if missed is not None and total]:
         values["on_time"] = max(0.0, 1 - max(shares))

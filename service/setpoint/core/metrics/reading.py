@@ -28,11 +28,31 @@ class Reading(Struct, frozen=True, gc=False):
     silent_replicas: int
     rate_pending: bool  # Whether some source has reported its `requests` only once so far.
     counter_rates: dict[str, float] = {}  # The rates of all other counters, by name.
+    reporting_replicas: int = 0
+    replica_queued: float = 0.0  # The part of `queued` that waits at replicas.
+    reports_ongoing: bool = True
+    slots: float | None = None  # The requests that a full replica holds, once one has been seen full.
+    least_replicas: int = 0  # What the requests in service need.
+
+    @property
+    def ttft_s(self) -> float | None:
+        """The mean time to the first token."""
+        rates = self.counter_rates
+        return rates["ttft_seconds"] / rates["started"] if rates.get("started") and "ttft_seconds" in rates else None
+
+    @property
+    def tpot_s(self) -> float | None:
+        """The mean time between tokens."""
+        rates = self.counter_rates
+        gaps = rates.get("output_tokens", 0.0) - rates.get("started", 0.0)
+        return rates["itl_seconds"] / gaps if gaps > 0 and "itl_seconds" in rates else None
 
     @property
     def busy(self) -> bool:
         """Whether there is work, so that at least one replica is needed."""
-        load, rate = self.load, self.rate
+        load, rate, rates = self.load, self.rate, self.counter_rates
+        if rates and (rates.get("prompt_tokens") or rates.get("output_tokens")):
+            return True
         if load is None and rate is None:
             return any(gauge.reported > 0 for gauge in self.gauges.values())
         return (load is not None and load.reported > 0) or (rate is not None and rate.reported > 0)

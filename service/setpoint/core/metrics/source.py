@@ -78,6 +78,7 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
     added_at: float = -inf
     lead_s: float = -inf  # The most by which a `ts` was ahead of the log: the clock's offset, less the least delay.
     backstep: Backstep | None = None
+    overdue_at: float = inf  # By then it has missed a report, going by the time between its last two.
 
     def record(self, metric: Metric, now: float, stale_after: float) -> bool:
         """Takes a report, unless it is repeated or outdated. Returns whether it was taken."""
@@ -85,6 +86,8 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
         if (ts <= self.ts or metric.id is not None) and not self._admit(metric, now):
             return False
         stepped = (ts - now > self.lead_s or self.backstep) and self._follow_clock(ts, now, stale_after)
+        # A source that ends in good order says last that it has no load, so such a source gets less patience.
+        self.overdue_at = now + 1.5 * (now - self.received_at) + (_CLOCK_JITTER_S if metric.ongoing else 0.0)
         self.ts, self.received_at, self.backstep = ts, now, None
         self.ongoing, self.queued, self.gauges = metric.ongoing, metric.queued, metric.gauges
         if metric.requests is not None:

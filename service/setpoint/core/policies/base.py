@@ -50,6 +50,10 @@ class Policy(Struct, tag_field="type"):
         """Makes one decision. Returns None when the reading lacks what this policy needs."""
         raise NotImplementedError
 
+    def reads_rate(self, spec: Any) -> bool:
+        """Whether it sizes by a counter of requests, which may leave some out, and does not check that itself."""
+        return False
+
     def reset_windows(self) -> None:
         """Starts delays and windows again, because the metrics broke off."""
         raise NotImplementedError

@@ -66,6 +66,9 @@ class HpaPolicy(Policy, tag="hpa"):
             detail = Sentence("{}, and the rate limit allows {}".format, detail, allowed)
         return Recommendation(allowed, detail, proposal)
 
+    def reads_rate(self, spec: HpaSpec) -> bool:
+        return any(metric.name == "rate" for metric in spec.metrics)
+
     def reset_windows(self) -> None:
         self.proposals = Window()
 

@@ -74,6 +74,9 @@ class KpaPolicy(Policy, tag="kpa"):
             detail = Sentence("{}, but the scale-down delay holds {}".format, detail, delayed)
         return Recommendation(delayed, detail, need)
 
+    def reads_rate(self, spec: KpaSpec) -> bool:
+        return spec.metric == "rps"
+
     def reset_windows(self) -> None:
         self.samples, self.to_zero = Window(), Delay()
         self.panicked_at, self.panic_floor = None, 0

@@ -36,5 +36,8 @@ class SkyPilotPolicy(Policy, tag="skypilot"):
         delay_s = spec.upscale_delay_seconds if need > target else spec.downscale_delay_seconds
         return self.delay.recommend(now, target, need, delay_s, detail)
 
+    def reads_rate(self, spec: SkyPilotSpec) -> bool:
+        return True
+
     def reset_windows(self) -> None:
         self.rates, self.delay = Window(), Delay()

@@ -71,6 +71,10 @@ class Recommender(Struct, rename=stored_names.RECOMMENDER):
         self.missing_signal_since = inf
         if recommendation.replicas < target and tick.in_grace_period and not inputs.cold:
             return Recommendation(target, recommendation.detail)
+        least = min(target, inputs.reading.least_replicas)
+        if recommendation.replicas < least and inputs.reading.reporting_replicas and policy.reads_rate(self.spec):
+            detail = Sentence("{}, but the requests in service need {}".format, recommendation.detail, least)
+            return Recommendation(least, detail)
         if recommendation.replicas <= 0 and (target > 0 or inputs.cold) and not inputs.reading.idle:
             detail = Sentence("{}, but one stays until no work is measured".format, recommendation.detail)
             return Recommendation(1, detail)

@@ -100,7 +100,8 @@ class Forecast(Struct, array_like=True, rename=stored_names.FORECAST):
         return [self.recent_error - self.usual_error, (level - 1) * self.usual_error, swing, *trends[:2]]
 
     def _check(self, guess: _PendingForecast, elapsed_s: float) -> None:
-        miss = abs(self.current - guess.expected)
+        # Traffic that has gone is no reason to keep a margin, so a fall counts for no more than what is left.
+        miss = min(abs(self.current - guess.expected), self.current)
         noise = self.usual_error**2 + (miss / _OUTLIER) ** 2 + _NEGLIGIBLE_RPS**2
         self.trend_model.learn(guess.trends, self.current - guess.start, noise, elapsed_s)
         self.error_model.learn(guess.error_features, miss - self.usual_error, noise, elapsed_s)

@@ -46,3 +46,20 @@ class RecursiveLeastSquares(Struct, array_like=True):
             [(cell - gain * other / variance) * growth for cell, other in zip(row, gains, strict=True)]
             for row, gain in zip(self.covariance, gains, strict=True)
         ]
+
+
+def solve_nonnegative(matrix: list[list[float]], values: list[float]) -> list[float]:
+    """Solves the normal equations of least squares, leaving out any unknown that would be negative or has no data."""
+    solution = [0.0] * len(values)
+    used = [index for index in range(len(values)) if matrix[index][index] > 0]
+    while used:
+        rows = [[*(matrix[row][column] for column in used), values[row]] for row in used]
+        for place in range(len(used)):
+            pivot = [cell / rows[place][place] for cell in rows[place]]
+            rows = [[cell - row[place] * each for cell, each in zip(row, pivot, strict=True)] for row in rows]
+            rows[place] = pivot
+        found = {index: row[-1] for index, row in zip(used, rows, strict=True)}
+        if min(found.values()) >= 0:
+            return [found.get(index, 0.0) for index in range(len(values))]
+        used.remove(min(used, key=lambda index: found[index] * values[index]))
+    return solution

@@ -1,5 +1,8 @@
 """Decides from what is known, then learns from the reading. That order keeps more load from meaning fewer replicas."""
 
+from math import inf
+from typing import Literal
+
 from msgspec import field
 
 from setpoint.core.base.sentence import Sentence
@@ -7,29 +10,50 @@ from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, rou
 from setpoint.core.policies.predictive.arrivals import Arrivals
 from setpoint.core.policies.predictive.budget import ErrorBudget
 from setpoint.core.policies.predictive.capacity import Capacity
+from setpoint.core.policies.predictive.explanation import describe
 from setpoint.core.policies.predictive.forecast import Forecast
-from setpoint.core.policies.predictive.learning import ewma
+from setpoint.core.policies.predictive.learning import HOUR_S, ewma
+from setpoint.core.policies.predictive.misses import miss_rates
+from setpoint.core.policies.predictive.replica_health import ReplicaHealth
+from setpoint.core.policies.predictive.slowdown import Slowdown
 from setpoint.core.policies.predictive.startup import Startup
+from setpoint.core.policies.predictive.token_capacity import TokenCapacity, shows_token_costs
 from setpoint_schemas.policies import PredictiveSpec
 from setpoint_schemas.times import format_duration
+
+Obstacle = Literal["hardware", "replicas", "maximum", "shortage", "elsewhere"]
 
 _INTERVAL_S = 10.0
 _LAG_S = 40.0  # The forecast aims at a 30 s average, and a decision stands for 10 s.
 _WARM_UP_S = 120.0  # Nothing is released on less evidence than this.
 _RELEASE = 0.2  # Of the start-up time: the slower a replica is to get back, the longer it is kept.
+_TOKEN_RELEASE = 1.5  # Work is far noisier than a rate, since a few long prompts make most of it.
 _MOST_JUMP = 10.0  # Times the peak. A real flood is believed a few readings later; one false reading never is.
 
 
 class PredictivePolicy(Policy, tag="predictive"):
+    """Demand, and so the forecast and `held`, is in requests a second. Once `tokens` is set, it is in work."""
+
     forecast: Forecast = field(default_factory=Forecast)
     budget: ErrorBudget = field(default_factory=ErrorBudget)
     startup: Startup = field(default_factory=Startup)
     capacity: Capacity = field(default_factory=Capacity)
     arrivals: Arrivals = field(default_factory=Arrivals)
-    held_rps: float = 0.0
+    held: float = field(default=0.0, name="held_rps")
     decided_at: float | None = None
     watched_s: float = 0.0
     idle_s: float = 0.0
+    tokens: TokenCapacity | None = None
+    slowdown: Slowdown = field(default_factory=Slowdown)
+    health: ReplicaHealth = field(default_factory=ReplicaHealth)
+    need: float = 0.0  # The last count, before it was rounded or held.
+    obstacle: Obstacle | None = None  # Why the level is being missed, where more replicas are not the answer.
+    obstacle_since: float = inf
+
+    @property
+    def replica_rps(self) -> float:
+        """The requests a second that one replica serves within the level. Zero is not known yet."""
+        return self.tokens.rps if self.tokens else min(self.capacity.rps, self.slowdown.limit_rps)
 
     def interval_s(self, spec: PredictiveSpec) -> float:
         return _INTERVAL_S
@@ -37,88 +61,174 @@ class PredictivePolicy(Policy, tag="predictive"):
     def recommend(self, spec: PredictiveSpec, inputs: PolicyInput) -> Recommendation | None:
         before = inputs.now - _INTERVAL_S if self.decided_at is None else self.decided_at
         elapsed_s = max(0.001, inputs.now - before)
-        if (rate := self._rate(spec, inputs, elapsed_s)) is None:
+        if self.tokens is None:
+            self.capacity.guess(spec, inputs)
+        timely_queue = max(1.0 if self.tokens else 0.0, self.replica_rps * spec.wait_limit)
+        sound = self.health.set_aside(inputs, max(1.0, timely_queue), spec.wait_limit, elapsed_s)
+        backlog = max(0.0, sound.reading.queued - sound.ready * timely_queue)
+        if (demand := self._demand(spec, sound, backlog, elapsed_s)) is None:
             self.reset_windows()
             return None
         self.decided_at = inputs.now
         self.watched_s += elapsed_s
-        self.idle_s = self.idle_s + elapsed_s if inputs.reading.idle else 0.0
-        if self.forecast.age_s:
-            rate = min(rate, _MOST_JUMP * max(self.forecast.peak, max(1, inputs.target) * (spec.capacity_rps or 1.0)))
-        self.forecast.observe(rate, elapsed_s)
-        recommendation = self._size(spec, inputs, elapsed_s)
+        self.idle_s = self.idle_s + elapsed_s if inputs.reading.idle and not self._waking(inputs) else 0.0
+        self.forecast.observe(demand, elapsed_s)
+        recommendation = self._size(spec, inputs, backlog, elapsed_s)
         if inputs.in_control:
             self.startup.observe(inputs.target, inputs.ready, before, inputs.now)
         else:
             self.startup.reset_windows()
-        self._spend(spec, inputs, rate, elapsed_s)
-        self.capacity.observe(spec, inputs, self.forecast.current, elapsed_s)
-        self.arrivals.observe(spec, inputs, self.capacity)
+        self._learn(
+            spec, inputs, sound, demand / self.tokens.request_work if self.tokens else demand, backlog, elapsed_s
+        )
         self.forecast.learn(self.startup.seconds(spec.startup) + _LAG_S, elapsed_s)
         return recommendation
 
     def reset_windows(self) -> None:
         self.decided_at, self.watched_s, self.idle_s = None, 0.0, 0.0
-        self.forecast.reset_windows()
-        self.startup.reset_windows()
-        self.capacity.reset_windows()
+        self.obstacle, self.obstacle_since = None, inf
+        for part in self.forecast, self.startup, self.capacity, self.health:
+            part.reset_windows()
 
-    def _rate(self, spec: PredictiveSpec, inputs: PolicyInput, elapsed_s: float) -> float | None:
+    @property
+    def _replica_demand(self) -> float:
+        """The demand that one replica takes within the level."""
+        return self.tokens.curve.safe_load if self.tokens else self.replica_rps
+
+    def _demand(self, spec: PredictiveSpec, inputs: PolicyInput, backlog: float, elapsed_s: float) -> float | None:
         reading = inputs.reading
-        if reading.rate is not None:
-            return reading.rate.for_sizing(inputs.target * self.capacity.rps(spec))
-        return None if reading.rate_pending else self.arrivals.infer(spec, inputs, self.capacity, elapsed_s)
+        rate = None if reading.rate is None else reading.rate.for_sizing(inputs.target * self.replica_rps)
+        if self.tokens is None and shows_token_costs(reading):
+            self.tokens, self.forecast, self.held, self.watched_s = TokenCapacity(), Forecast(), 0.0, 0.0
+        if self.tokens:
+            if rate is None and "output_tokens" not in reading.counter_rates:
+                return None
+            demand = self.tokens.observe(spec, inputs, rate, elapsed_s)
+            self.tokens.fit(spec, self.budget, self.startup.seconds(spec.startup))
+        elif rate is not None:
+            demand = rate
+        elif (
+            reading.rate_pending
+            or (guess := self.arrivals.infer(spec, inputs, self.capacity, backlog, elapsed_s)) is None
+        ):
+            return None
+        else:
+            demand = guess
+        if not (self.forecast.age_s and self._replica_demand):
+            return demand
+        replica_demand = self._replica_demand if self.tokens else self.capacity.stated_rps
+        return min(demand, _MOST_JUMP * max(self.forecast.peak, max(1, inputs.target) * replica_demand))
 
-    def _size(self, spec: PredictiveSpec, inputs: PolicyInput, elapsed_s: float) -> Recommendation:
-        forecast, replica_rps = self.forecast, self.capacity.rps(spec)
+    def _waking(self, inputs: PolicyInput) -> bool:
+        """Whether the first replica is still starting. Its callers may have given up, but they will be back."""
+        return inputs.target > 0 and not inputs.ready and inputs.now - self.startup.supplied_at < HOUR_S
+
+    def _size(self, spec: PredictiveSpec, inputs: PolicyInput, backlog: float, elapsed_s: float) -> Recommendation:
+        forecast, tokens, reading = self.forecast, self.tokens, inputs.reading
         startup_s = self.startup.seconds(spec.startup)
-        horizon_s = startup_s + _LAG_S
-        wanted_rps = forecast.cover(self.budget.margin(forecast.error, horizon_s, 1 - spec.objective))
-        self.held_rps = max(wanted_rps, ewma(self.held_rps, wanted_rps, elapsed_s, _RELEASE * startup_s))
-        # Waking makes requests late, so caution also sets how long the last replica is kept.
+        # The safe load already allows for the usual error of the forecast, so under tokens one error is margin enough.
+        margin = (
+            forecast.error if tokens else self.budget.margin(forecast.error, startup_s + _LAG_S, 1 - spec.objective)
+        )
+        wanted = forecast.cover(margin)
+        self.held = max(
+            wanted, ewma(self.held, wanted, elapsed_s, (_TOKEN_RELEASE if tokens else _RELEASE) * startup_s)
+        )
+        # Waking makes requests late, so misses also lengthen the time for which the last replica is kept.
         patience_s = (1 + self.budget.margin_gain) * max(_WARM_UP_S, startup_s)
         if self.idle_s and (self.idle_s >= patience_s or not inputs.target):
+            self.need = 0.0
             return Recommendation(0, f"No requests for {format_duration(self.idle_s)}")
-        # Triple the count to clear a backlog at once. Only one that would outlast a start-up is worth more.
-        backlog = self.capacity.backlog(spec, inputs)
-        drain_rps = min(backlog / _INTERVAL_S, max(2 * forecast.current, replica_rps, backlog / horizon_s))
-        need = (self.held_rps + drain_rps) / replica_rps
-        kept = self._kept(need + forecast.error / replica_rps, backlog, inputs)
+        if not (replica_demand := self._replica_demand):
+            return Recommendation(max(1, inputs.target), "No request has shown yet what a replica serves")
+        need = self.held / replica_demand
+        if not tokens and spec.capacity_rps is None and reading.reports_ongoing:
+            # A guess made on a trickle is far too low, and no replica serves less than one request at a time.
+            need = min(need, 2 * max(1.0, self.capacity.mean_ongoing, reading.ongoing + reading.queued))
+        self.need = need = need + self._to_drain(inputs, backlog, startup_s + _LAG_S) + len(self.health.troubled)
         needed = max(1, round_up(need))
-        return Recommendation(max(needed, kept), self._explain(spec, inputs, backlog, needed, kept))
+        kept = self._kept(spec, inputs, need + forecast.error / replica_demand, backlog)
+        expected = min(forecast.expected, self.held)
+        detail = Sentence(
+            describe,
+            (expected, startup_s, self.held - expected, backlog, replica_demand),
+            tokens and (tokens.traffic, *tokens.costs.seconds),
+            (needed, kept, len(self.health.troubled)),
+            self.budget.on_time,
+            reading.rate is None,
+        )
+        return Recommendation(max(needed, kept), detail)
 
-    def _kept(self, enough: float, backlog: float, inputs: PolicyInput) -> int:
-        """The count falls only by more than the forecast's error, so that noise moves nothing."""
+    def _to_drain(self, inputs: PolicyInput, backlog: float, horizon_s: float) -> float:
+        """The replicas to add for a backlog."""
+        if not backlog:
+            return 0.0
+        if self.tokens:
+            more = backlog * self.tokens.request_work / horizon_s
+        else:  # Triple the count to clear it at once. Only a backlog that would outlast a start-up is worth more.
+            most_rps = max(2 * self.forecast.current, self.replica_rps, backlog / horizon_s)
+            more = min(backlog / _INTERVAL_S, most_rps) / self.replica_rps
+        # Requests stay in the queue of the replica that they reached. New replicas can only take its new arrivals.
+        return min(more, inputs.ready) if 2 * inputs.reading.replica_queued > inputs.reading.queued else more
+
+    def _kept(self, spec: PredictiveSpec, inputs: PolicyInput, enough: float, backlog: float) -> int:
+        """The count below which the target may not fall yet."""
+        # Work measures the requests in service directly, unless it is their number that fills a replica.
+        in_service = 0 if self.tokens and not self.tokens.slots else inputs.reading.least_replicas
         if inputs.cold:
-            return 0
-        if self.watched_s <= _WARM_UP_S:
+            return min(inputs.ready, in_service)
+        starting = (
+            inputs.in_control and inputs.ready < inputs.target and not self.startup.overdue(spec.startup, inputs.now)
+        )
+        if starting or self.watched_s <= _WARM_UP_S:
             return inputs.target
-        return min(inputs.target, max(round_up(enough), inputs.ready if backlog else 0))
+        return min(inputs.target, max(round_up(enough), inputs.ready if backlog else in_service))
 
-    def _spend(self, spec: PredictiveSpec, inputs: PolicyInput, rate: float, elapsed_s: float) -> None:
-        late_rate = inputs.reading.late_rate
-        if late_rate is None:
-            late_rate = rate if self.capacity.backlog(spec, inputs) else 0.0
-        self.budget.record(rate, late_rate, elapsed_s)
-        # A wider margin is no cure for a limit or a shortage, and would be paid for long after it.
-        helpless = inputs.ready >= inputs.max_replicas or self.startup.overdue(spec.startup, inputs.now)
-        if inputs.in_control and not helpless:
-            self.budget.update(rate, late_rate, elapsed_s, 1 - spec.objective)
+    def _learn(
+        self,
+        spec: PredictiveSpec,
+        inputs: PolicyInput,
+        sound: PolicyInput,
+        rate: float,
+        backlog: float,
+        elapsed_s: float,
+    ) -> None:
+        """`sound` is `inputs` without the replicas whose trouble is their own."""
+        tokens, budget, allowed = self.tokens, self.budget, 1 - spec.objective
+        late_rate, slow_rate = miss_rates(spec, inputs.reading, rate, backlog)
+        budget.record(rate, late_rate, slow_rate, elapsed_s, allowed)
+        if sound is not inputs:
+            late_rate, slow_rate = miss_rates(spec, sound.reading, rate, backlog)
+        if tokens and tokens.too_slow_for(spec):
+            slow_rate = 0.0
+        miss_rate, obstacle = max(late_rate, slow_rate), self._obstacle(spec, inputs)
+        self.obstacle = obstacle if budget.recent_excess > 0 else None
+        self.obstacle_since = min(self.obstacle_since, inputs.now) if self.obstacle else inf
+        # A wider margin is no cure for a limit or a shortage, or for the count that the policy found when it began.
+        begun = self.forecast.age_s > _WARM_UP_S + self.startup.seconds(spec.startup)
+        steering = inputs.in_control and obstacle not in ("maximum", "shortage")
+        if steering and (tokens or (begun and obstacle != "elsewhere")):
+            budget.update(rate, late_rate, slow_rate, elapsed_s, allowed)
+        if tokens:
+            requests, misses = max(rate, miss_rate) * elapsed_s, miss_rate * elapsed_s
+            tokens.record(sound.ready, requests, misses, elapsed_s, behind=backlog > 0, planned=steering and begun)
+        elif self.capacity.rps:
+            self.capacity.observe(spec, sound, self.forecast.current, backlog, elapsed_s)
+            self.arrivals.observe(sound, self.capacity)
+            if miss_rate <= allowed * rate:
+                self.slowdown.relax(elapsed_s)
+            elif steering and rate and inputs.ready >= max(1, inputs.target) and not inputs.reading.queued:
+                self.slowdown.observe(rate / inputs.ready, miss_rate / rate, elapsed_s)
+            else:
+                self.slowdown.missing_s = 0.0
 
-    def _explain(self, spec: PredictiveSpec, inputs: PolicyInput, backlog: float, needed: int, kept: int) -> Sentence:
-        expected = min(self.forecast.expected, self.held_rps)
-        forecast = expected, self.startup.seconds(spec.startup), self.held_rps - expected, inputs.reading.rate is None
-        sizing = backlog, self.capacity.rps(spec), needed, kept, self.budget.left(1 - spec.objective)
-        return Sentence(_describe, forecast, sizing)
-
-
-def _describe(forecast: tuple[float, float, float, bool], sizing: tuple[float, float, int, int, float]) -> str:
-    (expected, startup_s, margin, inferred), (backlog, replica_rps, needed, kept, budget_left) = forecast, sizing
-    queue = f" and a backlog of {backlog:.0f}" if backlog >= 1 else ""
-    hold = f" ({kept} stay until the fall is sure)" if kept > needed else ""
-    guess = "; no source counts requests, so the rate is a guess" if inferred else ""
-    return (
-        f"The forecast is {expected:.2f} requests a second in {format_duration(startup_s)}, plus a margin of"
-        f" {margin:.2f}{queue}, which at {replica_rps:.4g} a replica needs {needed}{hold}, with {budget_left:.0%} of"
-        f" the error budget left{guess}"
-    )
+    def _obstacle(self, spec: PredictiveSpec, inputs: PolicyInput) -> Obstacle | None:
+        if inputs.ready >= inputs.max_replicas:
+            return "maximum"
+        if inputs.in_control and self.startup.overdue(spec.startup, inputs.now):
+            return "shortage"
+        if self.tokens and self.tokens.too_slow_for(spec):
+            return "hardware"
+        if self.health.troubled:
+            return "replicas"
+        return "elsewhere" if (self.tokens.curve.futile if self.tokens else self.slowdown.futile) else None

@@ -1,0 +1,120 @@
+"""What a replica serves, where the sources count tokens. Demand is then in work: the replicas that it would fill."""
+
+from msgspec import Struct, field
+from msgspec.structs import astuple
+
+from setpoint.core.metrics.reading import Reading
+from setpoint.core.policies.base import PolicyInput
+from setpoint.core.policies.predictive.budget import ErrorBudget
+from setpoint.core.policies.predictive.learning import ewma
+from setpoint.core.policies.predictive.load_curve import LoadCurve
+from setpoint.core.policies.predictive.token_costs import TokenCosts, Traffic
+from setpoint_schemas.policies import PredictiveSpec
+
+_TRAFFIC_S = 60.0  # The lengths of requests are averaged over this time.
+_LOAD_S = 20.0  # A request meets the load of about this time.
+_FIT_S = 60.0  # The time between fits, after the first ten minutes.
+_LEAST_MEAN_LIMIT = 0.25
+_LEAST_WORK = 1e-9
+
+
+class TokenCapacity(Struct, array_like=True):
+    costs: TokenCosts = field(default_factory=TokenCosts)
+    curve: LoadCurve = field(default_factory=LoadCurve)
+    traffic: Traffic = Traffic()  # The mean of the last minute that had any.
+    slots: float | None = None
+    request_work: float = 1.0  # The seconds of a replica that one request takes.
+    work: float = 0.0
+    load: float = 0.0
+    age_s: float = 0.0
+    fitted_s: float = 0.0
+
+    @property
+    def rps(self) -> float:
+        """The requests a second, of the present lengths, that a replica serves within the level."""
+        return self.curve.safe_load / self.request_work
+
+    def too_slow_for(self, spec: PredictiveSpec) -> bool:
+        """Whether even an empty step passes `max_tpot`, so that no count could keep that limit."""
+        return spec.max_tpot is not None and self.costs.step_s >= spec.max_tpot
+
+    def observe(self, spec: PredictiveSpec, inputs: PolicyInput, rate: float | None, elapsed_s: float) -> float:
+        """Learns the costs, and returns the work that has arrived. A request not yet served counts as a usual one."""
+        reading = inputs.reading
+        if (served := self._measure(inputs, rate, elapsed_s)) is None:
+            served = Traffic()
+        elif served.output_tokens:
+            memory_s = min(_TRAFFIC_S, self.age_s)
+            pairs = zip(astuple(self.traffic), astuple(served), strict=True)
+            self.traffic = Traffic(*[ewma(mean, now, elapsed_s, memory_s) for mean, now in pairs])
+        self.age_s += elapsed_s
+        self.slots = reading.slots
+        self.work = self.costs.work(served, self.slots)
+        if self.traffic.requests:
+            self.request_work = max(_LEAST_WORK, self.costs.work(self.traffic, self.slots) / self.traffic.requests)
+        else:  # No source counts requests, so each is taken to last as long as it may wait.
+            self.request_work = max(0.1, spec.wait_limit) / (self.slots or 1.0)
+        if rate is not None:
+            self.work = max(0.0, self.work + (rate - served.requests) * self.request_work)
+        elif reading.queued > inputs.ready or reading.silent_replicas:
+            full = inputs.ready if reading.queued > inputs.ready else inputs.ready * self.curve.safe_load
+            self.work = max(self.work, full)
+        return self.work
+
+    def record(
+        self, ready: int, requests: float, misses: float, elapsed_s: float, *, behind: bool, planned: bool
+    ) -> None:
+        """Counts a reading's requests under its load. Those that a backlog delays belong to the load that made it."""
+        if ready:
+            load = ewma(self.load or self.work / ready, self.work / ready, elapsed_s, _LOAD_S)
+            self.load = max(load, self.load) if behind else load
+            self.curve.record(self.load, requests, misses, as_planned=planned)
+
+    def fit(self, spec: PredictiveSpec, budget: ErrorBudget, startup_s: float) -> None:
+        if (elapsed_s := self.age_s - self.fitted_s) < _FIT_S and self.age_s > 10 * _FIT_S:
+            return
+        self.fitted_s = self.age_s
+        self.costs.fit()
+        # The time between tokens is the empty step over the share of time that the load leaves free.
+        limited = spec.max_tpot is not None and not self.too_slow_for(spec)
+        mean_limit = max(_LEAST_MEAN_LIMIT, 1 - self.costs.step_s / spec.max_tpot) if limited and spec.max_tpot else 1.0
+        self.curve.fit(mean_limit, 1 - spec.objective, budget.aim, budget.owed, startup_s, max(elapsed_s, 1.0))
+
+    def _measure(self, inputs: PolicyInput, rate: float | None, elapsed_s: float) -> Traffic | None:
+        """Records the mean step, and returns what the replicas have served. None was not measured."""
+        reading, rates = inputs.reading, inputs.reading.counter_rates
+        prompt, output = rates.get("prompt_tokens"), rates.get("output_tokens")
+        if prompt is None or output is None:
+            return None
+        requests = rates.get("started", rates.get("finished", rate or 0.0))
+        decoding, prefilling = _in_service(reading)
+        cache = reading.gauges["kv_cache"].reported if "kv_cache" in reading.gauges else 0.0
+        if not (output and decoding + prefilling):
+            return Traffic(requests, prompt, output)
+        batch = decoding / (replicas := reading.reporting_replicas or max(1, inputs.ready))
+        # A prompt delays the tokens of the requests beside it. With none beside it, only its own first token shows it.
+        step_s = (decoding + prefilling * max(0.0, 1 - batch)) / output
+        busy = min(1.0, batch + prefilling / replicas)
+        self.costs.record(
+            step_s, max(1.0, batch), cache / replicas / busy, max(1.0, batch) * prompt / output, elapsed_s
+        )
+        if not self.age_s:
+            self.costs.fit()
+        return Traffic(requests, prompt, output, cache / step_s)
+
+
+def shows_token_costs(reading: Reading) -> bool:
+    """Whether a reading has tokens, and the time that they took."""
+    rates = reading.counter_rates
+    return bool(rates.get("output_tokens") and "prompt_tokens" in rates and any(_in_service(reading)))
+
+
+def _in_service(reading: Reading) -> tuple[float, float]:
+    """The mean numbers of requests that are being decoded and prefilled. Seconds a second are requests, by Little."""
+    rates = reading.counter_rates
+    decoding, before_first = rates.get("itl_seconds"), rates.get("ttft_seconds")
+    if before_first is None:
+        decoding = reading.ongoing if decoding is None else decoding
+        return decoding, max(0.0, reading.ongoing - decoding)
+    prefilling = max(0.0, before_first - reading.queued)
+    return max(0.0, reading.ongoing - prefilling) if decoding is None else decoding, prefilling
