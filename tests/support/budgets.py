@@ -8,7 +8,7 @@ from support.world import World
 
 
 def fair_division(capacity, wants):
-    """One replica at a time, in exact arithmetic. `wants` has a `Want` for each name."""
+    """The targets: pins in full, then one replica at a time in exact arithmetic. `wants` has a `Want` for each name."""
     free = {name: Fraction(str(amount)) for name, amount in capacity.items()}
     needs = {
         name: {r: Fraction(str(n)) for r, n in want.resources.items() if r in free} for name, want in wants.items()
@@ -17,7 +17,10 @@ def fair_division(capacity, wants):
         name: max(n / (free[r] or 1) for r, n in needs[name].items()) / Fraction(wants[name].weight) for name in wants
     }
     counts = dict.fromkeys(wants, 0)
-    for most in (lambda w: w.replicas * w.pinned, lambda w: min(w.minimum, w.replicas), lambda w: w.replicas):
+    for name in (pinned := [name for name, want in wants.items() if want.pinned]):
+        counts[name] = wants[name].replicas
+    free = {r: amount - sum(needs[name].get(r, 0) * counts[name] for name in pinned) for r, amount in free.items()}
+    for most in (lambda want: min(want.minimum, want.replicas), lambda want: want.replicas):
         while open_to := [
             name
             for name, want in wants.items()

@@ -5,6 +5,7 @@ import pytest
 from setpoint_schemas import Refused
 from setpoint_schemas.messages import BudgetGrant
 from support.budgets import Fleet
+from support.pools import SMALL, Hosted
 
 EIGHT = {"capacity": {"gpu": 8}}
 MANAGED = {"control": "replicas", "min_replicas": 3, "max_replicas": 3}
@@ -83,6 +84,25 @@ def test_lending_does_not_flap_under_a_load_that_wanders_and_resumes_when_it_set
     assert fleet.want(30, gold=2, batch=9) == [2, 3]
     assert "must first stay free" in fleet.replay.status("gpu")["division"]["shares"][0]["reason"]
     assert fleet.want(120, gold=2, batch=9) == [2, 6]
+
+
+def test_a_rise_of_the_borrowers_own_load_is_not_delayed():
+    fleet = gold_and_batch()
+    for load in (5, 3, 5):
+        fleet.want(gold=load)
+    fleet.want(gold=1, batch=2)
+    assert fleet.want(batch=6) == [6]
+
+
+def test_replicas_that_move_from_an_elastic_pool_keep_their_instances_until_they_stop():
+    s = Hosted({"small": SMALL}, idle_timeout=0)
+    s.deploy(4)
+    s.wait(120)
+    s.apply({"pool": "fleet", **EIGHT})
+    s.deploy(4, pool="fleet")
+    s.wait(600)
+    assert (s.fewest_ready["api"], s.fleet()) == (4, {})
+    assert {stop.reason for stop in s.sent("replica.stop")} == {"pool_changed", "renumber"}
 
 
 def test_a_share_whose_withdrawal_was_lost_is_freed():

@@ -148,7 +148,7 @@ def run(seed):
     world.faulty = False
     for _ in range(200):
         world.step()
-        if world.targets == fair_division(CAPACITY, world.wants()) | world.pins and not world.in_flight:
+        if world.targets == fair_division(CAPACITY, world.wants()) and not world.in_flight:
             return world.seen
     pytest.fail(f"seed {seed} stays at {world.targets}, for {world.wants()}")
 

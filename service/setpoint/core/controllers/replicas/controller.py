@@ -137,7 +137,7 @@ class ReplicaController(Struct, tag="replicas", rename=stored_names.REPLICA_CONT
                 replica_set.record_placements(event, now)
                 return True
             case BudgetGrant() if event.kind != "missing":
-                replica_set.record_pool_kind(event.kind == "fixed")
+                replica_set.record_pool_kind(event.pool, event.kind == "fixed")
             case RolloutRetry():
                 replica_set.versions.retry(now)
                 index.mark_changed()

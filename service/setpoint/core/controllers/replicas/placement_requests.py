@@ -120,6 +120,10 @@ class PlacementRequests(Struct, rename=stored_names.PLACEMENT_REQUESTS):
         places = zip(page.requirements.members(), page.claims[replica].cloud_ids, strict=False)
         return [Place(role=role, index=index, cloud_id=cloud_id) for (role, index), cloud_id in places]
 
+    def pool_of(self, replica: str) -> str | None:
+        number = self.page_of.get(replica)
+        return None if number is None else self.pages[number].requirements.pool
+
     def cloud_ids(self, replica: str) -> list[str]:
         return [place.cloud_id for place in self.placement(replica)]
 

@@ -134,11 +134,12 @@ class ReplicaSetState(Struct, rename=stored_names.REPLICA_SET_STATE):
                     self._log_failure(replica, "instance_lost", now)
                 self.index.set_leaving(replica, notice)
 
-    def record_pool_kind(self, fixed: bool) -> None:
-        """In a fixed pool, gives up all claims, and lets the replicas that waited for a place start."""
+    def record_pool_kind(self, pool: str, fixed: bool) -> None:
+        """In a fixed pool, gives up the claims on it, and lets the replicas that waited for a place start."""
         if fixed and not self.platform_places:
             for replica in self.index.replicas.values():
-                self.claims.release(replica.id)
+                if self.claims.pool_of(replica.id) == pool:
+                    self.claims.release(replica.id)
                 if replica.state == "placing":
                     self.placed[replica.id] = None
                     self.index.mark_changed()

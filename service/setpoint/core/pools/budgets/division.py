@@ -47,6 +47,9 @@ def divide(capacity: Amounts, wants: Mapping[str, Want]) -> dict[str, int]:
         short = [entry for entry in entries if entry.count < entry.most]
         for _, equals in groupby(short, key=lambda entry: entry.want.priority):
             _share_out(free, list(equals))
+        if tier is _pin:  # A pin is run in full, even where it does not fit.
+            left = room_left(capacity, ((entry.want, entry.most) for entry in entries if entry.most))
+            free = {name: max(amount, 0) for name, amount in left.items()}
     return {entry.name: entry.count for entry in entries}
 
 

@@ -27,6 +27,10 @@ class Lending(Struct, omit_defaults=True):
         """When the room that is on offer will be lent."""
         return self.offered_at + (backoff_s(FIRST_HOLD_S, self.short_loans, MAX_HOLD_S) if self.short_loans else 0)
 
+    def lend_at_once(self, entitled: int, now: float) -> None:
+        if entitled > self.kept:
+            self.kept, self.lent_at, self.offered_at = entitled, now, inf
+
     def take_back(self, kept: int, now: float) -> None:
         self.short_loans += now < self.lent_at + SHORT_LOAN_S
         self.kept, self.taken_at, self.lent_at, self.offered_at = kept, now, -inf, inf

@@ -27,6 +27,7 @@ class Share(Struct, omit_defaults=True):
     reserved: int  # The highest grant that the deployment may still be acting on.
     entitled: int = 0  # Its part of the division.
     due: int = 0  # What it is to be granted: that part, less a loan that is being delayed.
+    short: bool = False  # That was less than it wanted.
     granted: int | None = None
     pending: bool = False
     version: int = 0
@@ -41,15 +42,18 @@ class Share(Struct, omit_defaults=True):
         return max(self.held, self.reserved) if self.want.replicas is None else self.want.replicas
 
     def entitle(self, entitled: int, now: float) -> None:
-        """Sets its part of the division. Pins and minimums are never delayed."""
+        """Sets its part of the division. Only a loan is delayed: no pin, no minimum, and no rise of its own load."""
         want, lending = self.want, self.lending
         if lending is not None and now >= lending.taken_at + RESET_S:
             lending = None
         if entitled < min(self.due, self.wanted):
             lending = lending or Lending(entitled, now)
             lending.take_back(entitled, now)
+        elif lending is not None and not self.short:
+            lending.lend_at_once(entitled, now)
         assured = entitled if want.pinned or lending is None else max(lending.lend(entitled, now), want.minimum)
         self.entitled, self.due, self.lending = entitled, min(entitled, assured), lending
+        self.short = self.due < self.wanted
 
 
 class _Departure(Struct, array_like=True):

@@ -18,7 +18,7 @@ def limit_lower_priorities(pool: PoolState, may_limit: bool, now: float) -> None
     highest = max((share.want.priority for share in competing.values()), default=0)
     for name, share in shares.by_name.items():
         if name not in competing:
-            share.entitled = share.due = share.wanted
+            share.entitled, share.due, share.short = share.wanted, share.wanted, False
         limited = share.want.priority < highest and share.due < share.wanted
         shares.grant(name, share.due if limited else None, False, now)
 
