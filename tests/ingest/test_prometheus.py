@@ -178,6 +178,7 @@ def pod_reply(running, waiting, **more):
 SILENCES = {
     "empty": (lambda: reply("matrix", []), "no recent series"),
     "stale": (lambda: pod_reply([60], [60]), "old, and stale_after is 30s"),
+    "from a clock that is far ahead": (lambda: pod_reply([-600], [-600]), "old, and stale_after is 30s"),
     "half of the load": (lambda: pod_reply([1], []), "found no vllm:num_requests_waiting"),
     "partial, from Thanos": (lambda: pod_reply([1], [1], warnings=["a store is down"]), "partial: a store is down"),
     "partial, from VictoriaMetrics": (lambda: pod_reply([1], [1], isPartial=True), "may be partial"),

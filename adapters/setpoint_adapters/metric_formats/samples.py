@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import shown
+from setpoint_schemas.values import COUNTER_RESET_BELOW
 
 MAX_VALUE = 1e15
 MAX_SOURCE_SERIES = 2_000
@@ -41,8 +42,8 @@ class Sample(Struct, frozen=True, gc=False):
         return hash((self.name, frozenset(self.labels.items())))
 
     def rise_since(self, before: float) -> float:
-        """How far a counter has risen. One that has fallen was reset to zero."""
-        return self.value - before if self.value >= before else self.value
+        """How far a counter has risen. A large fall is a reset to zero, and a small one a correction."""
+        return self.value if self.value < before * COUNTER_RESET_BELOW else max(self.value - before, 0.0)
 
     def checked(self) -> float:
         if not 0 <= self.value <= MAX_VALUE:

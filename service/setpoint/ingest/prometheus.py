@@ -121,7 +121,7 @@ class PrometheusReader:
         if not of_targets:
             raise Refused("Prometheus has no recent series of it with one of the mapping's names")
         now = self._clock.now()
-        if (scrape := next((each for each in of_targets if now - each.ts < stale_after), None)) is None:
+        if (scrape := next((each for each in of_targets if abs(now - each.ts) < stale_after), None)) is None:
             raise Refused(f"its last scrape is {now - of_targets[0].ts:.0f}s old, and stale_after is {stale_after:g}s")
         if scrape.interval_s + self._settings.scrape.interval >= stale_after:
             advice = f"a sample comes every {scrape.interval_s:.0f}s; set stale_after to twice that or more"

@@ -67,9 +67,7 @@ class Scraper:
                 applied = {key: spec for key, spec in self._specs.deployments().items() if allows(key[0])}
                 on_pods = applied.keys() - listed if self._discover else set()
                 # A deployment whose spec drops its queries keeps its task, which has to report them as gone.
-                queried = {
-                    key for key, spec in applied.items() if spec.prometheus.gauges or spec.prometheus.sources
-                } | (queried & applied.keys())
+                queried = {key for key, spec in applied.items() if spec.prometheus or key in queried}
                 pods.keep(on_pods)
                 queries.keep(queried if self._new_reader else ())
                 checks.keep(configured | on_pods | queried)

@@ -153,6 +153,12 @@ def test_one_engine_that_resets_leaves_the_other_counted_once():
     assert read(first.page() + Vllm().page().replace(b'engine="0"', b'engine="1"')).finished == before.finished + 5
 
 
+def test_a_series_that_dips_was_not_reset():
+    read = reader(MetricMapping(requests="hits"))
+    pages = [b'hits{code="200"} %d\nhits{code="500"} 5' % hits for hits in (1000, 999, 1009)]
+    assert [read(page).requests for page in pages] == [1005, 1005, 1015]
+
+
 def test_new_labels_on_every_series_are_no_new_requests():
     read, server = reader(), busy_server()
     assert read(server.page()).requests == read(server.page().replace(b'"m"', b'"renamed"')).requests
