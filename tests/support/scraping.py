@@ -47,10 +47,9 @@ class Scraping:
 
 
 @asynccontextmanager
-async def scraping(settings, discover=None, **llm):
+async def scraping(settings, discover=None, clock=None, **llm):
     """Runs a scraper with these written settings. `llm`, if it is given, is the spec of the deployment chat/llm."""
-    clock = SystemClock()
-    bus = await Bus.open(MemoryLog(clock), Topics(), Keyring([]), clock, 1)
+    bus = await Bus.open(MemoryLog(SystemClock()), Topics(), Keyring([]), clock or SystemClock(), 1)
     scrape = {"interval": "250ms", "timeout": 60} | settings.get("scrape", {})
     loaded = load_settings(environ={}, **settings | {"scrape": scrape})
     async with (
