@@ -117,6 +117,10 @@ def test_reference_tables_are_current(page):
     assert page.read_text() == reference.redrawn(page.read_text()), "run: make docs"
 
 
+def test_the_readme_shows_the_spec_that_it_runs():
+    assert f"```yaml\n{(ROOT / 'examples/shadow.yaml').read_text()}```" in PAGES[0].read_text()
+
+
 def test_the_readme_lists_every_page():
     assert [page.name for page in reference.PAGES if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 

@@ -7,6 +7,7 @@ image:
 # Setpoint's config file. With `kafka` and `redis`, or with `bundled.enabled`, the chart runs workers, actuators and a
 # scraper. Otherwise it runs one Pod that is all three, and that takes the `args` and `env` of each.
 settings: {}
+#  prometheus: {url: http://prometheus.monitoring:9090}
 #  kafka: kafka-0.kafka:9092,kafka-1.kafka:9092
 #  kafka_username: setpoint
 #  redis: rediss://redis:6379

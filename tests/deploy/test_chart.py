@@ -338,6 +338,7 @@ def test_the_operators_objects_hold_the_alerts():
         ({"settings": SERVERS | {"kafka_password": "hunter2"}}, "use secrets.kafka_password"),
         ({"settings": SERVERS | {"redis": "redis://:hunter2@redis"}}, "use secrets.redis"),
         ({"settings": SERVERS | {"scrape": {"targets": [{"token": "hunter2"}]}}}, "use token_file"),
+        ({"settings": {"prometheus": {"token": "hunter2"}}}, "use token_file"),
         ({"secrets": {"signingKey": {"name": "keys", "key": "signing"}}}, "signingKey"),
         ({"actuator": {"dryrun": True}}, "dryrun"),
     ],

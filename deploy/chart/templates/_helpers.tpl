@@ -77,6 +77,9 @@ labels:
     {{- fail (printf "settings.%s would put a secret in a ConfigMap: use secrets.%s" $name $name) }}
   {{- end }}
 {{- end }}
+{{- if dig "prometheus" "token" "" $settings }}
+  {{- fail "settings.prometheus.token would put a secret in a ConfigMap: use token_file, and pod.volumes" }}
+{{- end }}
 {{- range dig "scrape" "targets" list $settings }}
   {{- if .token }}
     {{- fail "a target's token would put a secret in a ConfigMap: use token_file, and pod.volumes" }}
