@@ -124,6 +124,8 @@ def test_one_pod_scales_a_deployment_and_then_moves_to_kafka_and_redis(release, 
 
     values["settings"] |= {name: setpoint.settings[name] for name in ("kafka", "redis", "partitions")}
     assert "set run.migrate=true" in release.attempt(**values).stderr
+    assert "set reconciler.enabled" in release.attempt(**values, run={"migrate": True}).stderr
+    values |= {"reconciler": {"enabled": False}, "worker": {"args": ["--http-events"]}}
     release.install("--no-hooks", **values, run={"migrate": True})  # Nothing here would finish a hook's Job.
     job = rendered(**values, run={"migrate": True})["Job", "setpoint-migrate"]
     release.kube.create(f"/apis/batch/v1/namespaces/{release.kube.namespace}/jobs", job | {"metadata": {"name": "job"}})
@@ -134,6 +136,10 @@ def test_one_pod_scales_a_deployment_and_then_moves_to_kafka_and_redis(release, 
     assert "moved 1 spec" in migration.output
     worker.wait_until(lambda: worker.output.count("took over a partition") >= 6 and status(release))
     assert status(release)["goal"]["target"] == 3
+    assert (
+        fetch(worker, "/api/events", '{"app": "chat", "deployment": "llm", "source": "edge", "ongoing": 20}')[0] == 202
+    )
+    worker.wait_until(lambda: status(release)["goal"]["target"] == 5)
 
 
 @pytest.mark.parametrize("commit", RELEASES)

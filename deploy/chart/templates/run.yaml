@@ -40,6 +40,9 @@ data:
 {{- fail "specs needs the one Pod: on Kafka and Redis, use `setpoint apply`. With run.migrate, they carry over" }}
 
 {{- else if $own.migrate }}
+{{- if kindIs "invalid" (.Values.reconciler | default dict).enabled }}
+  {{- fail "the one Pod applied custom resources: with run.migrate, set reconciler.enabled to say whether that goes on" }}
+{{- end }}
 {{- $migrate := dict "root" . "component" "migrate" }}
 apiVersion: batch/v1
 kind: Job
