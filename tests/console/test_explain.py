@@ -16,7 +16,7 @@ from setpoint.console.remedies import remedy
 from setpoint.storage.formats import Heartbeat
 from setpoint_schemas import Refused
 from setpoint_schemas.conditions import ConditionType
-from support.console import Site, troubled_site
+from support.console import Site, llm_metrics, troubled_site
 from support.replicas import following
 
 A10 = {"a10": {"resources": {"gpu": 1}, "price": 1}}
@@ -181,6 +181,19 @@ async def test_a_replica_leads_to_its_pod():
     site.send("replica.status", app="chat", deployment="llm", replica="r1", status="ready", platform_name="llm-0-x7")
     site.live(10)
     assert any("r1 (llm-0-x7)" in line for line in await explained(site, "chat/llm"))
+
+
+async def test_what_the_default_policy_has_learned_is_shown_and_its_signal_is_charted():
+    site = Site()
+    site.deploy("tokens/llm", load=llm_metrics(rps=6, late_share=0.02), policy={"max_ttft": 2.5, "objective": 0.95})
+    site.deploy("plain/llm", load=lambda seconds: {"ongoing": 3, "requests": 6 * seconds}, policy={"capacity_rps": 2})
+    site.live(120)
+    tokens, plain = ["\n".join(await explained(site, name)) for name in ("tokens", "plain")]
+    assert re.search(r"Learned   On time, in about a day: 9[78].*A prompt token adds: [\d.]+ ms", tokens, re.DOTALL)
+    assert "A replica serves: " in plain
+    assert "token" not in plain
+    cited = [(await site.queries.trend(name, "llm")).signals[0].name for name in ("tokens", "plain")]
+    assert cited == ["prompt_tokens", "rate"]
 
 
 async def test_the_cache_is_charted_as_a_share():

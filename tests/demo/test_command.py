@@ -57,7 +57,7 @@ def test_on_a_terminal_ctrl_c_restores_the_screen_and_leaves_the_story():
     during, after = shown.decode().split("\x1b[?1049l")
     assert demo.returncode == 0
     assert "What happens" in during
-    assert "1/7 A cold start" in after
+    assert "1/8 A cold start" in after
     assert "Traceback" not in after
 
 

@@ -139,6 +139,15 @@ def test_idle_instances_are_given_back(run):
     assert after < before
 
 
+def test_longer_prompts_take_gpus_from_the_batch_job_which_then_needs_attention(run):
+    chapter = Chapter(run, "Prompts")
+    before, after, lent_before, lent_after = chapter.figures("from # replicas to #, and reports from # to #")
+    assert after > before
+    assert 4 * before + 2 * lent_before == 32 >= 4 * after + 2 * lent_after
+    assert "a prompt token" in chapter.text
+    assert "reports needs attention, with BudgetLimited" in chapter.text
+
+
 def test_it_does_not_tell_what_did_not_happen():
     lines = demo_run(0, quota=0).lines
     assert sum(line.kind == "surprise" for line in lines) >= 5
@@ -155,5 +164,5 @@ def test_a_frame_fits_the_terminal(width, height):
 def test_a_frame_shows_the_fleet_and_the_latest_line():
     run = demo_run(0)
     assert "0 of 0 ready" in run.blank
-    for text in f"{URL} ", "Ctrl-C", f"of {run.system.target} ready", "v2 ●●●", run.lines[-1].text:
+    for text in f"{URL} ", "Ctrl-C", f"of {run.system.target} ready", "v2 ●●●", "assistant ●●", run.lines[-1].text[:50]:
         assert text in run.frames[80, 24]

@@ -285,8 +285,11 @@ async def test_the_charts_draw_what_the_reason_cites_and_latency_against_its_lim
     site.live(60)
     await site.save()
     async with visiting(site, "chat/llm", charts=True) as page:
-        assert (await last_drawn(page, "chart"))["Requests a second"] == 6
-        await expect(page.locator("#chart .ytitle")).to_have_text("Requests a second")
+        await expect(page.locator(".why")).to_contain_text("6000 prompt")
+        assert (await last_drawn(page, "chart"))["Prompt tokens a second"] == 6000
+        await expect(page.locator("#chart .ytitle")).to_have_text("Prompt tokens a second")
+        await expect(tile(page, "On time")).to_have_text(re.compile(r"^9[78]"))
+        await expect(page.locator("#learned")).to_contain_text(re.compile(r"A prompt token adds[\d.]+ ms"))
         assert await last_drawn(page, "chart-ttft") == {"Mean time to first token": 0.8, "max_ttft": 2.5}
         assert await last_drawn(page, "chart-tpot") == {"Mean time for a token": 0.04, "max_tpot": 0.1}
         assert await last_drawn(page, "chart-on_time") == {"Requests on time": 98, "objective": 95}

@@ -27,7 +27,8 @@ def demo(
 ) -> None:
     """Watch the whole system at work on a simulated cloud. It needs no server.
 
-    In two minutes the real worker and actuator meet a surge, a shortage, a spot interruption, a rollout and a crash.
+    In a few minutes the real worker and actuator meet a surge, a shortage, a rollout, a spot interruption, a crash,
+    and longer prompts on a fixed fleet.
 
     \b
     Example:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from setpoint.console.figures import amounts, money
+from setpoint.console.learned import describe_learned
 from setpoint.console.remedies import remedy
 from setpoint_schemas.conditions import Condition, ConditionType, Wait
 from setpoint_schemas.errors import counted
@@ -33,6 +34,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     why: str
     causes: list[Cause]
     waiting: list[Wait]
+    learned: dict[str, str] = {}
     deployment: DeploymentStatus | None = None
     pool: PoolStatus | None = None
 
@@ -56,6 +58,7 @@ def explain_deployment(
         why=" ".join(_reasons(status)),
         causes=causes,
         waiting=waiting,
+        learned=describe_learned(status.learned),
         deployment=status,
         pool=pool,
     )

@@ -16,6 +16,11 @@ def money(value: float | None) -> str:
     return f"{whole}.{fraction:0<2}"
 
 
+def percent(share: float) -> str:
+    """Rounds down, so that a share with any miss in it is never shown as 100%."""
+    return f"{figure(floor(round(10_000 * share, 6)) / 100)}%"
+
+
 def amounts(resources: dict[str, float]) -> str:
     return ", ".join(f"{amount:,.10g} {name}" for name, amount in resources.items())
 

@@ -58,9 +58,9 @@ class StatusQueries:
 
     async def trend(self, app: str, deployment: str) -> Trend:
         stored, _ = await self._find(app)
-        _, deployment = _deployment_of(stored.status, deployment)
+        status, deployment = _deployment_of(stored.status, deployment)
         assert isinstance(stored.owner.state, App)
-        return trend_of(stored.owner.state.deployments[deployment])
+        return trend_of(stored.owner.state.deployments[deployment], status.deployments[deployment].learned)
 
     async def _find(self, name: str) -> tuple[StoredOwner, str | None]:
         try:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from setpoint.core.apps.deployment import Deployment
 from setpoint.core.metrics.history import GAUGE_PREFIX
 from setpoint_schemas.policies import DeploymentPolicySpec, HpaSpec, KpaSpec, PredictiveSpec, SkyPilotSpec
+from setpoint_schemas.status import Learned
 
 Unit = Literal["number", "seconds", "share"]
 
@@ -47,7 +48,7 @@ class Trend(Struct, frozen=True, kw_only=True):
     signals: list[Signal]
 
 
-def trend_of(deployment: Deployment) -> Trend:
+def trend_of(deployment: Deployment, learned: Learned | None) -> Trend:
     history, policy = deployment.history, deployment.resolver.recommender.spec
     points, limits = history.points(), _limits(policy)
     load, rate = [point.load for point in points], [point.rate for point in points]
@@ -65,7 +66,7 @@ def trend_of(deployment: Deployment) -> Trend:
             limit=limit,
         )
 
-    signals = map(signal, dict.fromkeys([*_cited(policy), *_LABELS]))
+    signals = map(signal, dict.fromkeys([*_cited(policy, learned), *_LABELS]))
     return Trend(
         ts=[point.ts for point in points],
         load=load,
@@ -81,12 +82,14 @@ def _cache_share(total: float | None, ready: int | None) -> float | None:
     return total and total / max(ready or 0, ceil(total))
 
 
-def _cited(policy: DeploymentPolicySpec | None) -> list[str]:
+def _cited(policy: DeploymentPolicySpec | None, learned: Learned | None) -> list[str]:
     """The names of the signals that the policy reads."""
     match policy:
         case HpaSpec():
             names = (metric.name for metric in policy.metrics)
             return [name if name in ("load", "rate") else GAUGE_PREFIX + name for name in names]
+        case PredictiveSpec() if learned and learned.prompt_token_seconds is not None:
+            return ["prompt_tokens", "output_tokens"]
         case PredictiveSpec() | SkyPilotSpec() | KpaSpec(metric="rps"):
             return ["rate"]
     return ["load"]

@@ -5,7 +5,19 @@ from collections.abc import Callable, Mapping
 from itertools import cycle
 from typing import Literal, NamedTuple, TypeVar
 
-from setpoint.demo.specs import APP, DEPLOYMENT, MAX_WAIT_S, POOL, POOL_SPEC, app_spec
+from setpoint.demo.specs import (
+    APP,
+    ASSISTANT,
+    BATCH,
+    DEPLOYMENT,
+    FIXED_FLEET_SPECS,
+    FIXED_GPUS,
+    FIXED_POOL,
+    MAX_WAIT_S,
+    POOL,
+    POOL_SPEC,
+    app_spec,
+)
 from setpoint.demo.system import System
 from setpoint_adapters.simulated.deployments import Replica
 from setpoint_schemas.commands import (
@@ -19,6 +31,7 @@ from setpoint_schemas.commands import (
 )
 from setpoint_schemas.errors import counted
 from setpoint_schemas.events import Apply, Bundle, Demand
+from setpoint_schemas.status import Decision
 from setpoint_schemas.values import Opaque
 
 C = TypeVar("C", bound=Command)
@@ -29,6 +42,9 @@ STEP_TIMEOUT_S = 300
 LOG_RESOLUTION_S = 0.001
 LOW_RPS, HIGH_RPS = 16, 56
 BATCH_GPUS = 5
+ASSISTANT_RPS = 8
+SHORT_PROMPT, LONG_PROMPT = 900, 1800
+GROWTH_S = 150
 
 
 class Line(NamedTuple):
@@ -57,6 +73,7 @@ class Script:
             "A spot instance is reclaimed": self._interruption,
             "The worker is killed": self._restart,
             "The surge passes": self._decline,
+            "Prompts get longer, on a fixed fleet": self._longer_prompts,
         }
         system = self._system
         for number, (title, step) in enumerate(steps.items(), 1):
@@ -70,14 +87,17 @@ class Script:
 
     async def keep_running(self) -> None:
         self._report("title", "The end. Traffic comes and goes until you press Ctrl-C")
-        for rps in cycle((HIGH_RPS, LOW_RPS)):
+        for rps, prompt_tokens in cycle(((HIGH_RPS, SHORT_PROMPT), (LOW_RPS, LONG_PROMPT))):
             self._system.gateway.ramp(rps, over_s=240)
-            await self._system.clock.sleep(420)
+            await self._change_prompts(prompt_tokens)
+            await self._system.clock.sleep(420 - GROWTH_S)
 
     async def _cold_start(self) -> None:
         system = self._system
         self._report("world", f"You apply a pool, {POOL}, and a deployment, {APP}/{DEPLOYMENT}.")
-        await self._apply(POOL_SPEC, app_spec("v1"))
+        self._report("world", f"Beside them, {ASSISTANT} and {BATCH} share {FIXED_GPUS} GPUs in the pool {FIXED_POOL}.")
+        await self._apply(POOL_SPEC, app_spec("v1"), *FIXED_FLEET_SPECS)
+        system.assistant.rps, system.assistant.prompt_tokens = ASSISTANT_RPS, SHORT_PROMPT
         await self._until("a launch", lambda: self._sent(InstanceLaunch))
         self._report("setpoint", f"Launches the cheapest mix that fits: {_mix(self._sent(InstanceLaunch)[0].shape)}.")
         await self._until("the first replicas", lambda: system.ready >= system.target)
@@ -197,6 +217,34 @@ class Script:
         gone = len(self._sent(InstanceTerminate))
         self._report("outcome", f"{gone} instances given back: from ${cost:.2f}/h to ${system.hourly_cost:.2f}/h.")
 
+    async def _longer_prompts(self) -> None:
+        system, now = self._system, self._system.clock.now
+        assistant, batch = (system.cloud.deployment(app, DEPLOYMENT) for app in (ASSISTANT, BATCH))
+        before, lent = assistant.ready(now()), batch.ready(now())
+        self._report(
+            "world",
+            f"At the same rate, {ASSISTANT}'s prompts go from {SHORT_PROMPT} to {LONG_PROMPT:,} tokens."
+            " Its spec has only a service level and a priority.",
+        )
+        await self._change_prompts(LONG_PROMPT)
+        await self._until("more replicas", lambda: assistant.ready(now()) > before)
+        self._report("setpoint", _decision((await system.status(ASSISTANT)).decisions[-1]))
+        await system.clock.sleep(30)
+        self._report(
+            "outcome",
+            f"{ASSISTANT} goes from {before} replicas to {assistant.ready(now())},"
+            f" and {BATCH} from {lent} to {batch.ready(now())}.",
+        )
+        for condition in (await system.status(BATCH)).conditions:
+            self._report("outcome", f"{BATCH} needs attention, with {condition.type}: {condition.message}")
+
+    async def _change_prompts(self, tokens: float) -> None:
+        assistant = self._system.assistant
+        step = (tokens - assistant.prompt_tokens) / GROWTH_S
+        for _ in range(GROWTH_S):
+            assistant.prompt_tokens += step
+            await self._system.clock.sleep(1)
+
     async def _settle(self) -> None:
         """Begins the step anew once nothing moves, so that what follows has one cause."""
         await self._until("a steady target", self._steady)
@@ -249,7 +297,7 @@ class Script:
         self._listener(Line(self._system.clock.now() - self._system.began_at, kind, text))
 
 
-def _decision(scale: Scale) -> str:
+def _decision(scale: Scale | Decision) -> str:
     return f"Goes from {scale.previous} to {scale.replicas}. {scale.detail}"
 
 

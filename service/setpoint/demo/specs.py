@@ -35,3 +35,39 @@ def app_spec(version: str) -> Opaque:
         "rollout": {"max_surge": 3},
     }
     return {"app": APP, "deployments": {DEPLOYMENT: deployment}}
+
+
+FIXED_POOL, FIXED_GPUS = "h100", 32
+ASSISTANT, BATCH = "assistant", "reports"
+MAX_TTFT_S, MAX_TPOT_S = 2.5, 0.1
+BATCH_BACKLOG = 64
+
+# An LLM that is told only its service level, and a batch job that would take every GPU if it could.
+FIXED_FLEET_SPECS: list[Opaque] = [
+    {"pool": FIXED_POOL, "capacity": {"gpu": FIXED_GPUS}},
+    {
+        "app": ASSISTANT,
+        "deployments": {
+            DEPLOYMENT: {
+                "min_replicas": 2,
+                "max_replicas": 8,
+                "policy": {"max_ttft": MAX_TTFT_S, "max_tpot": MAX_TPOT_S, "objective": 0.95},
+                "pool": FIXED_POOL,
+                "resources": {"gpu": 4},
+                "priority": 10,
+            }
+        },
+    },
+    {
+        "app": BATCH,
+        "deployments": {
+            DEPLOYMENT: {
+                "min_replicas": 0,
+                "max_replicas": 20,
+                "policy": {"type": "ray", "target_ongoing_requests": 4, "upscale_delay_s": 0},
+                "pool": FIXED_POOL,
+                "resources": {"gpu": 2},
+            }
+        },
+    },
+]

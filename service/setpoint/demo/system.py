@@ -6,8 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from setpoint.actuators import Actuator
+from setpoint.backtest.hardware import HARDWARE
 from setpoint.demo.gateway import Gateway
-from setpoint.demo.specs import APP, DEPLOYMENT
+from setpoint.demo.llm_service import LlmService
+from setpoint.demo.specs import APP, ASSISTANT, BATCH, BATCH_BACKLOG, DEPLOYMENT, POOL
 from setpoint.storage.reader import StateReader
 from setpoint.worker.worker import Worker
 from setpoint_adapters.bus import Bus
@@ -15,8 +17,10 @@ from setpoint_adapters.memory import MemoryLog, MemoryStore
 from setpoint_adapters.simulated import Cloud, FaultProfile, Simulated
 from setpoint_schemas import decode_command
 from setpoint_schemas.commands import Command, Scale
+from setpoint_schemas.events import Metric
 from setpoint_schemas.ports import Clock
 from setpoint_schemas.signing import Keyring
+from setpoint_schemas.status import AppStatus, DeploymentStatus
 from setpoint_schemas.topics import Topics
 
 PARTITIONS = 2
@@ -33,7 +37,8 @@ class System:
         self.cloud = Cloud(seed, FaultProfile(boot_s=(18, 30), start_s=(8, 14)))
         self.deployment = self.cloud.deployment(APP, DEPLOYMENT)
         self.gateway = Gateway(seed)
-        self.commands: deque[Command] = deque(maxlen=KEPT_COMMANDS)
+        self.assistant = LlmService(ASSISTANT, {DEPLOYMENT: HARDWARE["llama2-70b-4xh100"]}, self.cloud, seed)
+        self.commands: deque[Command] = deque(maxlen=KEPT_COMMANDS)  # Those of `APP` and `POOL`.
         self.target = 0
         self._tasks = tasks
         self._worker: asyncio.Task[None] | None = None
@@ -53,6 +58,11 @@ class System:
     @property
     def worker_is_up(self) -> bool:
         return self._worker is not None
+
+    async def status(self, app: str) -> DeploymentStatus:
+        status = await self.state.status(app)
+        assert isinstance(status, AppStatus)
+        return status.deployments[DEPLOYMENT]
 
     def start_worker(self) -> None:
         self._worker = self._tasks.create_task(Worker(self.bus, self.store).run(asyncio.Event()))
@@ -74,7 +84,14 @@ class System:
         while True:
             await self.clock.sleep(served_until + 1 - self.clock.now())
             served_until += 1
-            await self.bus.publish([self.gateway.serve_a_second(self.deployment.ready(served_until), served_until)])
+            await self.bus.publish(self._serve_a_second(served_until))
+
+    def _serve_a_second(self, now: float) -> list[Metric]:
+        return [
+            self.gateway.serve_a_second(self.deployment.ready(now), now),
+            *self.assistant.serve_a_second(now),
+            Metric(ts=now, app=BATCH, deployment=DEPLOYMENT, source="queue", queued=BATCH_BACKLOG),
+        ]
 
     async def _read_commands(self) -> None:
         async with self.bus.log.read(self.bus.topics.commands, dict.fromkeys(range(PARTITIONS), 0)) as reader:
@@ -84,7 +101,7 @@ class System:
                         self._note(decode_command(record.value or b""))
 
     def _note(self, command: Command) -> None:
-        if command not in self.commands:  # Delivery is at least once.
+        if command.owner in (APP, POOL) and command not in self.commands:  # Delivery is at least once.
             self.commands.append(command)
             if isinstance(command, Scale):
                 self.target = command.replicas

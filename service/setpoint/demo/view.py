@@ -12,7 +12,7 @@ from rich.text import Text
 
 from setpoint.demo.gateway import Second
 from setpoint.demo.script import Line, LineKind
-from setpoint.demo.specs import APP, CAPACITY_RPS, DEPLOYMENT, POOL
+from setpoint.demo.specs import APP, ASSISTANT, BATCH, CAPACITY_RPS, DEPLOYMENT, FIXED_GPUS, FIXED_POOL, POOL
 from setpoint.demo.system import System
 
 LINE_STYLES: dict[LineKind, tuple[str, str]] = {
@@ -83,6 +83,11 @@ class View:
         replicas = sorted(system.deployment.live(now), key=lambda each: each.start_command.ordinal)
         versions = [(each.start_command.version, each.status(now)) for each in replicas]
         types = [(each.node_type, each.status(now)) for each in instances]
+        sharing = [
+            (app, "ready" if now >= ready_at else "starting")
+            for app in (ASSISTANT, BATCH)
+            for ready_at in system.cloud.deployment(app, DEPLOYMENT).counted
+        ]
         on_time = 1 - gateway.late / max(1, gateway.requests)
         table = Table.grid(padding=(0, 2))
         table.add_column(style="bold", no_wrap=True, min_width=8)
@@ -91,6 +96,7 @@ class View:
         table.add_row("gateway", f"{gateway.rps:.0f} a second", f"{gateway.queued} queued, {on_time:.2%} on time")
         table.add_row(f"{APP}/{DEPLOYMENT}", f"{system.ready} of {system.target} ready", _grouped(versions))
         table.add_row(POOL, f"${system.hourly_cost:.2f} an hour", _grouped(types))
+        table.add_row(FIXED_POOL, f"{FIXED_GPUS} GPUs", _grouped(sharing))
         return table
 
     def _script(self, most: int) -> Table:

@@ -11,10 +11,12 @@ from setpoint_schemas.status import Decision, DeploymentStatus, Fact, Inputs
 MAX_REPLICAS_SHOWN = 20
 
 
-def details(status: DeploymentStatus, now: float) -> Iterator[str]:
+def details(status: DeploymentStatus, learned: dict[str, str], now: float) -> Iterator[str]:
     yield labelled("Goal", _goal(status))
     yield labelled("Fact", _fact(status.fact, now))
     yield labelled("Inputs", _inputs(status.inputs, now))
+    for index, (label, value) in enumerate(learned.items()):
+        yield labelled("" if index else "Learned", f"{label}: {value}")
     if status.config:
         yield labelled("Config", _config(status.config))
     if status.fleet:

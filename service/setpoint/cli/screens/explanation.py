@@ -23,7 +23,7 @@ def screen(explanation: Explanation) -> Iterator[str]:
         yield labelled("Waiting", "for nothing", "green")
     yield ""
     if explanation.deployment:
-        yield from deployment.details(explanation.deployment, explanation.now)
+        yield from deployment.details(explanation.deployment, explanation.learned, explanation.now)
     elif explanation.pool:
         yield from pool.details(explanation.pool, explanation.now)
     if explanation.deployment and explanation.pool:

@@ -36,6 +36,7 @@ export function deploymentPage(told, trend) {
         figure(inputs.rate),
         inputs.late_rate == null ? counted(inputs.fresh_sources, "fresh source") : `${figure(inputs.late_rate)} late`,
       ],
+      status.learned?.on_time != null && ["On time", percent(status.learned.on_time), "of about a day's requests"],
     ),
     h(
       "div.columns",
@@ -47,7 +48,7 @@ export function deploymentPage(told, trend) {
         fleet && [failuresCard(fleet, now), replicaList(fleet, now)],
         pool && launchErrors(pool, now, ERRORS_SHOWN),
       ),
-      h("div", fleet && replicasCard(fleet, now), pool && poolCard(pool), details(status, now)),
+      h("div", fleet && replicasCard(fleet, now), learned(told), pool && poolCard(pool), details(status, now)),
     ),
   ];
 }
@@ -68,6 +69,11 @@ function decisions(status, now) {
     null,
     rows.length ? table("Recent decisions", columns, rows) : note("None yet."),
   );
+}
+
+function learned(told) {
+  const rows = Object.entries(told.learned);
+  return rows.length > 0 && card("learned", "What the policy has learned", null, facts(...rows));
 }
 
 function details({ policy, control, mode, inputs, config }, now) {
