@@ -41,7 +41,7 @@ class Bus(msgspec.Struct, frozen=True):
     ) -> "Bus":
         """Creates the topics that are missing, with `partitions`, and pins the count if nobody has."""
         await log.create(topics.wanted(partitions))
-        found = len(await log.offsets(topics.events))  # 0 from a broker that has not heard of a new topic yet.
+        found = await log.partitions(topics.events)  # 0 from a broker that has not heard of a new topic yet.
         while (pinned := await pinned_partitions(log, topics)) is None:
             await log.send([Outgoing(topics.meta, PARTITIONS_KEY, b"%d" % (found or partitions), partition=0)])
         if 0 < found < pinned:  # Some owners would never be served.

@@ -53,7 +53,7 @@ async def _check_kafka(settings: Settings) -> AsyncIterator[Finding]:
         if topics.events in found and (pinned := await pinned_partitions(log, topics)):
             yield _check_partitions(pinned, found[topics.events].partitions)
         for name in dict.fromkeys(route.topic for route in settings.ingest):
-            if await log.offsets(name):
+            if await log.partitions(name):
                 yield Finding(name, "ok", "a foreign topic to ingest")
             else:
                 yield Finding(name, "error", "there is no such topic", "create it, or mend `ingest` in the config file")
@@ -68,6 +68,9 @@ def _check_topic(topic: Topic, state: TopicState | None) -> Iterator[Finding]:
         yield Finding(topic.name, "error", "there is no such topic", f"{_SERVE}: it creates the topics")
     elif wrong := misconfigurations(topic, state):
         yield from wrong
+    elif state.offline:
+        text = f"no broker leads partition {', '.join(map(str, state.offline))}"
+        yield Finding(topic.name, "error", text, "start the brokers that hold its replicas")
     else:
         facts = [counted(state.partitions, "partition")]
         facts += ["on the broker's clock"] * topic.append_time + ["compacted"] * topic.compacted

@@ -29,7 +29,7 @@ async def open_bus(settings: Settings, *, wait: bool = False, create: bool = Tru
     )
     async with opening as log:
         topics, keyring = Topics(settings.prefix), Keyring(settings.signing_keys)
-        if not create and not await log.offsets(topics.events):
+        if not create and not await log.partitions(topics.events):
             where = settings.state or f"Kafka at {settings.kafka}"
             raise Refused(f"{where} has no topic {topics.events}: check --prefix, or start a worker")
         # One process gains nothing from more partitions, and each would wait for the disk once a second.

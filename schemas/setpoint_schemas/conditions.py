@@ -15,6 +15,7 @@ ConditionType = Literal[
     "WaitingForCapacity",
     "RolledBack",
     "PolicyFailed",
+    "PolicyDelayed",
     "ConfigNotConverging",
     "Infeasible",
     "CostCapped",

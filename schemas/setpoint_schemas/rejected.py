@@ -27,6 +27,7 @@ class Rejected(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: Annotated[str | None, doc("Its id, if it could be read.")] = None
     original: Annotated[bytes, doc("Its bytes, in base64: the first 512 KB.")]
     size: Annotated[int, doc("How many bytes it had.")]
+    omitted: Annotated[list[int], doc("The offsets of earlier rejections that a rate limit left out.")] = []
 
     @classmethod
     def of(

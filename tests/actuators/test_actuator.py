@@ -103,7 +103,8 @@ class Rig:
     async def send_commands(self, *commands, headers=(), wait=1):
         topic = self.bus.topics.commands
         await self.log.send([Outgoing(topic, each.owner.encode(), encode(each), headers) for each in commands])
-        await asyncio.sleep(wait)
+        if wait:
+            await asyncio.sleep(wait)
 
     async def accept(self, owner, **fields):
         accepted = AcceptedSpec(owner=owner, ts=self.now(), **fields)

@@ -84,8 +84,8 @@ class Machine:
     async def summaries(self, partition):
         return await self.call(self.world.store.summaries, partition)
 
-    async def offsets(self, topic):
-        return await self.call(self.world.log.offsets, topic)
+    async def offsets(self, topic, only=None):
+        return await self.call(self.world.log.offsets, topic, only)
 
     def read(self, topic, offsets):
         return self.world.log.read(topic, offsets)

@@ -43,14 +43,25 @@ def home(owner):
 
 
 class Log(MemoryLog):
-    """Writes fail while they include a topic whose last word is in `down`."""
+    """Writes fail while they include a topic whose last word is in `down`, or an events partition that is `offline`."""
 
-    down = ()
+    down = offline = ()
 
     async def send(self, records):
         if any(record.topic.rpartition(".")[2] in self.down for record in records):
             raise Unreachable("no answer in time", server="Kafka at kafka:9092")
+        for record in records:
+            self._check_online(record.topic, [record.partition])
         await super().send(records)
+
+    async def offsets(self, topic, only=None):
+        self._check_online(topic, only)
+        return await super().offsets(topic, only)
+
+    def _check_online(self, topic, partitions):
+        for partition in self.offline:
+            if topic.endswith(".events") and (partitions is None or partition in partitions):
+                raise Unreachable(f"partition {partition} of {topic} is offline", server="Kafka at kafka:9092")
 
 
 class Store(MemoryStore):

@@ -5,7 +5,11 @@ import threading
 
 import pytest
 
+from setpoint.core.engine.engine import Engine
+from setpoint_schemas.events import Apply, Metric
+from setpoint_schemas.messages import PolicyAnswer
 from support.rig import Rig, app, virtually
+from support.world import EPOCH
 
 
 def custom(**policy):
@@ -81,3 +85,14 @@ async def test_an_answer_that_is_lost_is_asked_for_again(rig):
     assert rig.targets() == [1]
     await rig.load(1, seconds=20)
     assert rig.targets() == [1, 3]
+
+
+def test_a_policy_whose_calls_get_no_answer_says_so_until_one_comes():
+    engine, calls = Engine(), []
+    engine.fold(Apply(ts=EPOCH, spec=custom(timeout=1)), EPOCH)
+    for at in range(int(EPOCH), int(EPOCH) + 13):
+        engine.fold(Metric(ts=at, app="chat", deployment="llm", source="edge", ongoing=1), at)
+        calls += engine.tick(at).calls
+    assert [(each.type, each.since) for each in engine.status("chat").conditions] == [("PolicyDelayed", EPOCH + 11)]
+    engine.fold(PolicyAnswer(ts=at, app="chat", deployment="llm", call=calls[-1].call), at)
+    assert engine.status("chat").conditions == []

@@ -237,9 +237,9 @@ async def test_orders_for_a_damaged_owner_wait_until_it_is_rebuilt(rig):
     await rig.bus.publish([Apply(ts=rig.now(), spec=app(max_replicas=5))])
     read = rig.log.offsets
 
-    async def slowly(topic):
+    async def slowly(topic, only=None):
         await asyncio.sleep(0.5)
-        return await read(topic)
+        return await read(topic, only)
 
     rig.log.offsets = slowly
     await rig.serve()
@@ -297,10 +297,10 @@ async def test_an_outbox_too_large_for_one_call_gets_through_a_slow_link(rig):
 async def test_a_specs_topic_that_is_made_anew_while_it_is_read_ends_no_worker(rig):
     read, failures = rig.log.offsets, [OffsetLost(0)]
 
-    async def offsets(topic):
+    async def offsets(topic, only=None):
         if topic == rig.bus.topics.specs and failures:
             raise failures.pop()
-        return await read(topic)
+        return await read(topic, only)
 
     rig.log.offsets = offsets
     running = await rig.serve()

@@ -106,27 +106,13 @@ async def test_nothing_is_forwarded_twice(rig, header, cause):
 
 
 @virtually
-async def test_a_flood_of_bad_records_waits_in_the_log_while_they_cannot_be_reported(rig):
-    running = await rig.serve()
-    await rig.apply(app())
-    rig.log.down = ["rejected"]
-    await rig.log.send([Outgoing(rig.bus.topics.events, b"chat", b"x" * 2000)] * 3000)
-    await asyncio.sleep(5)
-    assert running.worker.runners[home("chat")].lag >= 1500
-    rig.log.down = []
-    await rig.load(4, seconds=5)
-    assert len({each.offset for each in rig.rejections()}) == 3000
-    assert rig.targets() == [4]
-
-
-@virtually
 async def test_a_producer_cannot_invent_sources_without_end(rig):
     await rig.serve()
     await rig.apply(app(max_replicas=10))
     await rig.bus.publish([rig.metric(1, source=f"s{number}") for number in range(1500)])
     await asyncio.sleep(3)
     assert (await rig.status()).deployments["llm"].inputs.fresh_sources == 1020
-    assert len(rig.rejections()) == 480
+    assert [each.type for each in (await rig.status()).conditions if each.type != "AtMax"] == ["TooManySources"]
     assert rig.targets() == [10]
 
 
@@ -139,7 +125,7 @@ async def test_metrics_for_unknown_apps_leave_nothing_behind(rig):
     assert rig.rejections() == []
 
 
-@pytest.mark.parametrize("step", ["measure", "act"])
+@pytest.mark.parametrize("step", ["fold_metric", "reconcile"])
 @virtually
 async def test_a_fault_in_one_owner_stops_no_other(rig, monkeypatch, step):
     sound = getattr(Deployment, step)
@@ -155,7 +141,7 @@ async def test_a_fault_in_one_owner_stops_no_other(rig, monkeypatch, step):
     assert home("chat") in map(home, names[1:])
     assert [rig.targets(name) for name in names[1:]] == [[3]] * 6
     shown = [each.cause for each in rig.rejections()] + [each.type for each in (await rig.status()).conditions]
-    assert ("fault" if step == "measure" else "DecisionFailed") in shown
+    assert ("fault" if step == "fold_metric" else "DecisionFailed") in shown
 
 
 @virtually

@@ -60,6 +60,6 @@ class Producer:
         A write might have the broker create it with the wrong settings.
         """
         topics = Topics(self._settings.prefix)
-        if not (partitions := len(await self._log.offsets(topics.events))):
+        if not (partitions := await self._log.partitions(topics.events)):
             raise Unreachable(f"the topic {topics.events} does not exist yet; `setpoint serve` creates it")
         return Bus(self._log, topics, partitions, Keyring(self._settings.signing_keys), self._clock)

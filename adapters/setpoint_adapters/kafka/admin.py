@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import structlog
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka import TopicPartition, errors
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from msgspec import Struct
 
-from setpoint_adapters.kafka.brokers import Brokers, stop_quietly
-from setpoint_adapters.kafka.internals import AdminClient
+from setpoint_adapters.kafka.brokers import NO_LEADER, Brokers, stop_quietly
+from setpoint_adapters.kafka.internals import AdminClient, ConsumerClient
 from setpoint_schemas import Refused
 from setpoint_schemas.ports import Finding, Topic
 
@@ -36,6 +36,7 @@ class TopicState(Struct, frozen=True, kw_only=True):
     partitions: int
     replication: int
     configs: dict[str, str | None]
+    offline: Sequence[int] = ()  # The partitions that have no leader.
 
 
 class Admin:
@@ -47,7 +48,7 @@ class Admin:
     def __init__(self, brokers: Brokers, replication: int | None) -> None:
         self._brokers = brokers
         self._replication = replication
-        self._clients: tuple[_Client, AIOKafkaConsumer] | None = None
+        self._clients: tuple[_Client, ConsumerClient] | None = None
         self._connecting = asyncio.Lock()
 
     async def create(self, topics: Sequence[Topic]) -> None:
@@ -73,15 +74,28 @@ class Admin:
                     break
                 await asyncio.sleep(0.05)
         return {
-            name: TopicState(partitions=len(layouts[name]), replication=len(layouts[name][0]["replicas"]), configs=own)
+            name: TopicState(
+                partitions=len(layouts[name]),
+                replication=len(layouts[name][0]["replicas"]),
+                configs=own,
+                offline=_offline(layouts[name]),
+            )
             for name, own in configs.items()
         }
 
-    async def offsets(self, topic: str) -> Mapping[int, range]:
+    async def partitions(self, topic: str) -> int:
+        client, _ = await self._connected()
+        async with self._brokers.call():
+            return len((await client.layouts([topic])).get(topic, ()))
+
+    async def offsets(self, topic: str, only: Collection[int] | None) -> Mapping[int, range]:
         client, consumer = await self._connected()
         async with self._brokers.call():
-            count = len((await client.layouts([topic])).get(topic, ()))
-            partitions = [TopicPartition(topic, partition) for partition in range(count)]
+            layout = (await client.layouts([topic])).get(topic, [])
+            layout = [each for each in layout if only is None or each["partition"] in only]
+            for offline in _offline(layout):
+                raise self._brokers.no_leader(topic, offline)
+            partitions = sorted(TopicPartition(topic, each["partition"]) for each in layout)
             first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
         return {each.partition: range(first[each], end[each]) for each in partitions}
 
@@ -116,12 +130,12 @@ class Admin:
             f" with {topics[0].partitions} partitions and {', '.join(map('='.join, needed.items()))}"
         )
 
-    async def _connected(self) -> tuple["_Client", AIOKafkaConsumer]:
+    async def _connected(self) -> tuple["_Client", ConsumerClient]:
         async with self._connecting:
             if self._clients and self._clients[0].failed:
                 await self.close()
             if not self._clients:
-                client, consumer = _Client(**self._brokers.options()), AIOKafkaConsumer(**self._brokers.options())
+                client, consumer = _Client(**self._brokers.options()), ConsumerClient(**self._brokers.options())
 
                 async def stop() -> None:
                     await asyncio.gather(client.close(), consumer.stop())
@@ -144,6 +158,10 @@ def misconfigurations(topic: Topic, state: TopicState) -> list[Finding]:
         for name, value in _required(topic).items()
         if state.configs.get(name) != value
     ]
+
+
+def _offline(layout: list[dict[str, Any]]) -> list[int]:
+    return sorted(each["partition"] for each in layout if each["leader"] == NO_LEADER)
 
 
 def _required(topic: Topic) -> dict[str, str]:

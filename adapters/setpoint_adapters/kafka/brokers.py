@@ -13,6 +13,7 @@ from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
+from setpoint_adapters.kafka.hedging import first_answer
 from setpoint_adapters.kafka.tokens import TokenRefused, token_provider
 from setpoint_adapters.settings import Settings
 from setpoint_adapters.tls import tls_context
@@ -23,6 +24,7 @@ REQUEST_TIMEOUT_S = 10
 CALL_TIMEOUT_S = 15
 PROBE_TIMEOUT_S = 3
 STOP_TIMEOUT_S = 3
+NO_LEADER = -1
 
 logger = structlog.get_logger()
 _NO_OUTPUT = logging.NullHandler()
@@ -45,12 +47,16 @@ _PERMANENT_ERRORS: dict[type[Exception], str] = {
 }
 
 
+class Offline(Unreachable):
+    """The cluster answers, and says that a partition has no leader."""
+
+
 class Brokers:
     """The addresses and credentials of one cluster, which all its clients share."""
 
     def __init__(self, settings: Settings) -> None:
         self.name = f"Kafka at {','.join(settings.brokers)}"
-        self._addresses = settings.brokers
+        self._addresses = list(settings.brokers)  # Clients try them in this order, which `start` keeps up to date.
         self._security = _security(settings)
         self._token_checked = False
         # Our own errors name each cause. Without a handler, Python would also print each of aiokafka's retries.
@@ -69,18 +75,19 @@ class Brokers:
         }
 
     @asynccontextmanager
-    async def call(self) -> AsyncIterator[None]:
+    async def call(self, doing: str | None = None) -> AsyncIterator[None]:
         """Wrap a call in a deadline, and translate its errors. aiokafka retries some requests for ever."""
         try:
             async with asyncio.timeout(CALL_TIMEOUT_S):
                 yield
         except (errors.KafkaError, OSError) as error:
-            raise self.failure(error) from None
+            raise self.failure(error, doing) from None
 
     async def start(self, start: Callable[[], Awaitable[None]], stop: Callable[[], Awaitable[None]]) -> None:
         try:
             async with self.call():
                 try:
+                    await self._prefer_answering()
                     await self._check_token()
                     await start()
                 except errors.KafkaConnectionError:
@@ -90,11 +97,27 @@ class Brokers:
             await stop_quietly(stop())
             raise
 
-    def failure(self, error: Exception) -> Refused | Unreachable:
+    def failure(self, error: Exception, doing: str | None = None) -> Refused | Unreachable:
         """The port's error for one of aiokafka's."""
+        cause = f"{_cause(error)}, while {doing}" if doing else _cause(error)
         if remedy := _PERMANENT_ERRORS.get(type(error)):
-            return Refused(f"{self.name}: {_cause(error)}; {remedy}")
-        return Unreachable(_cause(error), server=self.name)
+            return Refused(f"{self.name}: {cause}; {remedy}")
+        return Unreachable(cause, server=self.name)
+
+    def no_leader(self, topic: str, partition: int) -> Offline:
+        return Offline(f"partition {partition} of {topic} is offline: no broker leads it", server=self.name)
+
+    async def _prefer_answering(self) -> None:
+        """Move an address that answers to the front, because a client waits out a frozen broker before the next."""
+
+        async def probe(address: str) -> None:
+            [(host, port, _)] = collect_hosts([address])
+            (await self._connect(host, port)).close()
+
+        if len(self._addresses) > 1:
+            with suppress(errors.KafkaError, OSError):  # The start that follows names the cause.
+                answering, _ = await first_answer(list(self._addresses), probe)
+                self._addresses.sort(key=lambda address: address != answering)
 
     async def _check_token(self) -> None:
         """Raise if a broker rejects the bearer token.
@@ -103,7 +126,7 @@ class Brokers:
         """
         if self._token_checked or "sasl_oauth_token_provider" not in self._security:
             return
-        for host, port, _ in collect_hosts(self._addresses):
+        for host, port, _ in collect_hosts(self._addresses, randomize=False):
             with suppress(errors.KafkaConnectionError, OSError), closing(await self._connect(host, port)) as connection:
                 reply = await connection.send(MetadataRequest([], allow_auto_topic_creation=False))
                 if not reply.brokers:
@@ -116,7 +139,7 @@ class Brokers:
 
     async def _probe(self) -> None:
         """Open one connection, to raise the cause of a failed start. A client only logs that cause."""
-        host, port, _ = collect_hosts(self._addresses)[0]
+        host, port, _ = collect_hosts(self._addresses, randomize=False)[0]
         try:
             connection = await self._connect(host, port)
         except (errors.KafkaConnectionError, ConnectionResetError, ssl.SSLError) as error:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 
 from setpoint_adapters.kafka.brokers import CALL_TIMEOUT_S, REQUEST_TIMEOUT_S, Brokers
 from setpoint_adapters.kafka.internals import ConsumerClient
@@ -124,6 +126,8 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
             brokers,
             topic,
             group_id=group,
+            # The sticky assignor remembers a member's partitions in its class. The first release knows only the other.
+            partition_assignment_strategy=(type("Sticky", (StickyPartitionAssignor,), {}), RoundRobinPartitionAssignor),
             session_timeout_ms=int(session_timeout_s * 1000),
             heartbeat_interval_ms=int(min(session_timeout_s / 4, 1) * 1000),  # A heartbeat brings news of a rebalance.
             request_timeout_ms=int((session_timeout_s + REQUEST_TIMEOUT_S) * 1000),  # A join waits for a whole session.

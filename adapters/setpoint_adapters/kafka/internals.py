@@ -5,31 +5,136 @@ tests/adapters/kafka/test_internals.py fails when the library changes any code t
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
+from math import inf
 from types import FunctionType, MethodType
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, errors
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.client import AIOKafkaClient, ConnectionGroup
+from aiokafka.conn import collect_hosts
 from aiokafka.consumer import fetcher
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords, _MemoryRecordsPy
 
 from setpoint_adapters.kafka.brokers import stop_quietly
+from setpoint_adapters.kafka.hedging import first_answer
+
+RECHECK_S = 1.0  # How often a request that has no answer asks whether its broker is still in the cluster.
+MIN_METADATA_INTERVAL_S = 0.1
+_METADATA_CONNECTIONS = "metadata"  # A group of connections of its own, on which nothing waits behind a write.
+
+
+class _Connections(AIOKafkaClient):  # type: ignore[misc]
+    """A client's connections, changed so that a broker which has stopped answering holds up only its own requests.
+
+    The library asks a random broker for metadata, makes one connection at a time, and waits out every request.
+    """
+
+    connecting: defaultdict[tuple[int, Any], asyncio.Lock]
+    answering: int | None = None  # The broker that last gave metadata.
+    asked_at, asked_for = -inf, frozenset[str]()
+    _get_conn_lock = nullcontext()
+
+    @classmethod
+    def adopt(cls, client: AIOKafkaClient) -> None:
+        """Changes the class of a client that was just made, because the library has no argument for it."""
+        client.__class__, client.connecting = cls, defaultdict(asyncio.Lock)
+
+    @property
+    def hosts(self) -> Any:
+        return collect_hosts(self._bootstrap_servers, randomize=False)
+
+    def get_random_node(self) -> Any:
+        return self.answering if self.answering in self.nodes() else super().get_random_node()
+
+    def nodes(self) -> list[int]:
+        return sorted((broker.nodeId for broker in self.cluster.brokers()), key=lambda node: node != self.answering)
+
+    async def ask_any(self, request: Any) -> Any:
+        """Sends a request to the broker that answered last, and to others if that one is slow."""
+        ask = partial(super().send, request=request, group=_METADATA_CONNECTIONS)
+        self.answering, reply = await first_answer(self.nodes(), ask)
+        return reply
+
+    async def send(self, node_id: int, request: Any, **options: Any) -> Any:
+        async with self.while_in_cluster(node_id):
+            return await super().send(node_id, request, **options)
+
+    async def _get_conn(self, node_id: int, *, group: Any = ConnectionGroup.DEFAULT, no_hint: bool = False) -> Any:
+        if (known := self._conns.get((node_id, group))) and known.connected():
+            return known
+        with suppress(errors.KafkaConnectionError):
+            async with self.while_in_cluster(node_id), self.connecting[node_id, group]:
+                return await super()._get_conn(node_id, group=group, no_hint=no_hint)
+        return None
+
+    async def _metadata_update(self, cluster_metadata: Any, topics: Collection[str] | None) -> bool:
+        if topics is None or not self.nodes():
+            return bool(await super()._metadata_update(cluster_metadata, topics))
+        if topics == self.asked_for:  # While a partition has no leader, the library asks again without a pause.
+            await asyncio.sleep(self.asked_at + MIN_METADATA_INTERVAL_S - time.monotonic())
+        self.asked_at, self.asked_for = time.monotonic(), frozenset(topics)
+        try:
+            metadata = await self.ask_any(MetadataRequest(list(topics), allow_auto_topic_creation=False))
+        except (errors.KafkaError, OSError):
+            return False
+        if metadata.brokers:
+            cluster_metadata.update_metadata(metadata)
+        return bool(metadata.brokers)
+
+    @asynccontextmanager
+    async def while_in_cluster(self, node_id: int) -> AsyncIterator[None]:
+        """Ends a wait for a broker once the others say that it has left. By then its partitions have new leaders."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def check() -> None:
+            nonlocal timer
+            if node_id in self.nodes():
+                self.force_metadata_update()
+                timer = loop.call_later(RECHECK_S, check)
+            else:
+                deadline.reschedule(loop.time())
+
+        timer = loop.call_later(RECHECK_S, check)
+        try:
+            async with asyncio.timeout(None) as deadline:
+                yield
+        except TimeoutError:
+            for (node, _), connection in list(self._conns.items()):
+                if node == node_id:
+                    connection.close()
+            raise errors.KafkaConnectionError(f"broker {node_id} has left the cluster") from None
+        finally:
+            timer.cancel()
 
 
 class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
     """An admin client that can ask about a topic without creating it."""
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _Connections.adopt(self._client)
+
     async def topic_metadata(self, names: Sequence[str]) -> list[dict[str, Any]]:
         """The library's own `describe_topics` has a broker create a missing topic, with the wrong settings."""
-        reply = await self._send_request(MetadataRequest(list(names), allow_auto_topic_creation=False))
+        reply = await self._client.ask_any(MetadataRequest(list(names), allow_auto_topic_creation=False))
         return list(reply.to_object()["topics"])
 
 
 class ProducerClient(AIOKafkaProducer):  # type: ignore[misc]
     """A producer that can be discarded while the brokers are down."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _Connections.adopt(self.client)
 
     async def abort(self) -> None:
         """Fail all queued records and disconnect. `stop` would first wait for acknowledgements that may never come."""
@@ -47,6 +152,10 @@ class ProducerClient(AIOKafkaProducer):  # type: ignore[misc]
 
 class ConsumerClient(AIOKafkaConsumer):  # type: ignore[misc]
     """A consumer that survives errors in its background tasks, and reads records with any header name."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _Connections.adopt(self._client)
 
     async def start(self) -> None:
         await super().start()

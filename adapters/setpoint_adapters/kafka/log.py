@@ -1,6 +1,6 @@
 """The `Log` port, made of Kafka's admin client, writer and readers."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from setpoint_adapters.kafka.admin import Admin
@@ -23,8 +23,11 @@ class KafkaLog:
     async def create(self, topics: Sequence[Topic]) -> None:
         await self.admin.create(topics)
 
-    async def offsets(self, topic: str) -> Mapping[int, range]:
-        return await self.admin.offsets(topic)
+    async def partitions(self, topic: str) -> int:
+        return await self.admin.partitions(topic)
+
+    async def offsets(self, topic: str, only: Collection[int] | None = None) -> Mapping[int, range]:
+        return await self.admin.offsets(topic, only)
 
     async def send(self, records: Sequence[Outgoing]) -> None:
         if records:

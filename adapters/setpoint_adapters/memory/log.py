@@ -1,7 +1,7 @@
 """The `Log` port, in memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from msgspec import Struct
@@ -64,9 +64,12 @@ class MemoryLog:
             new = MemoryTopic(wanted, [MemoryPartition() for _ in range(wanted.partitions)])
             check_topic(wanted, self.topics.setdefault(wanted.name, new).settings)
 
-    async def offsets(self, topic: str) -> Mapping[int, range]:
+    async def partitions(self, topic: str) -> int:
+        return len(self.topics[topic].partitions) if topic in self.topics else 0
+
+    async def offsets(self, topic: str, only: Collection[int] | None = None) -> Mapping[int, range]:
         partitions = self.topics[topic].partitions if topic in self.topics else []
-        return {partition: range(held.start, held.end) for partition, held in enumerate(partitions)}
+        return {at: range(held.start, held.end) for at, held in enumerate(partitions) if only is None or at in only}
 
     async def send(self, records: Sequence[Outgoing]) -> None:
         now_ms = int(self._clock.now() * 1000)

@@ -1,7 +1,7 @@
 """The log: topics, their records, and consumer groups' offsets."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from math import inf
@@ -103,9 +103,12 @@ class SqliteLog:
                     [(wanted.name, each, wanted.compacted, wanted.append_time) for each in range(wanted.partitions)],
                 )
 
-    async def offsets(self, topic: str) -> Mapping[int, range]:
+    async def partitions(self, topic: str) -> int:
+        return len(found.partitions) if (found := self._find(topic)) else 0
+
+    async def offsets(self, topic: str, only: Collection[int] | None = None) -> Mapping[int, range]:
         ids = found.partitions if (found := self._find(topic)) else ()
-        return {number: held_offsets(self._database, partition_id) for number, partition_id in enumerate(ids)}
+        return {at: held_offsets(self._database, each) for at, each in enumerate(ids) if only is None or at in only}
 
     async def send(self, records: Sequence[Outgoing]) -> None:
         if not records:

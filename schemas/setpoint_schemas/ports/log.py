@@ -107,8 +107,14 @@ class Log(Protocol):
     async def create(self, topics: Sequence[Topic]) -> None:
         """Create the missing topics. `Refused` if one exists without the `append_time` or compaction asked for."""
 
-    async def offsets(self, topic: str) -> Mapping[int, range]:
-        """From the first offset to the end, for each partition. Empty if there is no such topic."""
+    async def partitions(self, topic: str) -> int:
+        """How many partitions a topic has, offline ones included. 0 if there is no such topic."""
+
+    async def offsets(self, topic: str, only: Collection[int] | None = None) -> Mapping[int, range]:
+        """From the first offset to the end, for each partition that exists, or `only` for some.
+
+        Raises `Unreachable` if one of them is offline.
+        """
 
     async def send(self, records: Sequence[Outgoing]) -> None:
         """Write records, and return when all are acknowledged. Each partition keeps their order. Calls may overlap."""

@@ -55,14 +55,16 @@ class Actuator:
         self._queues: dict[str, tuple[WorkQueue, asyncio.Task[None]]] = {}
         self._polled_at = bus.clock.monotonic()
         self._error: str | None = None
+        self._opening: dict[int, asyncio.Task[None]] = {}
+        self._unopened: dict[int, str | None] = {}  # Why each partition could not be opened yet.
 
     def why_not_alive(self) -> list[str]:
         silent_s = self._clock.monotonic() - self._polled_at
         return [f"no commands have been read for {silent_s:.0f} s"] if silent_s > _STALLED_S else []
 
     def why_not_ready(self) -> list[str]:
-        if self._error:
-            return [self._error]
+        if errors := [error for error in (self._error, *self._unopened.values()) if error]:
+            return list(dict.fromkeys(errors))
         return [] if self._backlogs.keys() == self._partitions else ["it is joining its consumer group"]
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -70,8 +72,9 @@ class Actuator:
 
     async def revoked(self) -> None:
         """Cancels all work. A command that is cut short has no committed offset, so it is read again."""
-        for _, task in self._queues.values():
+        for task in *self._opening.values(), *(task for _, task in self._queues.values()):
             task.cancel()
+        self._opening = {}
         self._observers.assign(())
         self._partitions, self._backlogs, self._committed, self._queues = None, {}, {}, {}
 
@@ -98,7 +101,7 @@ class Actuator:
         while True:
             self._polled_at = self._clock.monotonic()
             try:
-                await self._open_partitions(consumer)
+                self._open_partitions(consumer)
                 await self._poll(consumer)
                 self._error = None
             except OffsetLost as lost:
@@ -110,20 +113,24 @@ class Actuator:
                 self._error = str(error)
                 await self._clock.sleep(_POLL_S)
 
-    async def _open_partitions(self, consumer: Consumer) -> None:
-        backlogs, unopened = self._backlogs, (self._partitions or frozenset()) - self._backlogs.keys()
-        if not unopened:
+    def _open_partitions(self, consumer: Consumer) -> None:
+        """Opens each partition in a task of its own, so that one which is offline holds up no other."""
+        for partition in (self._partitions or frozenset()) - self._backlogs.keys():
+            if partition not in self._opening or self._opening[partition].done():
+                self._opening[partition] = self._tasks.create_task(self._keep_opening(consumer, partition))
+
+    async def _keep_opening(self, consumer: Consumer, partition: int) -> None:
+        report = partial(self._unopened.__setitem__, partition)
+        await retry_forever(partial(self._open, consumer, partition), self._clock, report)
+
+    async def _open(self, consumer: Consumer, partition: int) -> None:
+        if (held := (await self._bus.log.offsets(self._bus.topics.commands, [partition])).get(partition)) is None:
             return
-        held = await self._bus.log.offsets(self._bus.topics.commands)
-        committed = {partition: await consumer.committed(partition) for partition in unopened & held.keys()}
-        if backlogs is not self._backlogs:
-            return  # They were revoked meanwhile.
-        for partition, offset in committed.items():
-            first, end = held[partition].start, held[partition].stop
-            start = offset if offset is not None and first <= offset <= end else first
-            backlogs[partition] = Backlog(start, end)
-            consumer.seek(partition, start)
-        self._observers.assign(frozenset(backlogs))
+        offset = await consumer.committed(partition)
+        start = offset if offset is not None and held.start <= offset <= held.stop else held.start
+        self._backlogs[partition] = Backlog(start, held.stop)
+        consumer.seek(partition, start)
+        self._observers.assign(frozenset(self._backlogs))
 
     async def _poll(self, consumer: Consumer) -> None:
         backlogs = self._backlogs

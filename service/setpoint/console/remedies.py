@@ -21,6 +21,7 @@ _REMEDIES: dict[ConditionType, str] = {
     "WaitingForCapacity": "If it lasts, add nodes that fit, or raise the pool's limits or your quota.",
     "RolledBack": "Find why the replicas failed before `setpoint rollout retry {name}`.",
     "PolicyFailed": "Mend the function, or register it with `setpoint serve --policy`. The target holds meanwhile.",
+    "PolicyDelayed": "Make the function faster, raise its interval, or use one policy for the whole app.",
     "ConfigNotConverging": "Check that the backend takes these values. List a path that it rewrites in input_only.",
     "Infeasible": "Add a node type that has those resources, or ask for less.",
     "BudgetLimited": "Raise its priority, weight or min_replicas, or give the pool more capacity.",

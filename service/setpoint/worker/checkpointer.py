@@ -1,6 +1,6 @@
 """Which owners a commit saves, and from where the log must be read again to rebuild the rest."""
 
-from itertools import islice
+from itertools import chain, islice
 from math import ceil
 
 import structlog
@@ -13,6 +13,7 @@ from setpoint_schemas.ports import Commit, Outgoing
 
 STEPS_PER_ROUND = 20
 MIN_PER_STEP = 8
+MAX_COMMIT_BYTES = 2 * 1024 * 1024  # Of outbox and snapshots. Past it, only the snapshots that cannot wait are added.
 
 logger = structlog.get_logger()
 
@@ -28,27 +29,41 @@ class Checkpointer:
         self._stored = stored
         self._incidents = incidents
         self._queued: set[str] = set()
+        self._routine = 0  # How many of the owners that have been unsaved longest are to be saved too.
         self._tombstones: dict[str, int] = {}
 
+    @property
+    def has_backlog(self) -> bool:
+        return self._routine > 0
+
     def queue(self, owners: set[str]) -> None:
+        """Queues owners that the next commit must hold."""
         self._queued |= owners
 
     def queue_oldest(self) -> None:
         """Queues the owners that have been unsaved longest. A few owners are all saved, so their status stays fresh."""
-        self._queued.update(islice(self.unsaved, max(MIN_PER_STEP, ceil(len(self.unsaved) / STEPS_PER_ROUND))))
+        self._routine = max(MIN_PER_STEP, ceil(len(self.unsaved) / STEPS_PER_ROUND))
 
     def queue_all(self) -> None:
-        self._queued.update(self.unsaved)
+        self._routine = len(self.unsaved)
 
     def commit(self, here: Position, outbox: list[Outgoing], heartbeat: Heartbeat) -> Commit:
         snapshots: dict[str, bytes] = {}
         summaries: dict[str, bytes] = {}
-        for owner in sorted(self._queued):
+        size = sum(len(record.value) for record in outbox)
+        oldest = [owner for owner in islice(self.unsaved, self._routine) if owner not in self._queued]
+        self._routine = len(oldest)
+        for owner in chain(sorted(self._queued), oldest):
+            if owner not in self._queued:
+                if size >= MAX_COMMIT_BYTES and snapshots:
+                    break
+                self._routine -= 1
             self.unsaved.pop(owner, None)
             if owner not in self._engine and owner not in self._stored:
                 continue
             try:
                 snapshots[owner] = self._snapshot(owner, here.offset)
+                size += len(snapshots[owner])
                 summaries[owner] = self._summary(owner)
             except Exception:
                 self._incidents.count_fault()

@@ -1,12 +1,12 @@
 """The records that wait for the next commit."""
 
 from collections.abc import Iterator
-from math import inf
 
 import structlog
 
 from setpoint.core.base.effects import Effects
 from setpoint.worker.incidents import IncidentCounter
+from setpoint.worker.rejections import RejectionLimiter
 from setpoint.worker.routing import Forward
 from setpoint.worker.telemetry import instruments
 from setpoint.worker.telemetry.traces import Traces
@@ -17,7 +17,6 @@ from setpoint_schemas.rejected import Rejected
 from setpoint_schemas.topics import partition_of
 from setpoint_schemas.values import MAX_EVENT_BYTES
 
-REJECTION_LOG_INTERVAL_S = 10.0
 SLICE_BYTES = 1024 * 1024
 
 logger = structlog.get_logger()
@@ -33,12 +32,14 @@ class Outbox:
         self._traces = traces
         self._incidents = incidents
         self._forwards = 0
-        self._next_log_at = -inf
+        self._limiter = RejectionLimiter()
 
     def __bool__(self) -> bool:
         return bool(self._records)
 
     def drain(self) -> list[Outgoing]:
+        if summary := self._limiter.summarize():
+            self._add_rejection(summary)
         if self._forwards:
             instruments.forwarded.add(self._forwards)
         records, self._records, self.size, self._forwards = self._records, [], 0, 0
@@ -48,13 +49,10 @@ class Outbox:
         self._forwards += 1
         self._add(forward.copy)
 
-    def reject(self, rejected: Rejected) -> None:
+    def reject(self, rejected: Rejected, *, is_request: bool = False) -> None:
         self._incidents.count_rejection(rejected.cause)
-        if rejected.ts >= self._next_log_at:  # The topic has them all: a broken producer must not flood the logs too.
-            self._next_log_at = rejected.ts + REJECTION_LOG_INTERVAL_S
-            where = {"partition": rejected.partition, "offset": rejected.offset, "owner": rejected.owner}
-            logger.warning("rejected an event", error=rejected.error, **where)
-        self._add(Outgoing(self._bus.topics.rejected, (rejected.owner or "").encode() or None, encode(rejected)))
+        if self._limiter.admit(rejected, is_request=is_request):
+            self._add_rejection(rejected)
 
     def send(self, effects: Effects) -> None:
         topics = self._bus.topics
@@ -71,6 +69,9 @@ class Outbox:
             owner, headers = message.owner or "", self._traces.send(sender, topics.events, message)
             home = partition_of(owner, self._bus.partitions)
             self._add(Outgoing(topics.events, owner.encode(), encode(message), headers, home))
+
+    def _add_rejection(self, rejected: Rejected) -> None:
+        self._add(Outgoing(self._bus.topics.rejected, (rejected.owner or "").encode() or None, encode(rejected)))
 
     def _add(self, record: Outgoing) -> None:
         if len(record.value) > MAX_EVENT_BYTES:  # The broker would refuse it for ever, and all that waits behind it.

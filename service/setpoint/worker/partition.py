@@ -42,6 +42,7 @@ class Partition:
         self._traces = Traces(bus.topics)
         self.outbox = Outbox(bus, self._traces, self.incidents)
         self._first_unanswered: int | None = None
+        self._behind = False  # Whether the last tick said so.
 
     @property
     def answered(self) -> int:
@@ -49,8 +50,8 @@ class Partition:
         return self.router.offset if self._first_unanswered is None else self._first_unanswered
 
     @property
-    def has_output(self) -> bool:
-        return bool(self.outbox or self.calls)
+    def needs_commit(self) -> bool:
+        return bool(self.outbox or self.calls or self.checkpointer.has_backlog)
 
     def checkpoint_step(self) -> None:
         self.checkpointer.queue_oldest()
@@ -61,14 +62,14 @@ class Partition:
     def read(self, records: Iterable[Record]) -> None:
         start, route = self.router.position(), self.router.route
         for record in records:
-            routed = route(record)
-            if isinstance(routed, Event):
-                routed = self.fold(routed, record, start)
-            if routed is None:
-                continue
-            if isinstance(routed, Forward):
+            if self._behind and self.router.pass_over(record, self.engine.passes_over):
+                self.engine.dropped["passed_over"] += 1
+            elif isinstance(routed := route(record), Event):
+                if rejected := self.fold(routed, record, start):
+                    self.outbox.reject(rejected, is_request=isinstance(routed, OPERATOR_REQUESTS))
+            elif isinstance(routed, Forward):
                 self.forward(routed)
-            else:
+            elif routed is not None:
                 self.outbox.reject(routed)
 
     def forward(self, forward: Forward) -> None:
@@ -116,7 +117,7 @@ class Partition:
         instruments.recoveries.add(len(specs))
 
     def _tick(self, tick: Tick, start: Position, replaying: bool) -> None:
-        due = self.engine.next_due()
+        due, self._behind = self.engine.next_due(), tick.behind
         effects = self.engine.tick(self.router.clock, tick)
         for owner in effects.decided:
             self.checkpointer.unsaved.setdefault(owner, start)

@@ -17,6 +17,7 @@ from setpoint.storage.summaries import Summary, read_summaries
 from setpoint.worker.dependencies import Dependencies
 from setpoint.worker.outbox import slices
 from setpoint.worker.partition import Partition
+from setpoint.worker.publisher import Publisher
 from setpoint.worker.recovery import FromCheckpoint, FromSpecs, choose_recovery
 from setpoint.worker.telemetry import instruments
 from setpoint.worker.ticker import Ticker
@@ -32,6 +33,7 @@ State = Literal["loading", "live", "blocked", "halted"]
 
 CHECKPOINT_INTERVAL_S = 1.0
 MAX_OUTBOX_BYTES = 1024 * 1024
+LAST_PUBLISH_S = 2.0
 
 logger = structlog.get_logger()
 
@@ -52,15 +54,22 @@ class PartitionRunner:
         self._phase = lease.partition / dependencies.bus.partitions % 1
         self._partition: Partition | None = None
         self._recovery: FromCheckpoint | FromSpecs | None = None
-        self._ticker = Ticker(self._clock, self._tick_due)
+        self._ticker = Ticker(self._clock, self._tick_due, lambda: self.lag)
+        self._publisher = Publisher(self._bus)
+        self._tasks = asyncio.TaskGroup()
         self._wakeup = Wakeup(self._clock)
-        self._live = self._paused = self._closing = False
+        self._live = self._paused = self._suspended = self._closing = False
         self._failure: Exception | None = None
         self._clock_right_at = -inf
 
     @property
     def state(self) -> State:
         return "halted" if self.halted else "blocked" if self.errors else "live" if self._live else "loading"
+
+    @property
+    def problems(self) -> list[str]:
+        """What keeps this partition from doing all of its work."""
+        return [*filter(None, [self.halted or self.clock_problem]), *self.errors.values(), *self._publisher.errors]
 
     @property
     def clock_problem(self) -> str | None:
@@ -83,23 +92,36 @@ class PartitionRunner:
 
     @property
     def stalled_s(self) -> float:
-        return 0.0 if self._paused or self._closing else self._ticker.unread_s
+        return 0.0 if self._paused or self._suspended or self._closing else self._ticker.unread_s
 
     async def run(self) -> None:
         """Runs until the partition is closed or halts. Raises `Fenced` or `OffsetLost`, perhaps in a group."""
         try:
-            partition = await self._load()
-            async with asyncio.TaskGroup() as tasks:
-                ticking = tasks.create_task(self._tick(partition))
+            async with self._tasks:
+                partition = await self._load()
+                ticking = self._tasks.create_task(self._tick(partition))
                 await self._go_live(partition)
                 await self._commit_loop(partition)
                 ticking.cancel()
+                self._publisher.close()
         except* NewerFormat as newer:
             self.halted = f"partition {self.number} is halted: {newer.exceptions[0]}"
             logger.error("halted a partition", partition=self.number, error=str(newer.exceptions[0]))
             self._consumer.pause(self.number)
         finally:
             self._closing = True
+
+    def suspend(self) -> bool:
+        """Writes no tick until `resume`, because nothing is read in a rebalance. Returns whether it can resume."""
+        self._suspended = True
+        return self._live and not self._closing
+
+    def resume(self) -> None:
+        """Carries on after a rebalance. If another worker held the partition meanwhile, the next commit is fenced."""
+        self._suspended = False
+        if self._partition and not self._paused:
+            self._consumer.seek(self.number, self._partition.router.offset)
+        self._ticker.reconsider()
 
     def close(self) -> bool:
         """Stops reading, and has `run` save everything. Returns whether that save is worth waiting for."""
@@ -128,7 +150,7 @@ class PartitionRunner:
                 return
         partition.read(records)
         self._ticker.note_read(partition.router)
-        if partition.has_output:
+        if partition.needs_commit:
             self._wakeup.notify()
             if self._live and partition.outbox.size > MAX_OUTBOX_BYTES:
                 self._paused = True
@@ -144,7 +166,7 @@ class PartitionRunner:
         stored = await self._retry("load", self._store.acquire, self._lease)
         await self._publish(OUTBOX.decode_or_none(stored.outbox) or [])
         summaries = await self._retry("load", read_summaries, self._store, self.number)
-        recovery = await self._retry("load", choose_recovery, self._dependencies, self.number, stored)
+        recovery = await self._retry("load", choose_recovery, self._dependencies, self.number, stored, self._publisher)
         self._recovery = recovery
         self._partition = partition = recovery.partition
         partition.checkpointer.summaries = {summary.owner: summary for summary in summaries}
@@ -155,6 +177,7 @@ class PartitionRunner:
         while self._recovery and not self._recovery.done:
             await self._sleep(inf)
         if self._recovery and (unreadable := self._recovery.unreadable):
+            await self._publisher.flush_specs()
             specs = await self._retry("load", self._dependencies.specs.read)
             partition.recover([each for owner, each in specs.items() if owner in unreadable])
             self._consumer.seek(self.number, partition.router.offset)
@@ -172,12 +195,15 @@ class PartitionRunner:
                 partition.checkpoint_step()
             await self._commit(partition)
             self._ticker.reconsider()
-            while not (partition.has_output or self._closing) and (left_s := next_step - self._clock.monotonic()) > 0:
+            while not (partition.needs_commit or self._closing) and (left_s := next_step - self._clock.monotonic()) > 0:
                 await self._sleep(left_s)
         if self._failure:
             raise self._failure
+        await self._publisher.settle(LAST_PUBLISH_S)
         partition.checkpointer.queue_all()
         await self._commit(partition)
+        while partition.needs_commit:
+            await self._commit(partition)
 
     async def _commit(self, partition: Partition) -> None:
         """Commits, then publishes: nothing goes out that a successor would not know of."""
@@ -186,30 +212,39 @@ class PartitionRunner:
         outbox = partition.outbox.drain()
         now = self._clock.now()
         heartbeat = Heartbeat(self._bus.partitions, now, partition.engine.next_due(), partition.incidents.as_of(now))
-        commit = partition.checkpointer.commit(partition.router.position(), outbox, heartbeat)
+        commit = partition.checkpointer.commit(partition.router.position(), self._publisher.held + outbox, heartbeat)
         await self._retry("commit", self._store.commit, self._lease, commit)
         await self._publish(outbox)
         instruments.commit_duration.record(self._clock.monotonic() - started)
-        self.answered = answered
+        if not self._publisher.holds_requests:
+            self.answered = answered
         for call in calls:
             self._dependencies.request_policy(call)
         if self._paused and partition.outbox.size <= MAX_OUTBOX_BYTES:
             self._paused = False
-            self._consumer.seek(self.number, partition.router.offset)
-        if outbox and not partition.outbox:  # Otherwise the next commit replaces it straight away.
+            if not self._suspended:
+                self._consumer.seek(self.number, partition.router.offset)
+        if outbox and not (partition.outbox or self._publisher.held):  # Otherwise the next commit replaces it.
             with suppress(Unreachable, Refused):
                 await self._store.trim(self._lease, commit.number)
 
     async def _publish(self, outbox: list[Outgoing]) -> None:
-        for records in slices(outbox):
+        """Returns once the commands are acknowledged. Other records may still be held by the publisher."""
+        if not outbox:
+            return
+        commands = self._bus.topics.commands
+        self._publisher.start((record for record in outbox if record.topic != commands), self._tasks)
+        for records in slices([record for record in outbox if record.topic == commands]):
             await self._retry("publish", self._bus.send, records)
+        await self._publisher.settle()
 
     async def _tick(self, partition: Partition) -> None:
         await self._ticker.run(partition.router, lambda tick: self._retry("tick", self._bus.send, [tick]))
 
     def _tick_due(self) -> float:
         """Returns when the next tick is due. None is while commands cannot go out: they would time out unsent."""
-        if self._closing or self._partition is None or "commit" in self.errors or "publish" in self.errors:
+        blocked = "commit" in self.errors or "publish" in self.errors or self._publisher.full
+        if blocked or self._closing or self._suspended or self._partition is None:
             return inf
         if self._recovery:
             return -inf if self._recovery.needs_tick and not self._recovery.done else inf

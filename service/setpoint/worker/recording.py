@@ -34,12 +34,12 @@ async def recording(bus: Bus, held: Mapping[int, range]) -> AsyncGenerator[bytes
 
 async def _rejections(bus: Bus) -> dict[tuple[int, int], float]:
     """Returns the time of each rejection by partition and offset. The events topic may have been made anew since."""
-    found = {}
+    found: dict[tuple[int, int], float] = {}
     async for record in read_to_end(bus.log, bus.topics.rejected):
         with suppress(ValueError, RecursionError):
             rejected = msgspec.json.decode(record.value or b"", type=Rejected)
             if rejected.topic == bus.topics.events:
-                found[rejected.partition, rejected.offset] = rejected.ts
+                found |= {(rejected.partition, offset): rejected.ts for offset in (*rejected.omitted, rejected.offset)}
     return found
 
 

@@ -10,6 +10,7 @@ from setpoint.core.engine.owner import NewerFormat
 from setpoint.storage.formats import CHECKPOINT, SNAPSHOT, Position, Snapshot
 from setpoint.worker.dependencies import Dependencies
 from setpoint.worker.partition import OPERATOR_REQUESTS, Partition
+from setpoint.worker.publisher import Publisher
 from setpoint.worker.routing import Forward
 from setpoint_schemas import Refused
 from setpoint_schemas.accepted import AcceptedSpec
@@ -22,15 +23,18 @@ LOOK_BACK_RECORDS = 100_000  # How far back to search for unanswered operator re
 logger = structlog.get_logger()
 
 
-async def choose_recovery(dependencies: Dependencies, number: int, stored: Stored) -> "FromCheckpoint | FromSpecs":
+async def choose_recovery(
+    dependencies: Dependencies, number: int, stored: Stored, publisher: Publisher
+) -> "FromCheckpoint | FromSpecs":
     """Uses the checkpoint if there is one and the log still holds every record since."""
     bus = dependencies.bus
-    if (held := (await bus.log.offsets(bus.topics.events)).get(number)) is None:
+    if (held := (await bus.log.offsets(bus.topics.events, [number])).get(number)) is None:
         raise Refused(f"{bus.topics.events} has no partition {number}")
     checkpoint = CHECKPOINT.decode_or_none(stored.checkpoint)
     if checkpoint and held.start <= checkpoint.resume.offset and checkpoint.processed <= held.stop:
         return FromCheckpoint(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
     answered = await dependencies.consumer.committed(number)  # First, so that the specs cover every request before it.
+    await publisher.flush_specs()
     all_specs = (await dependencies.specs.read()).values()
     specs = [each for each in all_specs if partition_of(each.owner, bus.partitions) == number]
     if answered is None or answered > held.stop:
@@ -145,6 +149,6 @@ class FromSpecs:
         for event, record, first_at in self._requests:
             router.first_at = first_at
             if rejected := partition.fold(event, record, router.position()):
-                partition.outbox.reject(rejected)
-        partition.checkpointer.queue_all()
+                partition.outbox.reject(rejected, is_request=True)
+        partition.checkpointer.queue(set(partition.checkpointer.unsaved))
         self.done = True

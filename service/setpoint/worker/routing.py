@@ -1,7 +1,8 @@
 """What becomes of each record of the events topic: it is folded, forwarded, rejected or skipped."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 
+import msgspec
 from msgspec import Struct
 
 from setpoint.storage.formats import Position
@@ -24,6 +25,18 @@ class Forward(Struct, frozen=True):
 
     event: Event
     copy: Outgoing
+
+
+class MetricHeading(Struct, frozen=True, gc=False, tag_field="type", tag="metric"):
+    """Whose report a metric is. Reading only this costs a fraction of decoding the metric."""
+
+    app: str
+    deployment: str
+    source: str
+    gone: bool = False
+
+
+_decode_heading = msgspec.json.Decoder(MetricHeading).decode
 
 
 class Router:
@@ -61,6 +74,20 @@ class Router:
         if type(event) is Metric and not (record.headers and FORWARDED in dict(record.headers)):
             return event if event.app in self._local_owners else self._keep_or_forward(record, event, event.app)
         return self._route_signed(record, event)
+
+    def pass_over(self, record: Record, is_unwanted: Callable[[str, str, str, float], bool]) -> bool:
+        """Moves past a metric without decoding it, if it is unwanted by its app, deployment, source and time."""
+        try:
+            heading = _decode_heading(record.value or b"")
+        except (ValueError, RecursionError):
+            return False
+        at = max(self.clock, record.timestamp / 1000)
+        if record.offset < self.offset or heading.gone:
+            return False
+        if not is_unwanted(heading.app, heading.deployment, heading.source, at):
+            return False
+        self.offset, self.clock = record.offset + 1, at
+        return True
 
     def tick(self, *, behind: bool = False) -> Outgoing:
         """Returns a tick record, which counts unless another tick is appended before it."""

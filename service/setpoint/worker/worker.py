@@ -24,6 +24,7 @@ from setpoint_schemas.ports import Consumer, Fenced, Lease, OffsetLost, Store, U
 POLL_S = 1.0
 CLOSE_S = 8.0
 COMMIT_OFFSETS_S = 2.0
+REJOIN_AGAIN_S = 2.0
 REBALANCE_S = 30.0
 STALLED_S = 120.0
 REPAIR_SPECS_S = 600.0  # Well within the hour for which compaction spares a record.
@@ -50,11 +51,10 @@ class Worker:
 
     def why_not_ready(self) -> list[str]:
         """Returns what keeps the worker from doing its work."""
-        runners = list(self.runners.values())
-        errors = [self._error, *(each.halted or each.clock_problem for each in runners)]
+        errors = [self._error]
         if self._bus.clock.monotonic() > self._outside_since + REBALANCE_S:
             errors.append(f"it is waiting to join the group {self._bus.topics.workers}")
-        errors += [error for each in runners for error in each.errors.values()]
+        errors += [problem for runner in list(self.runners.values()) for problem in runner.problems]
         return list(dict.fromkeys(filter(None, errors)))
 
     def why_not_alive(self) -> list[str]:
@@ -71,32 +71,47 @@ class Worker:
                 return
             self._consumer = consumer
             async with asyncio.TaskGroup() as tasks:
-                loops = self._read(consumer), self._follow_assignments(consumer, tasks), self._policies.run()
-                started = [tasks.create_task(loop) for loop in loops]
+                loops = self._read(consumer), self._follow_assignments(consumer, tasks), self._commit_offsets_often()
+                started = [tasks.create_task(loop) for loop in (*loops, self._policies.run())]
                 await stop.wait()
                 for task in started:
                     task.cancel()
-                await self.revoked()
+                await self._save_and_stop()
 
     def assigned(self, partitions: Collection[int]) -> None:
+        """Resumes the partitions that stay, with their state in memory. New ones are started outside this callback."""
         self._assignment, self._must_rejoin, self._outside_since = partitions, False, inf
+        for runner in list(self.runners.values()):
+            if runner.number in partitions:
+                runner.resume()
+            else:
+                self._drop(runner)
         self._wakeup.notify()
 
     async def revoked(self) -> None:
+        """Keeps the live partitions, since most come back. One that is still loading might fence its next holder."""
         self._assignment, self._must_rejoin = None, False
         self._outside_since = min(self._outside_since, self._bus.clock.monotonic())
-        running, runners = dict(self._running), list(self.runners.values())
+        for runner in list(self.runners.values()):
+            if not runner.suspend():
+                self._drop(runner)
+        if self._repairing_specs:
+            self._repairing_specs.cancel()
+
+    def _drop(self, runner: PartitionRunner) -> None:
+        del self.runners[runner.number]
+        self._running.pop(runner).cancel()
+
+    async def _save_and_stop(self) -> None:
+        runners = list(self.runners.values())
         try:
             with suppress(TimeoutError):
                 async with self._bus.clock.timeout(CLOSE_S):
-                    if saving := [task for runner, task in running.items() if runner.close()]:
+                    if saving := [self._running[runner] for runner in runners if runner.close()]:
                         await asyncio.wait(saving)
                     await self._commit_offsets(runners)
         finally:
-            for task in *running.values(), self._repairing_specs:
-                if task:
-                    task.cancel()
-            self.runners, self._running = {}, {}
+            await self.revoked()
 
     async def _read(self, consumer: Consumer) -> None:
         poll = partial(consumer.poll, POLL_S)
@@ -122,20 +137,17 @@ class Worker:
             elif self._must_rejoin:
                 with suppress(Unreachable):
                     await consumer.rejoin()
-            else:
-                await self._commit_offsets(self.runners.values())
-            await self._wakeup.sleep(COMMIT_OFFSETS_S)
+            await self._wakeup.sleep(REJOIN_AGAIN_S)
 
     def _start(self, partitions: Collection[int], consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
         logger.info("joined the group", partitions=sorted(partitions))
         if 0 in partitions:  # One worker is enough.
             self._repairing_specs = tasks.create_task(self._repair_specs())
         dependencies = Dependencies(self._bus, self._store, consumer, SpecsReader(self._bus), self._policies.request)
-        # A random token, because a counted one is issued twice when Redis loses its last writes.
-        self.runners = {
-            number: PartitionRunner(dependencies, Lease(number, secrets.token_hex(16))) for number in sorted(partitions)
-        }
-        self._running = {runner: tasks.create_task(self._run(runner)) for runner in self.runners.values()}
+        for number in sorted(set(partitions) - self.runners.keys()):
+            # A random token, because a counted one is issued twice when Redis loses its last writes.
+            runner = self.runners[number] = PartitionRunner(dependencies, Lease(number, secrets.token_hex(16)))
+            self._running[runner] = tasks.create_task(self._run(runner))
 
     async def _repair_specs(self) -> None:
         """Repairs the specs topic at intervals: a write that timed out, or a zombie's, may arrive at any time."""
@@ -155,10 +167,15 @@ class Worker:
             )
             # Only the group can say who holds the partition now. To acquire it again might fence that worker.
             if self.runners.get(runner.number) is runner:
-                del self.runners[runner.number]
+                del self.runners[runner.number], self._running[runner]
                 if not self._must_rejoin:
                     self._must_rejoin = True
                     self._wakeup.notify()
+
+    async def _commit_offsets_often(self) -> None:
+        while True:
+            await self._bus.clock.sleep(COMMIT_OFFSETS_S)
+            await self._commit_offsets(self.runners.values())
 
     async def _commit_offsets(self, runners: Collection[PartitionRunner]) -> None:
         """Commits the group's offsets, for lag monitors, and to find unanswered requests if the store is lost."""

@@ -23,7 +23,8 @@ from setpoint_schemas.ports import Topic
 # The library's code that gives each private member its meaning, with a digest of its source. When a digest changes,
 # read the new code, check that internals.py still fits it, and only then update the digest.
 RELIED_ON = {
-    "admin.client:AIOKafkaAdminClient._send_request": ("_send_request", "1ed126f1"),
+    "admin.client:AIOKafkaAdminClient._send_request": ("_client", "1ed126f1"),
+    "client:AIOKafkaClient": ("_bootstrap_servers _conns _get_conn _metadata_update", "6a437b50"),
     "producer.producer:AIOKafkaProducer.stop": ("_closed _sender", "43ef9714"),
     "producer.producer:AIOKafkaProducer.flush": ("_message_accumulator", "d70a0cb5"),
     "producer.message_accumulator:MessageAccumulator": ("_batches _pending_batches", "9966c487"),

@@ -28,6 +28,7 @@ class CustomPolicyCaller(Struct):
     call: int | None = None  # The number of the call that awaits its answer.
     lost_at: float = 0.0
     failure: Condition | None = None
+    delay: Condition | None = None  # Set while calls go unanswered.
 
     def request(self, deployments: list[Deployment], tick: TickContext) -> None:
         now = tick.now
@@ -38,6 +39,9 @@ class CustomPolicyCaller(Struct):
         if not any(context.measured for context in contexts.values()):
             return  # The deployments' own ticks lead here again, once there is something to show the policy.
         spec = self.spec
+        if self.call is not None:
+            message = f"Calls of policy {spec.name} wait for one of the worker's threads, or were lost with a worker."
+            self.delay = self.delay or Condition("PolicyDelayed", now, message)
         self.call, self.lost_at = tick.next_seq(), now + spec.timeout + _LOST_AFTER_S
         self.due = tick.next_interval(self.due if now - self.due < spec.interval else now, spec.interval)
         tick.requeue_at(self.due)
@@ -47,7 +51,7 @@ class CustomPolicyCaller(Struct):
         """Records the answer to the last call, and ignores any other. Returns whether it calls for a tick."""
         if answer.call != self.call:
             return False
-        self.call = None
+        self.call = self.delay = None
         if answer.error is not None:
             message = f"Policy {self.spec.name} changed nothing, because {answer.error}."
             self.failure = Condition("PolicyFailed", self.failure.since if self.failure else now, message)

@@ -28,7 +28,7 @@ def app_status(app: App, now: float) -> AppStatus:
 def _deployment_status(app: App, deployment: Deployment, now: float) -> DeploymentStatus:
     spec, resolver, controller, config = deployment.spec, deployment.resolver, deployment.controller, deployment.config
     caller = app.custom_callers.get(deployment.name) or app.custom_callers.get(WHOLE_APP)
-    failures = [caller.failure] if caller and caller.failure else []
+    failures = [each for each in (caller.failure, caller.delay) if each] if caller else []
     policy, level, learned = resolver.recommender.policy, resolver.recommender.spec, None
     if isinstance(policy, PredictivePolicy) and isinstance(level, PredictiveSpec) and not deployment.retiring:
         failures, learned = predictive.conditions(policy, level), predictive.learned(policy, level)
