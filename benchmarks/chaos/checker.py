@@ -6,15 +6,13 @@ A flush rightly changes what is decided, so the oracle starts again from the fir
 from collections import defaultdict
 from dataclasses import dataclass
 
-from setpoint.storage.formats import CHECKPOINT, OUTBOX, Position
+from setpoint.storage.formats import OUTBOX, Position
 from setpoint.worker.partition import Partition
-from setpoint.worker.recovery import FromCheckpoint
 from setpoint_adapters.bus import Bus
 from setpoint_schemas import decode_command
 from setpoint_schemas.ports import Record, Stored
 from setpoint_schemas.topics import partition_of
-from support.differences import differences, spelled_out
-from support.oracle import Oracle, conflicting_ids
+from support.oracle import Oracle, conflicting_ids, rebuilt
 
 
 @dataclass
@@ -45,12 +43,12 @@ def findings(evidence):
     for number, records in evidence.events.items():
         partition = Partition(evidence.bus, number, Position(), Stored())
         for flush in evidence.flushes:
-            diverged += _follow(oracle, partition, records, flush.before[number], evidence.bus, number)
+            diverged += oracle.follow(partition, records, flush.before[number], evidence.bus, number)
             # An outbox is lost with Redis, if its worker is lost too.
             excused |= {record.value for record in OUTBOX.decode_or_none(flush.before[number].outbox) or ()}
-            ended_at, partition = partition.router.clock, _rebuilt(evidence.bus, number, records, flush.after[number])
+            ended_at, partition = partition.router.clock, rebuilt(evidence.bus, number, records, flush.after[number])
             gaps[number].append((ended_at, partition.router.clock))
-        diverged += _follow(oracle, partition, records, evidence.last[number], evidence.bus, number)
+        diverged += oracle.follow(partition, records, evidence.last[number], evidence.bus, number)
     published = set(evidence.commands)
     unjudged = {value for value in published - oracle.commands if _within(gaps, value, evidence.bus.partitions)}
     wrong = {
@@ -63,30 +61,6 @@ def findings(evidence):
         "errors": evidence.errors,
     }
     return wrong, unjudged | (oracle.commands - published) & excused
-
-
-def _follow(oracle, partition, records, stored, bus, number):
-    """Read as far as the workers had when they wrote `stored`.
-
-    Returns each owner's first difference from the oracle.
-    """
-    theirs = _rebuilt(bus, number, records, stored)
-    oracle.read(partition.engine, partition.router, records[partition.router.offset : theirs.router.offset])
-    names = sorted({*partition.engine.names(), *theirs.engine.names()})
-    states = [(name, _state(partition.engine, name), _state(theirs.engine, name)) for name in names]
-    return [next(differences(expected, found, name), name) for name, expected, found in states if expected != found]
-
-
-def _rebuilt(bus, number, records, stored):
-    checkpoint = CHECKPOINT.decode(stored.checkpoint)
-    rebuild = FromCheckpoint(Partition(bus, number, checkpoint.resume, stored), stored.snapshots, checkpoint.processed)
-    rebuild.read(records[checkpoint.resume.offset : checkpoint.processed])
-    return rebuild.partition
-
-
-def _state(engine, name):
-    owner = engine.owner(name)
-    return owner and spelled_out(owner) | {"as_of": None}
 
 
 def _within(gaps, value, partitions):

@@ -40,5 +40,12 @@ def left_running(traffic, cloud):
     return [instance.cloud_id for instance in cloud.instances(now)] + replicas
 
 
+async def undecided(apps, fleet):
+    statuses = {app: await fleet.status(app) for app in apps}
+    return [
+        f"{app} has no target" for app, each in statuses.items() if not each or not each.deployments["llm"].decisions
+    ]
+
+
 async def undeleted(owners, fleet):
     return [f"{summary.owner} is still there" for summary in await fleet.summaries() if summary.owner in owners]

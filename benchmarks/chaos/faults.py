@@ -7,6 +7,7 @@ import signal
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
+from itertools import cycle
 from random import Random
 
 from benchmarks.chaos.checker import Flush
@@ -21,11 +22,12 @@ TIMEOUT_S = 180
 
 
 class Faults:
-    def __init__(self, installation, kafka, redis, probe, *, break_outbox=False):
+    def __init__(self, installation, brokers, redis, probe, *, break_outbox=False):
         self.injected = Counter()
         self.flushes = []
+        self.episodes = []  # Of `BrokerFaults`, on a cluster.
         self.outboxes_orphaned = 0
-        self._installation, self._kafka, self._redis, self._probe = installation, kafka, redis, probe
+        self._installation, self._brokers, self._redis, self._probe = installation, cycle(brokers), redis, probe
         self._break_outbox = break_outbox
         self._started = []
         self._available_workers = asyncio.Queue()
@@ -85,7 +87,7 @@ class Faults:
         self._available_workers.put_nowait(worker)
 
     async def restart_kafka(self, severity):
-        async with self._kafka_lock, _down(self._kafka):
+        async with self._kafka_lock, _down(next(self._brokers)):
             await asyncio.sleep(20 * severity**3)  # Mostly brief, and now and then past every client's time-out.
 
     async def restart_redis(self, severity):
@@ -133,6 +135,7 @@ class Faults:
 
     def _serve(self):
         options = "--http", f"127.0.0.1:{free_port()}", "--policy", "by_load=support.policies:by_load"
+        options += "--policy", "slow=benchmarks.chaos.tenants:slow"
         self._started.append(self._installation.start("serve", *options))
         return self._started[-1]
 

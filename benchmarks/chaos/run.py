@@ -1,4 +1,4 @@
-"""One run: rounds of faults, convergence, a flush, convergence again, and then everything is deleted."""
+"""One run: faults of single brokers, rounds of other faults, a flush, and then everything is deleted."""
 
 import asyncio
 import os
@@ -7,11 +7,14 @@ import sys
 import time
 from contextlib import suppress
 from functools import partial
+from random import Random
 
 from benchmarks.chaos import convergence
+from benchmarks.chaos.broker_faults import BrokerFaults
 from benchmarks.chaos.checker import Evidence
 from benchmarks.chaos.faults import SESSION_TIMEOUT_S, Faults
 from benchmarks.chaos.redis_probe import RedisProbe
+from benchmarks.chaos.tenants import Tenants
 from benchmarks.chaos.traffic import Traffic
 from setpoint.actuators import Actuator
 from setpoint.storage.reader import StateReader
@@ -22,7 +25,7 @@ from setpoint_adapters.simulated import Cloud, FaultProfile, Simulated
 from setpoint_adapters.wiring import open_bus, open_store
 from setpoint_schemas.ports import Unreachable
 from support.installation import Installation
-from support.servers import Kafka, Redis
+from support.servers import Kafka, KafkaCluster, Redis
 
 PARTITIONS = 6
 CONVERGE_WITHIN_S = 240  # After a flush, a pool places no replica for 90 s.
@@ -36,19 +39,19 @@ class _Installation(Installation):
         return super().environment(**changed) | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
-def run(folder, seed, rounds, cells, *, break_outbox=False):
+def run(folder, seed, rounds, cells, *, cluster=False, break_outbox=False):
     """Returns the faults and the evidence. The workers' logs are left in `folder`."""
     key = secrets.token_hex(32)
-    with Kafka() as kafka, Redis(settings={"auto-aof-rewrite-percentage": 0}) as redis:
+    with KafkaCluster() if cluster else Kafka() as kafka, Redis(settings={"auto-aof-rewrite-percentage": 0}) as redis:
         shared = {"kafka": kafka.address, "partitions": PARTITIONS, "session_timeout": SESSION_TIMEOUT_S}
         settings = Settings(redis=Secret(redis.url), signing_key=Secret(key), **shared)
         with _Installation(folder, redis=redis.url, signing_key=key, **shared) as installation:
             probe = RedisProbe(redis.url, PARTITIONS)
-            faults = Faults(installation, kafka, redis, probe, break_outbox=break_outbox)
-            return faults, asyncio.run(_run(settings, faults, probe, seed, rounds, cells))
+            faults = Faults(installation, kafka.nodes if cluster else [kafka], redis, probe, break_outbox=break_outbox)
+            return faults, asyncio.run(_run(settings, faults, probe, seed, rounds, cells, cluster and kafka))
 
 
-async def _run(settings, faults, probe, seed, rounds, cells):
+async def _run(settings, faults, probe, seed, rounds, cells, cluster):
     async with open_bus(settings, wait=True) as bus, open_store(settings) as store, asyncio.TaskGroup() as tasks:
         cloud, traffic = Cloud(seed, FaultProfile(**QUICK, **CLOUD_FAULTS)), Traffic(bus, seed, cells)
         fleet = StateReader(store, PARTITIONS)
@@ -57,9 +60,10 @@ async def _run(settings, faults, probe, seed, rounds, cells):
         background = [tasks.create_task(each) for each in (actuator.run(asyncio.Event()), traffic.report())]
         await traffic.apply()
         await faults.all_working()
+        unconverged = await _break_brokers(cluster, bus, fleet, faults, seed) if cluster else []
         await _inject_faults(faults, traffic, seed, rounds)
         vars(cloud.profile).update(dict.fromkeys(CLOUD_FAULTS, 0))
-        unconverged = await _until_none(disagreements, "converged", faults)
+        unconverged += await _until_none(disagreements, "converged", faults)
 
         await faults.inject(faults.flush)
         traffic.shift([app for app, spec in traffic.apps.items() if "pool" not in spec])
@@ -77,6 +81,21 @@ async def _run(settings, faults, probe, seed, rounds, cells):
         commands = [record.value async for record in read_to_end(bus.log, bus.topics.commands)]
         left = convergence.left_running(traffic, cloud)
         return Evidence(bus, events, commands, faults.flushes, last, left, unconverged, faults.errors())
+
+
+async def _break_brokers(cluster, bus, fleet, faults, seed):
+    """Break one broker at a time, while a noisy tenant runs beside the quiet ones. Returns what did not converge."""
+    tenants = Tenants(bus)
+    broker_faults = BrokerFaults(cluster, bus.topics, tenants.quiet)
+    await tenants.apply()
+    producing = asyncio.create_task(tenants.run())
+    unconverged = await _until_none(partial(convergence.undecided, tenants.quiet.values(), fleet), "started", faults)
+    await broker_faults.run(Random(f"brokers {seed}"))
+    producing.cancel()
+    faults.episodes = broker_faults.episodes
+    faults.injected.update(each.kind for each in faults.episodes if each.affected)
+    await tenants.delete()
+    return unconverged + await _until_none(partial(convergence.undeleted, tenants.apps, fleet), "tenants gone", faults)
 
 
 async def _inject_faults(faults, traffic, seed, rounds):

@@ -5,11 +5,13 @@ from collections import defaultdict
 import msgspec
 
 from setpoint.core.engine.engine import Engine
-from setpoint.storage.formats import CHECKPOINT
+from setpoint.storage.formats import CHECKPOINT, OUTBOX, Position
 from setpoint.storage.reader import StateReader
+from setpoint.worker.partition import Partition
 from setpoint.worker.routing import Router
 from setpoint_schemas import decode_command
 from setpoint_schemas.accepted import AcceptedSpec
+from setpoint_schemas.ports import Stored
 from setpoint_schemas.rejected import Rejected
 from support.differences import spelled_out
 from support.oracle import Oracle, conflicting_ids
@@ -36,11 +38,34 @@ async def check(world):
     reference, state = Reference(world), StateReader(world.store, world.bus.partitions)
     _check_identities(published)
     await _check_specs(world, reference, state)
-    if not world.faults["flush"]:  # A flush rightly changes what is decided.
+    if world.first_flush:  # A flush rightly changes what is decided after it.
+        _check_until_flush(world.bus, world.first_flush)
+    else:
         assert not reference.commands - published, f"lost commands: {sorted(reference.commands - published)[:3]}"
         assert not published - reference.commands, f"stray commands: {sorted(published - reference.commands)[:3]}"
         _check_the_rest_of_the_outbox(world, reference)
         await _check_state(reference, state)
+
+
+def _check_until_flush(bus, flush):
+    """Checks each partition as far as its last commit. What that commit had yet to publish is in its outbox."""
+    sent = {
+        topic: {record.value for each in partitions for record in each} for topic, partitions in flush.written.items()
+    }
+    for number, slot in flush.slots.items():
+        if slot.checkpoint is None:
+            continue
+        oracle, partition = Oracle(), Partition(bus, number, Position(), Stored())
+        stored = Stored(checkpoint=slot.checkpoint, snapshots=slot.snapshots)
+        diverged = oracle.follow(partition, flush.written[bus.topics.events][number], stored, bus, number)
+        assert not diverged, f"before the flush, the state differs: {diverged[0]}"
+        unsent = {record.value for record in OUTBOX.decode_or_none(slot.outbox) or ()}
+        published = {record.value for record in flush.written[bus.topics.commands][number]}
+        assert not (lost := oracle.commands - published - unsent), f"lost before the flush: {sorted(lost)[:3]}"
+        stray = [each for each in published - oracle.commands if decode_command(each).ts < partition.router.clock]
+        assert not stray, f"stray before the flush: {sorted(stray)[:3]}"
+        events = {value for _, value in oracle.events}
+        assert events <= sent[bus.topics.events] | unsent, "forwards or messages were lost before the flush"
 
 
 def _check_identities(published):

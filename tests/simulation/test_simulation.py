@@ -68,6 +68,16 @@ def test_a_broken_outbox_is_caught_and_its_seed_is_named():
     simulate(Plan(seed, odds))
 
 
+def test_what_goes_wrong_before_a_flush_is_caught():
+    for seed in range(SEEDS):
+        try:
+            simulate(Plan(seed, {"crash": 0.02, "flush": 0.05}), NoOutbox())
+        except AssertionError as failure:
+            if "before the flush" in str(failure):
+                return
+    pytest.fail("no seed noticed")
+
+
 def test_a_checkpoint_that_runs_ahead_of_its_snapshots_is_caught(monkeypatch):
     monkeypatch.setattr(Checkpointer, "queue_oldest", lambda checkpointer: checkpointer.unsaved.clear())
     first_failure({"kill": 0.2})

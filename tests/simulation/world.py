@@ -44,6 +44,14 @@ class Plan:
         return cls(seed, {fault: odds * draw.choice([0.3, 1]) for fault, odds in faults.items() if draw.random() < 0.6})
 
 
+@dataclass
+class Flush:
+    """The store that a flush destroyed, and each partition of each topic at that moment."""
+
+    slots: dict
+    written: dict
+
+
 class World:
     users_type, converge_timeout_s = Users, CONVERGE_TIMEOUT_S
 
@@ -55,6 +63,7 @@ class World:
         self.machines, self._tasks, self._delayed = [], [], []
         self.down_until = {"log": 0.0, "store": 0.0}
         self._replicas_of_store = deque(maxlen=3)
+        self.first_flush = None
 
     def chance(self, fault, draw):
         happens = self.faulty and fault in self.plan.odds and draw.random() < self.plan.odds[fault]
@@ -122,6 +131,12 @@ class World:
             case "lost writes" if self._replicas_of_store:
                 self.store.slots = copy.deepcopy(self.random.choice(self._replicas_of_store))
             case "flush":
+                if self.first_flush is None:
+                    written = {
+                        name: [list(each.records) for each in topic.partitions]
+                        for name, topic in self.log.topics.items()
+                    }
+                    self.first_flush = Flush(self.store.slots, written)
                 self.store.slots = {}
                 self._replicas_of_store.clear()
             case "log outage" | "store outage":

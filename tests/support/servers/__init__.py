@@ -2,6 +2,7 @@
 
 from support.servers.fetch import Unavailable, program
 from support.servers.kafka import Kafka, SecureKafka
+from support.servers.kafka_cluster import KafkaCluster
 from support.servers.kubernetes import Kubernetes
 from support.servers.process import Process, free_port, wait_until
 from support.servers.prometheus import Prometheus
@@ -9,6 +10,7 @@ from support.servers.redis import Redis, RedisCluster, SecureRedis
 
 __all__ = [
     "Kafka",
+    "KafkaCluster",
     "Kubernetes",
     "Process",
     "Prometheus",
