@@ -219,20 +219,6 @@ async def test_a_busy_topic_is_read_in_batches_and_a_quiet_one_at_once(log, topi
         assert fetcher._fetch_max_wait_ms == consumer.FETCH_WAIT_MS
 
 
-# It kills the broker, so it is the last to use it.
-async def test_a_dead_broker_is_reported_at_every_poll_and_a_reader_still_stops(kafka, log, topic, monkeypatch):
-    """It comes last, since it leaves the broker dead."""
-    await log.send([Outgoing(topic, None, b"before", partition=0)])
-    async with log.read(topic, {0: 0}) as reader:
-        await take(reader, 1)
-        kafka.kill()
-        monkeypatch.setattr(consumer, "CALL_TIMEOUT_S", 0.5)
-        with pytest.raises(Unreachable):
-            await take(reader, 1)
-        with pytest.raises(Unreachable):
-            await reader.poll(0.1)
-
-
 @pytest.mark.parametrize("error", [asyncio.CancelledError, KeyError])
 async def test_what_ended_a_discarded_client_does_not_end_its_caller(error):
     async def stop():
@@ -262,3 +248,16 @@ async def test_a_transaction_holds_nothing_up_and_is_read_even_if_aborted(kafka,
         await producer.abort_transaction()
     async with log.read(topic, {0: 0}) as reader:
         assert [record.value for record in await take(reader, 2)] == [b"theirs", b"ours"]
+
+
+async def test_a_dead_broker_is_reported_at_every_poll_and_a_reader_still_stops(kafka, log, topic, monkeypatch):
+    """It comes last, since it leaves the broker dead."""
+    await log.send([Outgoing(topic, None, b"before", partition=0)])
+    async with log.read(topic, {0: 0}) as reader:
+        await take(reader, 1)
+        kafka.kill()
+        monkeypatch.setattr(consumer, "CALL_TIMEOUT_S", 0.5)
+        with pytest.raises(Unreachable):
+            await take(reader, 1)
+        with pytest.raises(Unreachable):
+            await reader.poll(0.1)
