@@ -1,7 +1,5 @@
 """`setpoint reconcile`."""
 
-from contextlib import AsyncExitStack
-
 from setpoint.cli.actuate import Context, Http, Kubeconfig, Namespaces, Only
 from setpoint.cli.connection import connects
 from setpoint_adapters.extras import needs_extra
@@ -24,27 +22,21 @@ async def reconcile(
     Example: setpoint reconcile --namespace prod
     """
     from setpoint.actuators import Limits
+    from setpoint.cli.probes import open_bus_with_probes
     from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
-    from setpoint_adapters.telemetry.health import health_app, listening
     from setpoint_adapters.telemetry.setup import telemetry
-    from setpoint_adapters.wiring import open_bus, open_store
+    from setpoint_adapters.wiring import open_store
 
     with needs_extra("kubernetes"):
         from setpoint.custom_resources.reconciler import Reconciler
         from setpoint_adapters.kubernetes import open_cluster
 
-    waiting = ["waiting for Kafka"]
-
     async def run() -> None:
         async with (
             open_cluster(kubeconfig, context) as cluster,
             open_store(settings) as store,
-            AsyncExitStack() as stack,
+            open_bus_with_probes(settings, http) as bus,
         ):
-            if http:
-                await stack.enter_async_context(listening(health_app(ready=lambda: waiting), http))
-            bus = await stack.enter_async_context(open_bus(settings, wait=True))
-            waiting.clear()
             allows = Limits(owners=tuple(only or ["*"])).allows
             await Reconciler(bus, store, cluster, namespace or (), allows).run()
 

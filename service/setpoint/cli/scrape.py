@@ -45,11 +45,10 @@ async def scrape(
       setpoint scrape chat/llm=http://gpu-1:8000 chat/llm=http://gpu-2:8000
     """
     from setpoint.actuators import Limits
+    from setpoint.cli.probes import open_bus_with_probes
     from setpoint.ingest.run import run_scraper
     from setpoint_adapters.shutdown import stop_on_signal, unless_stopped
-    from setpoint_adapters.telemetry.health import health_app, listening
     from setpoint_adapters.telemetry.setup import telemetry
-    from setpoint_adapters.wiring import open_bus
 
     kubernetes = bool(kubernetes or kubeconfig or context)
     wanted = _with_flags(settings.scrape, targets or [], mapping=mapping, interval=interval)
@@ -58,7 +57,6 @@ async def scrape(
     _check_targets(settings, kubernetes)
     if only and not (kubernetes or settings.prometheus.url):
         raise Refused("--only picks among Pods and queries, so it needs --kubernetes or prometheus.url")
-    waiting = ["waiting for Kafka"]
 
     async def run() -> None:
         async with AsyncExitStack() as stack:
@@ -68,10 +66,7 @@ async def scrape(
                     from setpoint_adapters.kubernetes import open_cluster
 
                 cluster = await stack.enter_async_context(open_cluster(kubeconfig, context))
-            if http:
-                await stack.enter_async_context(listening(health_app(ready=lambda: waiting), http))
-            bus = await stack.enter_async_context(open_bus(settings, wait=True))
-            waiting.clear()
+            bus = await stack.enter_async_context(open_bus_with_probes(settings, http))
             allows = Limits(owners=tuple(only or ["*"])).allows
             await run_scraper(settings, bus, cluster, allows)
 
