@@ -23,6 +23,7 @@ from support.cli import setpoint
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *reference.PAGES]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+FIGURE = re.compile(r"\d+(?:[,.]\d+)*%?")
 NEED_NO_SERVER = ("validate", "replay", "schema")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -108,8 +109,25 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), link
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], link
+            assert anchor in sections(target), link
+
+
+def sections(page):
+    """The text under each heading, with its subsections, by the heading's anchor."""
+    text = FENCED.sub("", page.read_text())
+    found = {}
+    for heading in re.finditer(r"^(#+) (.*)", text, re.MULTILINE):
+        anchor = re.sub(r"[^\w -]", "", heading[2]).lower().replace(" ", "-")
+        found[anchor] = re.split(rf"(?m)^#{{1,{len(heading[1])}}} ", text[heading.end() :])[0]
+    return found
+
+
+def test_each_figure_in_the_readme_stands_in_the_section_that_it_links_to():
+    rows = [row for row in sections(PAGES[0])["measured"].splitlines() if row.startswith("| [")]
+    assert rows
+    for row in rows:
+        name, anchor, claim = re.fullmatch(r"\| \[.*?\]\((.*?)#(.*?)\) \|(.*)\|", row).groups()
+        assert set(FIGURE.findall(claim)) <= set(FIGURE.findall(sections(ROOT / name)[anchor])), row
 
 
 @each_page
