@@ -100,10 +100,29 @@ class Container(_Fields, frozen=True):
     restart_policy: str = ""
 
 
+class Taint(_Fields, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+    time_added: datetime | None = None
+
+
+class Toleration(_Fields, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        named = self.key in ("", taint.key) and self.effect in ("", taint.effect)
+        return named and (self.operator != "Equal" or self.value == taint.value)
+
+
 class PodSpec(_Fields, frozen=True):
     containers: list[Container] = []
     init_containers: list[Container] = []
     overhead: dict[str, str] = {}
+    tolerations: list[Toleration] = []
     termination_grace_period_seconds: int = 30
 
 
@@ -176,12 +195,6 @@ class Pod(Object, frozen=True):
     def overdue_s(self, now: float) -> float:
         """The time since the Pod's grace period ended."""
         return _since(self.metadata.deletion_timestamp, now)
-
-
-class Taint(_Fields, frozen=True):
-    key: str
-    effect: str
-    time_added: datetime | None = None
 
 
 class NodeSpec(_Fields, frozen=True):

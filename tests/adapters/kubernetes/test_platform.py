@@ -180,7 +180,8 @@ async def test_a_pools_capacity_is_that_of_its_nodes_less_other_peoples_pods(kub
         [report] = (await platform.observe(WatchedNodes("h100", f"fleet={kube.namespace}", deployments), 0)).reports
         return report.capacity
 
-    assert await capacity() == {"gpu": 0}
+    with pytest.raises(Refused, match="no Node matches fleet="):
+        await capacity()
     node = gpu_node(kube, "a", gpus=8, cpu="7500m", memory="64Gi")
     gpu_node(kube, "down", gpus=8, conditions=[])
     on_gpu = {"nodeName": f"{kube.namespace}-a", "containers": [container(**{"nvidia.com/gpu": 1})]}
@@ -198,6 +199,34 @@ async def test_a_pools_capacity_is_that_of_its_nodes_less_other_peoples_pods(kub
     assert (await capacity(counted, managed.watched, WatchedDeployment("a", "b", {"nmae": "x"})))["gpu"] == 7
     kube.patch(node, {"spec": {"unschedulable": True}})
     assert (await capacity(counted))["gpu"] == 2
+
+
+async def test_a_node_whose_taint_bars_the_pools_pods_counts_only_for_what_they_hold(kube, platform):
+    async def gpus(*deployments):
+        [report] = (await platform.observe(WatchedNodes("h100", f"fleet={kube.namespace}", deployments), 0)).reports
+        return report.capacity["gpu"]
+
+    def taint(*taints):
+        kube.patch(
+            node, {"spec": {"taints": [dict(zip(("key", "value", "effect"), it, strict=True)) for it in taints]}}
+        )
+
+    node = gpu_node(kube, "a", gpus=8)
+    container = {"name": "c", "image": "x", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    tolerations = [{"key": "nvidia.com/gpu", "operator": "Exists"}, {"key": "team", "value": "ml"}]
+    pod_spec = {"nodeName": f"{kube.namespace}-a", "containers": [container], "tolerations": tolerations}
+    member = WatchedDeployment("chat", "llm", kube.workload("vllm", 2, pod_spec=pod_spec))
+    kube.wait_for_pods(2)
+
+    taint(("nvidia.com/gpu", "present", "NoSchedule"), ("team", "ml", "NoSchedule"), ("old", "", "PreferNoSchedule"))
+    assert await gpus(member) == 8
+    assert await gpus() == 6, "a pool with no Pod yet must be able to start one"
+    for barring in ("team", "web", "NoSchedule"), ("repair", "", "NoSchedule"):
+        taint(barring)
+        assert await gpus(member) == 2
+    taint()
+    kube.patch(f"{node}/status", {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})
+    assert await gpus(member) == 2, "with no Node ready, what runs is kept"
 
 
 async def test_a_watch_tells_of_a_pod_that_became_ready(kube, platform):
