@@ -20,6 +20,7 @@ ConditionType = Literal[
     "Infeasible",
     "CostCapped",
     "BudgetLimited",
+    "PoolMissing",
     "ReplicasFailing",
     "ReplicasNotReady",
     "CommandFailed",

@@ -26,7 +26,7 @@ def fair_division(capacity, wants):
             for name, want in wants.items()
             if counts[name] < most(want) and all(need <= free[r] for r, need in needs[name].items())
         ]:
-            name = min(open_to, key=lambda name: (-wants[name].priority, counts[name] * steps[name], name))
+            name = min(open_to, key=lambda name: (-wants[name].priority, counts[name] * steps[name], steps[name], name))
             counts[name] += 1
             free = {r: amount - needs[name].get(r, 0) for r, amount in free.items()}
     return counts

@@ -83,7 +83,7 @@ groups:
       - alert: SetpointHeldBack
         expr: >-
           max by (namespace, owner, deployment, type) (setpoint_owner_condition{mode="active",
-            type=~"AtMax|BudgetLimited|CostCapped|Infeasible|WaitingForCapacity"})
+            type=~"AtMax|BudgetLimited|CostCapped|Infeasible|PoolMissing|WaitingForCapacity"})
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -25,6 +25,7 @@ _REMEDIES: dict[ConditionType, str] = {
     "ConfigNotConverging": "Check that the backend takes these values. List a path that it rewrites in input_only.",
     "Infeasible": "Add a node type that has those resources, or ask for less.",
     "BudgetLimited": "Raise its priority, weight or min_replicas, or give the pool more capacity.",
+    "PoolMissing": "Apply the pool, correct its name, or remove `pool` from the deployment.",
     "CostCapped": "Raise max_hourly_cost, or add a cheaper node type.",
     "ReplicasFailing": "Read a failed replica's log. If it only starts slowly, raise rollout.start_timeout.",
     "ReplicasNotReady": "Read the events and the log of a replica that is not ready, as with `kubectl describe pod`.",

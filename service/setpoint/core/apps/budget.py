@@ -11,7 +11,7 @@ from setpoint.core.target.resolver import TargetChange
 from setpoint_schemas.accepted import LastGood, Revision
 from setpoint_schemas.conditions import Condition
 from setpoint_schemas.errors import counted
-from setpoint_schemas.messages import RESEND_S, RETRY_S, BudgetGrant, BudgetRequest, Want
+from setpoint_schemas.messages import RESEND_S, RESTATE_S, RETRY_S, BudgetGrant, BudgetRequest, Want
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.values import MAX_COUNT
 
@@ -29,6 +29,7 @@ class Budget(Struct):
     grant: BudgetGrant | None = None
     short_since: float | None = None  # Since when the target has been below what is wanted.
     refused: bool = False  # In that time, the pool has said that it has no room for all of it.
+    missing_since: float | None = None  # Since when the answer has been that there is no such pool.
 
     @property
     def ceiling(self) -> int | None:
@@ -37,7 +38,7 @@ class Budget(Struct):
 
     def join(self, pool: str | None) -> None:
         self.pool, self.awaiting, self.first_seq = pool, pool is not None, 0
-        self.wanted = self.grant = self.short_since = None
+        self.wanted = self.grant = self.short_since = self.missing_since = None
         self.refused = False
 
     def want(self, change: TargetChange) -> None:
@@ -55,10 +56,13 @@ class Budget(Struct):
             grant = replace(grant, version=version, replicas=replicas)
         if last is not None and (grant.version, grant.answers) < (last.version, last.answers):
             return False
+        was_missing = self.missing_since is not None
+        self.missing_since = (self.missing_since or grant.ts) if grant.kind == "missing" else None
         if grant.kind == "missing" and last is not None and last.kind == "fixed":
             grant = replace(last, answers=grant.answers, pending=False, cause="the pool was deleted")
         self.grant, self.awaiting = grant, False
-        return last is None or grant.version != last.version or (self.short_since is not None and not self.refused)
+        news = last is None or grant.version != last.version or was_missing != (self.missing_since is not None)
+        return news or (self.short_since is not None and not self.refused)
 
     def allowed(self, target: int | None, running: int | None, pinned: bool, now: float) -> TargetChange | None:
         """The wanted target, cut to the grant. None leaves the target as it stands."""
@@ -102,9 +106,8 @@ class Budget(Struct):
             )
             self.first_seq, wait_s = self.first_seq or seq, RETRY_S
             tick.send_message(sent)
-        if (
-            limit is not None
-        ):  # With no limit nothing waits for an answer, and the controller's own repeats bring ticks.
+        # With no limit nothing waits for an answer, and the controller's own repeats bring ticks.
+        if limit is not None:
             tick.requeue_at(sent.ts + wait_s)
 
     def leave_other_pool(self, tick: DeploymentTick) -> None:
@@ -113,7 +116,12 @@ class Budget(Struct):
             tick.send_message(replace(sent, ts=tick.now, want=None))
             self.sent = None
 
-    def conditions(self, now: float) -> Iterator[Condition]:
+    def conditions(self, spec: DeploymentSpec, now: float) -> Iterator[Condition]:
+        if self.missing_since is not None and spec.control == "count":  # Managed replicas wait for a place, and say so.
+            limit = self._limit(None)
+            effect = "no budget limits it" if limit is None else f"its last grant of {limit} stands"
+            message = f"There is no pool named {self.pool}, so {effect}."
+            yield Condition("PoolMissing", self.missing_since, message, routine=now < self.missing_since + RESTATE_S)
         if self.wanted is None or self.short_since is None:
             return
         wants, grant = f"It wants {counted(self.wanted.replicas, 'replica')}", self.grant

@@ -52,7 +52,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
             *_target_conditions(deployment, now),
             *deployment.sources.conditions(spec, now),
             *failures,
-            *([] if deployment.retiring else deployment.budget.conditions(now)),
+            *([] if deployment.retiring else deployment.budget.conditions(spec, now)),
             *deployment.observe_error.conditions(),
             *controller.conditions(spec, now),
             *config.conditions(spec, now),

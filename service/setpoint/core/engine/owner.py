@@ -20,7 +20,7 @@ from setpoint_schemas.accepted import AcceptedSpec, Manager
 from setpoint_schemas.conditions import Condition
 from setpoint_schemas.errors import Refused
 from setpoint_schemas.events import Apply, Delete
-from setpoint_schemas.messages import Tick
+from setpoint_schemas.messages import RESTATE_S, Tick
 from setpoint_schemas.specs import AppSpec, FixedPoolSpec, Spec
 from setpoint_schemas.status import Status
 
@@ -52,6 +52,7 @@ class Owner(Struct, rename=stored_names.OWNER):
     fault: Condition | None = None
     behind_since: float | None = None  # While this is set, the owner's metrics are thinned out.
     managed_by: Manager | None = None
+    left_grants: bool = False  # This tombstone was a fixed pool, whose last grants still stand.
 
     def check_sender(self, event: Apply | Delete) -> None:
         """Raises `Refused` unless the sender may change the spec. A manager may take over a spec that has none."""
@@ -70,9 +71,12 @@ class Owner(Struct, rename=stored_names.OWNER):
         elif isinstance(spec, FixedPoolSpec):
             self.state = fixed = self.state if isinstance(self.state, FixedPool) else FixedPool(spec, now)
             fixed.apply(spec, now)
+            if self.left_grants:
+                fixed.inherits_until = now + RESTATE_S
         else:
             self.state = pool = self.state if isinstance(self.state, Pool) else Pool(spec, now)
             pool.apply(spec, now)
+        self.left_grants = False
 
     def acknowledge(self, event_id: str | None, now: float) -> None:
         """Notes that an operator's event was accepted. The next tick publishes that in the specs topic."""
@@ -151,6 +155,7 @@ class Owner(Struct, rename=stored_names.OWNER):
             tick = tick.for_pool()
             state.decide(tick)
         if state is None or state.gone:
+            self.left_grants |= isinstance(state, FixedPool) and bool(state.shares.by_name)
             self.state, self.accepted_at = None, tick.now
             tick.publish_spec(self.accepted())
             return tick.now + DEDUP_WINDOW_S

@@ -25,6 +25,7 @@ _UNREPORTED = "no actuator has reported the capacity of the pool's Nodes"
 _RECOUNTING = "a deployment has joined or left, and the actuator has yet to count its Pods accordingly"
 _RECOUNT_S = 30.0  # Actuators report at least this often.
 _RESTATING = "state was lost, and deployments have yet to repeat what they hold"
+_INHERITING = "the pool was deleted and applied again, and deployments have yet to repeat what they hold"
 
 
 class FixedPool(Struct, tag="fixed_pool"):
@@ -37,6 +38,7 @@ class FixedPool(Struct, tag="fixed_pool"):
     observe_error: ObserveError = field(default_factory=ObserveError)
     frozen: str | None = None  # Why every grant stands as it is, if so.
     recount_until: float = -inf  # Until then, or the next report, `observed` may take the wrong Pods for the pool's.
+    inherits_until: float = -inf  # Until then, deployments may hold a deleted predecessor's grants unannounced.
 
     @property
     def capacity(self) -> Amounts:
@@ -52,6 +54,7 @@ class FixedPool(Struct, tag="fixed_pool"):
     def apply(self, spec: FixedPoolSpec, now: float) -> None:
         if spec.node_selector != self.spec.node_selector:
             self.observed, self.observed_at, self.observe_error, self.created_at = {}, None, ObserveError(), now
+        self.shares.rules_changed |= spec != self.spec
         self.spec, self.gone, self.shares.divide_at = spec, False, now
 
     def delete(self, now: float) -> None:
@@ -77,8 +80,8 @@ class FixedPool(Struct, tag="fixed_pool"):
             return
         shares, capacity, frozen = self.shares, self.capacity, self._why_frozen(tick)
         if tick.now >= shares.divide_at or frozen != self.frozen:
-            counted = {name: it for name, it in shares.by_name.items() if counted_shape(it.want, capacity).needs}
-            shares.divide(capacity, counted, tick.now)
+            wanted = {name: it.wanted for name, it in shares.by_name.items() if counted_shape(it.want, capacity).needs}
+            shares.divide(capacity, wanted, tick.now)
             self.frozen, shares.holdings_changed = frozen, True
         if shares.holdings_changed:
             shares.holdings_changed = False
@@ -158,6 +161,9 @@ class FixedPool(Struct, tag="fixed_pool"):
         if tick.now < self.recount_until:
             tick.requeue_at(self.recount_until)
             return _RECOUNTING
+        if tick.now < self.inherits_until:
+            tick.requeue_at(self.inherits_until)
+            return _INHERITING
         if not tick.recovering:
             return None
         if tick.now < (restated_at := max(self.created_at, tick.gap_at) + RESTATE_S):

@@ -21,6 +21,7 @@ from setpoint_schemas.specs import PoolSpec
 
 class Pool(PoolState, tag="pool"):
     def apply(self, spec: PoolSpec, now: float) -> None:
+        self.shares.rules_changed |= spec != self.spec
         apply_spec(self, spec, now)
         self.deleting, self.gone, self.schedule_at = False, False, now
 

@@ -86,6 +86,56 @@ def test_lending_does_not_flap_under_a_load_that_wanders_and_resumes_when_it_set
     assert fleet.want(120, gold=2, batch=9) == [2, 6]
 
 
+OPERATORS_CHANGES = {
+    "a higher priority": (lambda fleet: fleet.app("batch", priority=20), 7),
+    "a lower priority of the other": (lambda fleet: fleet.app("gold", priority=-1), 7),
+    "more capacity": (lambda fleet: fleet.pool(capacity={"gpu": 16}), 9),
+    "a deletion": (lambda fleet: fleet.send("delete", app="gold"), 8),
+}
+
+
+@pytest.mark.parametrize(("change", "expected"), OPERATORS_CHANGES.values(), ids=OPERATORS_CHANGES)
+def test_room_that_an_operator_frees_is_not_delayed_like_a_loan(change, expected):
+    fleet = gold_and_batch()
+    for load in (5, 3, 5, 3, 5):
+        fleet.want(gold=load)
+    change(fleet)
+    assert fleet.want(batch=9) == [expected]
+
+
+@pytest.mark.parametrize("heavy", ["a", "z"])
+def test_weight_and_not_the_name_decides_who_gets_the_only_place(heavy):
+    fleet = Fleet({"capacity": {"gpu": 1}}, m={"min_replicas": 0}, **{heavy: {"min_replicas": 0, "weight": 9}})
+    assert fleet.want(m=1, **{heavy: 1}) == [0, 1]
+
+
+def test_only_those_who_hold_the_resource_that_ran_out_are_named():
+    both = {"resources": {"gpu": 1, "cpu": 1}}
+    fleet = Fleet({"capacity": {"gpu": 8, "cpu": 100}}, web={"resources": {"cpu": 10}}, gold={}, batch=both)
+    fleet.want(web=9, gold=1, batch=1)
+    fleet.send("pin", app="gold", deployment="api", replicas=12)
+    fleet.want()
+    assert fleet.conditions("batch")["BudgetLimited"].endswith("the rest is held by gold/api (12 replicas, pinned).")
+
+
+def test_a_deployment_that_moves_to_another_pool_gives_room_in_one_and_takes_it_in_the_other():
+    fleet = Fleet(EIGHT, mover={}, stayer={})
+    fleet.send("apply", spec={"pool": "other", **EIGHT})
+    fleet.app("host", pool="other")
+    assert fleet.want(mover=6, stayer=9, host=9) == [4, 4, 8]
+    fleet.app("mover", pool="other")
+    assert fleet.want(mover=6, stayer=9, host=9) == [4, 8, 4]
+
+
+def test_a_pool_that_is_deleted_and_applied_again_does_not_give_room_that_is_still_held():
+    fleet = gold_and_batch()
+    fleet.send("delete", pool="gpu")
+    fleet.want(5)
+    fleet.pool(**EIGHT)
+    fleet.want(100, gold=5, batch=9)
+    assert [(each["app"], each["replicas"]) for each in fleet.sent(since=10)] == [("batch", 3), ("gold", 5)]
+
+
 def test_a_rise_of_the_borrowers_own_load_is_not_delayed():
     fleet = gold_and_batch()
     for load in (5, 3, 5):
@@ -151,11 +201,14 @@ def test_a_misspelt_resource_shrinks_nothing_and_is_named():
 def test_a_pool_that_is_missing_limits_nothing_until_it_is_applied_and_its_grants_outlast_it():
     fleet = Fleet(None, batch={})
     assert fleet.want(batch=9) == [9]
+    assert fleet.conditions("batch") == {"PoolMissing": "There is no pool named gpu, so no budget limits it."}
     fleet.pool(**EIGHT)
     assert fleet.want(70, batch=9) == [8]
+    assert "PoolMissing" not in fleet.conditions("batch")
     fleet.send("delete", pool="gpu")
     assert fleet.want(70, batch=9) == [8]
     assert "deleted" in fleet.conditions("batch")["BudgetLimited"]
+    assert "its last grant of 8 stands" in fleet.conditions("batch")["PoolMissing"]
 
 
 @pytest.mark.parametrize(

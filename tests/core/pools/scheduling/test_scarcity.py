@@ -52,6 +52,15 @@ def test_nothing_is_taken(gold):
     assert (s.fewest_ready["batch"], s.ready("gold")) == (8, 0)
 
 
+def test_nothing_is_taken_for_a_replica_that_fits_only_in_the_sum_of_the_instances():
+    s = Hosted(QUAD, max_instances=3)
+    want(s, "batch", 12)
+    s.wait(120)
+    want(s, "gold", 4, priority=1, resources={"gpu": 3})
+    s.wait(600)
+    assert (s.ready("batch"), s.ready("gold")) == (3, 3)
+
+
 def test_the_last_instance_is_bought_for_the_higher_priority():
     s = Hosted({"small": SMALL, "cpu": {"resources": {"cpu": 9}, "price": 0.1}}, max_instances=1)
     want(s, "batch", 9, resources={"cpu": 1})

@@ -1,8 +1,9 @@
 """What each deployment is entitled to: pins, then minimums, then the rest; each by priority, and then by weight.
 
 Among equal priorities the next replica goes to the deployment with the smallest weighted share, where a share is
-measured in the resource of which it takes the most (dominant resource fairness). One whose next replica does not fit
-drops out, and the others go on. The result does not depend on who asked first.
+measured in the resource of which it takes the most (dominant resource fairness). A tie goes to the one whose share that
+replica raises the least. One whose next replica does not fit drops out, and the others go on. The result does not
+depend on who asked first.
 """
 
 import heapq
@@ -68,12 +69,19 @@ def _all(want: Want) -> int:
 class _Entry:
     """One deployment while a pool is divided. Each of its replicas adds `step` to its weighted share."""
 
-    __slots__ = ("count", "most", "name", "shape", "step", "want")
+    __slots__ = ("count", "most", "name", "need", "shape", "step", "want", "whole")
 
     def __init__(self, name: str, want: Want, capacity: Amounts) -> None:
         self.name, self.want, self.shape = name, want, counted_shape(want, capacity)
-        self.step = max((need / max(capacity[of], 1) for of, need in self.shape.needs), default=1.0) / want.weight
+        parts = ((need, max(capacity[of], 1) * want.weight) for of, need in self.shape.needs)
+        self.need, self.whole = max(parts, key=lambda part: part[0] / part[1], default=(1, want.weight))
+        self.step = self.need / self.whole
         self.count = self.most = 0
+
+    @property
+    def share(self) -> float:
+        """Its weighted share. It is rounded only once, so that equal shares compare as equal."""
+        return self.count * self.need / self.whole
 
     def count_at(self, level: float) -> int:
         """Its count once every share has reached `level`."""
@@ -92,16 +100,16 @@ def _share_out(free: Amounts, entries: list[_Entry]) -> None:
 
 def _give_singly(free: Amounts, entries: list[_Entry]) -> None:
     """Gives one replica at a time to the smallest share, for a while."""
-    heap = [(each.count * each.step, index) for index, each in enumerate(entries)]
+    heap = [(each.share, each.step, index) for index, each in enumerate(entries)]
     heapq.heapify(heap)
     for _ in range(_STEPS_EACH * len(entries)):
         if not heap:
             return
-        index = heap[0][1]
+        index = heap[0][2]
         entry = entries[index]
         if entry.count < entry.most and entry.shape.times_in(free, 1):
             entry.take(entry.count + 1, free)
-            heapq.heapreplace(heap, (entry.count * entry.step, index))
+            heapq.heapreplace(heap, (entry.share, entry.step, index))
         else:
             heapq.heappop(heap)
 

@@ -19,6 +19,7 @@ class Explainer:
 
     def __init__(self, shares: Shares, capacity: Amounts, frozen: str | None = None) -> None:
         self._shares, self._capacity, self._frozen = shares.by_name, capacity, frozen
+        self._holders: dict[str, dict[str, int]] = {}
 
     def cause_of(self, name: str) -> str:
         """Why a deployment is granted less than it wants."""
@@ -34,7 +35,8 @@ class Explainer:
             return f"room is being taken back from {self._named(self._over, name)}"
         if share.due < share.entitled:
             return "there is room, but it was twice taken back soon after it was lent, so it must first stay free"
-        if holders := self._named(self._holders, name):
+        scarcest, _ = min(shape.needs, key=lambda need: self._left[need[0]] // need[1])
+        if holders := self._named(self._holders_of(scarcest), name):
             return f"the rest is held by {holders}"
         return "that is all that the pool has"
 
@@ -77,8 +79,14 @@ class Explainer:
         return total([room_left(dict.fromkeys(self._capacity, 0), ((share.want, -count) for share, count in replicas))])
 
     @cached_property
-    def _holders(self) -> dict[str, int]:
-        return self._largest_first({name: it.entitled for name, it in self._shares.items() if it.entitled})
+    def _left(self) -> Amounts:
+        return room_left(self._capacity, ((share.want, _taken(share)) for share in self._shares.values()))
+
+    def _holders_of(self, resource: str) -> dict[str, int]:
+        if resource not in self._holders:
+            takers = ((name, _taken(it)) for name, it in self._shares.items() if it.want.resources.get(resource))
+            self._holders[resource] = self._largest_first({name: count for name, count in takers if count})
+        return self._holders[resource]
 
     @cached_property
     def _over(self) -> dict[str, int]:
@@ -104,3 +112,8 @@ class Explainer:
         want = self._shares[name].want
         basis = "pinned" if want.pinned else "its minimum" if replicas <= want.minimum else f"priority {want.priority}"
         return f"{name} ({counted(replicas, 'replica')}, {basis})"
+
+
+def _taken(share: Share) -> int:
+    """The replicas that a share has in the division. A pin is run in full, even where it does not fit."""
+    return share.wanted if share.want.pinned else share.entitled

@@ -72,6 +72,7 @@ class Shares(Struct):
     holdings_changed: bool = False
     unanswered: dict[str, None] = {}
     resend_at: float = inf
+    rules_changed: bool = False  # An operator's change frees room for good, so the next division delays no loan.
 
     @property
     def have_priorities(self) -> bool:
@@ -101,18 +102,22 @@ class Shares(Struct):
         moved = before != (share.held, share.reserved)
         self.holdings_changed |= moved
         if want != share.want or (moved and want.replicas is None):
+            self.rules_changed |= _rules(want) != _rules(share.want)
             share.want, self.divide_at = want, now
         return True
 
-    def divide(self, capacity: Amounts, among: Mapping[str, Share], now: float) -> None:
-        """Sets what each of those shares is entitled to, and when to divide again for a delayed loan."""
-        wants = {
-            name: replace(share.want, replicas=share.wanted) if share.want.replicas is None else share.want
-            for name, share in among.items()
-        }
-        self.divide_at = inf
+    def divide(self, capacity: Amounts, counts: Mapping[str, int], now: float) -> None:
+        """Divides among the shares in `counts`, each up to its count, and sets when a delayed loan is due."""
+        wants = {}
+        for name, count in counts.items():
+            want = self.by_name[name].want
+            wants[name] = want if want.replicas == count else replace(want, replicas=count)
+        if self.rules_changed:
+            for share in self.by_name.values():
+                share.lending = None
+        self.divide_at, self.rules_changed = inf, False
         for name, entitled in divide(capacity, wants).items():
-            share = among[name]
+            share = self.by_name[name]
             share.entitle(entitled, now)
             if share.lending is not None and share.due < entitled:
                 self.divide_at = min(self.divide_at, share.lending.due_at)
@@ -172,5 +177,10 @@ class Shares(Struct):
         self.unanswered.pop(name, None)
         if self.by_name.pop(name, None) is None:
             return False
-        self.divide_at = now
+        self.divide_at, self.rules_changed = now, True
         return True
+
+
+def _rules(want: Want) -> tuple[object, ...]:
+    """The part of a want that only an operator changes."""
+    return want.priority, want.weight, want.resources, want.pinned
