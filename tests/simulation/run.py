@@ -23,7 +23,7 @@ def simulate(plan, store=None, quiet=True, world_type=World, **options):
             run_virtually(run())
             assert not (errors := [line for line in logs if line["log_level"] == "error"]), errors[0]
         except Exception as error:
-            error.add_note(f"seed {plan.seed}; repeat it with: PYTHONPATH=tests python -m simulation.run {plan.seed}")
+            error.add_note(f"seed {plan.seed}; repeat it with: PYTHONPATH=tests python -m {world.script} {plan.seed}")
             raise
     return world
 

@@ -19,6 +19,7 @@ from simulation.cloud import Cloud
 from simulation.machine import Coordinator, Machine
 from simulation.users import FINAL_LOAD, Users, remembering_policy
 
+START = 1_800_000_000
 SETTLED_S = 5  # Longer than a checkpoint step, in which a worker learns that it has lost a partition.
 CONVERGE_TIMEOUT_S = 90
 
@@ -54,6 +55,7 @@ class Flush:
 
 class World:
     users_type, converge_timeout_s = Users, CONVERGE_TIMEOUT_S
+    script = "simulation.run"  # It repeats a seed of this world.
 
     def __init__(self, plan, store=None, open_log=MemoryLog):
         self.plan, self.store, self._open_log = plan, store or MemoryStore(), open_log
@@ -78,7 +80,7 @@ class World:
         self._delayed.append(asyncio.create_task(delayed()))
 
     async def run(self):
-        self.clock = LoopClock(start=1_800_000_000)
+        self.clock = LoopClock(start=START)
         self.log = self._open_log(self.clock)
         self.bus = await Bus.open(self.log, Topics(), Keyring([b"k" * 32]), self.clock, partitions=2)
         self.group = Coordinator(self.random.shuffle)

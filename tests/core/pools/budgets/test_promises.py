@@ -8,22 +8,27 @@ from random import Random
 import pytest
 
 from setpoint.core.engine.engine import Engine
-from setpoint.core.pools.fixed import FixedPool
 from setpoint_schemas import commands, events
 from setpoint_schemas.messages import Want
+from support.budget_promises import MISTAKES, checking_each_decision
 from support.budgets import app_spec, fair_division
 from support.world import EPOCH
 
 CAPACITY = {"gpu": 16, "cpu": 64}
 APPS = "a", "b", "c", "d"
 STEP_S = 10
-SEEDS = [0, 1, 2, 3, 34, 46, 73, 83]  # In the last four, an old request reaches a pool that has lost its state.
+SEEDS = [34, 46, 73, 83]  # In each, an old request reaches a pool that has lost its state.
+RECONFIGURING_SEEDS = [0, 1, 2, 3]
 
 
 class Run:
-    """Messages between owners are lost, repeated and delayed. The platform obeys at once."""
+    """Messages between owners are lost, repeated and delayed. The platform obeys at once.
 
-    def __init__(self, seed):
+    With `reconfigures`, an operator also changes the pool, deletes it, and takes deployments through shadow mode.
+    """
+
+    def __init__(self, seed, reconfigures):
+        self.reconfigures, self.capacity, self.in_shadow, self.running = reconfigures, CAPACITY, set(), {}
         self.draw, self.engine, self.now, self.faulty = Random(seed), Engine(), EPOCH, True
         self.in_flight, self.order, self.seen = [], count(), Counter()
         self.specs, self.loads, self.pins, self.targets = {}, dict.fromkeys(APPS, 0), {}, {}
@@ -61,6 +66,7 @@ class Run:
                 spec["weight"],
             )
             for app, spec in self.specs.items()
+            if app not in self.in_shadow
         }
 
     def needs(self, app):
@@ -73,10 +79,23 @@ class Run:
         group = {"control": "replicas", "roles": {"shard": {"count": 2, "resources": resources}}}
         return self.draw.choice([{}, {}, {"control": "replicas"}, group]) | {"resources": resources}
 
-    def _apply(self, app):
+    def _apply(self, app, mode="active"):
         choices = {"min_replicas": [0, 1, 3], "priority": [0, 0, 5], "weight": [1, 2]}
         self.specs[app] = {name: self.draw.choice(values) for name, values in choices.items()}
-        self.send(events.Apply, id=str(next(self.order)), spec=app_spec(app, **self.specs[app], **self.shapes[app]))
+        self.in_shadow = self.in_shadow - {app} if mode == "active" else self.in_shadow | {app}
+        spec = app_spec(app, mode=mode, **self.specs[app], **self.shapes[app])
+        self.send(events.Apply, id=str(next(self.order)), spec=spec)
+
+    def _reconfigure(self, app):
+        if self.draw.random() < 0.5 and "control" not in self.shapes[app]:
+            self._apply(app, "shadow")
+            self.targets.pop(app, None)
+            return
+        if self.draw.random() < 0.3:
+            self.send(events.Delete, id=str(next(self.order)), pool="gpu")
+            self._tick()
+        self.capacity = self.draw.choice([CAPACITY, {"gpu": 9.5, "cpu": 64}, {"gpu": 16, "cpu": 20}])
+        self.send(events.Apply, id=str(next(self.order)), spec={"pool": "gpu", "capacity": self.capacity})
 
     def _disturb(self):
         draw, engine = self.draw, self.engine
@@ -90,7 +109,7 @@ class Run:
                 self.pins = {name: pin for name, pin in self.pins.items() if pin is not None}
             case 6 if app in self.specs and "control" not in self.shapes[app]:
                 self.send(events.Delete, app=app)
-                for gone in (self.specs, self.pins, self.targets):
+                for gone in (self.specs, self.pins, self.targets, self.running):
                     gone.pop(app, None)
             case 7 | 8 | 9:
                 self.engine = Engine()
@@ -101,6 +120,8 @@ class Run:
                 for name in draw.choice([["gpu"], [app], ["gpu", *APPS]]):
                     if engine.owner(name).state is not None:
                         engine.recover(engine.owner(name).accepted(), self.now)
+            case 11 | 12 | 13 if self.reconfigures:
+                self._reconfigure(app)
 
     def _report(self, app):
         of = {"app": app, "deployment": "api"}
@@ -110,7 +131,7 @@ class Run:
                 self.send(events.ReplicaStatus, **of, replica=replica, status="ready")
             self.send(events.Inventory, **of, ids=sorted(self.replicas[app]))
         else:
-            self.send(events.ScaleObserved, **of, replicas=self.targets.get(app, 0), ready=self.targets.get(app, 0))
+            self.send(events.ScaleObserved, **of, replicas=self.running.get(app, 0), ready=self.running.get(app, 0))
 
     def _tick(self):
         effects = self.engine.tick(self.now)
@@ -133,7 +154,7 @@ class Run:
                 )
             case commands.Scale():
                 self.seen[command.reason] += 1
-                self.targets[command.app] = command.replicas
+                self.targets[command.app] = self.running[command.app] = command.replicas
                 self.set_by_pin[command.app] = command.reason == "pin"
                 unpinned = {app: target for app, target in self.targets.items() if not self.set_by_pin[app]}
                 for resource, capacity in CAPACITY.items():
@@ -141,29 +162,26 @@ class Run:
                     assert used <= capacity, f"{command} overcommits {resource}: {self.targets}"
 
 
-def run(seed):
-    world = Run(seed)
+@checking_each_decision()
+def run(seed, reconfigures=False):
+    world = Run(seed, reconfigures)
     for _ in range(80):
         world.step()
     world.faulty = False
     for _ in range(200):
         world.step()
-        if world.targets == fair_division(CAPACITY, world.wants()) and not world.in_flight:
+        if world.targets == fair_division(world.capacity, world.wants()) and not world.in_flight:
             return world.seen
     pytest.fail(f"seed {seed} stays at {world.targets}, for {world.wants()}")
 
 
 def test_the_targets_fit_after_every_command_and_converge_on_the_fair_division():
-    seen = sum(map(run, SEEDS), Counter())
-    assert min(seen["budget"], seen["pin"], seen["loss of state"]) >= len(SEEDS) / 2
+    seen = sum([*map(run, SEEDS), *(run(seed, reconfigures=True) for seed in RECONFIGURING_SEEDS)], Counter())
+    assert min(seen["budget"], seen["pin"], seen["loss of state"]) >= len(SEEDS)
 
 
-def test_a_pool_that_does_not_wait_for_room_to_come_back_is_caught(monkeypatch):
-    monkeypatch.setattr(FixedPool, "_grant", _grant_at_once)
-    with pytest.raises(AssertionError, match="overcommits"):
+@pytest.mark.parametrize(("complaint", "mistake"), MISTAKES.items(), ids=MISTAKES)
+def test_a_mistake_is_caught(monkeypatch, complaint, mistake):
+    monkeypatch.setattr(*mistake)
+    with pytest.raises(AssertionError, match=complaint):
         run(0)
-
-
-def _grant_at_once(pool, capacity, now):
-    for name, share in pool.shares.by_name.items():
-        pool.shares.grant(name, share.due, False, now)
