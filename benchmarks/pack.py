@@ -211,8 +211,9 @@ def least_cost(case):
 def timed(packer, name, case, runs):
     """Prints and returns the median CPU seconds."""
     results = [packer(case) for _ in range(runs)]
-    took, launched = statistics.median(each for each, _ in results), results[0][1].total()
-    print(f"{packer.__name__}, case {name} on {len(case.nodes):,} nodes: {took * 1000:,.1f} ms, {launched:,} launched")
+    took, launched = statistics.median(each for each, _ in results), results[0][1]
+    bought = f"{launched.total():,} launched for {case.price(launched):,.1f} an hour"
+    print(f"{packer.__name__}, case {name} on {len(case.nodes):,} nodes: {took * 1000:,.1f} ms, {bought}")
     return took
 
 
