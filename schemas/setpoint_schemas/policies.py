@@ -3,6 +3,7 @@
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from setpoint_schemas.values import (
     Count,
@@ -31,14 +32,7 @@ class PolicySpec(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_fiel
         return str(self.__struct_config__.tag)
 
 
-class PredictiveSpec(PolicySpec, frozen=True, kw_only=True, tag="predictive"):
-    """Keeps `objective` of the requests within each limit, on as few replicas as it can."""
-
-    implied: ClassVar[bool] = True
-
-    capacity_rps: Annotated[Positive | None, doc("A first guess at the requests a second that a replica serves.")] = (
-        None
-    )
+class _ServiceLevel(PolicySpec, frozen=True, kw_only=True):
     max_wait: Annotated[Duration, doc("Without `max_ttft`, a request that waits longer is late.")] = 2.0
     max_ttft: Annotated[Limit | None, doc("A request whose first token takes longer is late.")] = None
     max_tpot: Annotated[Limit | None, doc("A request whose mean time for a token is longer is slow.")] = None
@@ -51,6 +45,16 @@ class PredictiveSpec(PolicySpec, frozen=True, kw_only=True, tag="predictive"):
     def wait_limit(self) -> float:
         """The time after which a request is late."""
         return self.max_wait if self.max_ttft is None else self.max_ttft
+
+
+class PredictiveSpec(_ServiceLevel, frozen=True, kw_only=True, tag="predictive"):
+    """Keeps `objective` of the requests within each limit, on as few replicas as it can."""
+
+    implied: ClassVar[bool] = True
+
+    capacity_rps: Annotated[Positive | None, doc("A first guess at the requests a second that a replica serves.")] = (
+        None
+    )
 
 
 class RaySpec(PolicySpec, frozen=True, kw_only=True, tag="ray"):
@@ -149,5 +153,13 @@ class RatioSpec(PolicySpec, frozen=True, kw_only=True, tag="ratio"):
     max_total: Annotated[Count | None, doc("A cap on the two together.")] = None
 
 
+class VariantsSpec(_ServiceLevel, frozen=True, kw_only=True, tag="variants"):
+    """Keeps one service level on the cheapest mix of the app's deployments that have a `price`."""
+
+    @property
+    def level(self) -> PredictiveSpec:
+        return PredictiveSpec(**asdict(self))
+
+
 DeploymentPolicySpec = PredictiveSpec | RaySpec | SkyPilotSpec | HpaSpec | KpaSpec | CustomSpec
-AppPolicySpec = CustomSpec | RatioSpec
+AppPolicySpec = CustomSpec | RatioSpec | VariantsSpec

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from setpoint_schemas.convert import convert, suggest
 from setpoint_schemas.errors import Refused, refusal, shown
 from setpoint_schemas.json_values import json_copy
-from setpoint_schemas.policies import CustomSpec, PolicySpec, RatioSpec
+from setpoint_schemas.policies import CustomSpec, PolicySpec, RatioSpec, VariantsSpec
 from setpoint_schemas.specs import AppSpec, DeploymentSpec, FixedPoolSpec, PoolSpec, Spec
 from setpoint_schemas.values import MAX_SPEC_BYTES
 
 MAX_MANAGED_REPLICAS = 20_000
+MAX_VARIANTS = 16
 MAX_POLICY_TIMEOUT_S = 10
 
 
@@ -79,6 +80,8 @@ def _check_app(app: AppSpec) -> None:
             _check_managed(deployment, path)
     if isinstance(app.policy, RatioSpec):
         _check_ratio(app.policy, app.deployments)
+    if isinstance(app.policy, VariantsSpec):
+        _check_variants(app.deployments)
 
 
 def _check_policy(policy: PolicySpec | None, path: str) -> None:
@@ -104,6 +107,22 @@ def _check_managed(spec: DeploymentSpec, path: str) -> None:
     budgets = (spec.rollout.max_surge, spec.rollout.max_unavailable)
     if spec.rollout.strategy == "rolling" and not any(float(str(budget).rstrip("%")) for budget in budgets):
         raise refusal(f"{path}.rollout", "max_surge and max_unavailable cannot both be 0: no replica could be replaced")
+
+
+def _check_variants(deployments: dict[str, DeploymentSpec]) -> None:
+    for name, deployment in deployments.items():
+        if deployment.price is not None and deployment.policy is not None:
+            raise refusal(
+                f"deployments.{name}.policy", "a variant is sized by the app's policy, and has none of its own"
+            )
+        if (
+            deployment.price is None
+            and deployment.policy is None
+            and deployment.min_replicas != deployment.max_replicas
+        ):
+            raise refusal(f"deployments.{name}.price", "required of a variant; any other deployment needs a policy")
+    if not 1 <= sum(each.price is not None for each in deployments.values()) <= MAX_VARIANTS:
+        raise refusal("deployments", f"from 1 to {MAX_VARIANTS} of them must have a price, under the variants policy")
 
 
 def _check_ratio(ratio: RatioSpec, deployments: dict[str, DeploymentSpec]) -> None:

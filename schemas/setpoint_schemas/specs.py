@@ -119,6 +119,9 @@ class DeploymentSpec(_Part, frozen=True, kw_only=True):
     policy: Annotated[
         DeploymentPolicySpec | None, doc("May be left out when the bounds are equal or the app has a policy.")
     ] = None
+    price: Annotated[
+        Positive | None, doc("Of one replica for an hour. It makes the deployment one of the `variants`.")
+    ] = None
     overprovision: Annotated[Count, doc("Spares, added after `min_replicas`.")] = 0
     stale_after: Annotated[Period, doc("A source that has been silent this long no longer counts.")] = 30.0
     prometheus: Annotated[PrometheusInputs, doc("What to read from Prometheus.")] = PrometheusInputs()
@@ -142,7 +145,7 @@ class AppSpec(_Part, frozen=True, kw_only=True):
     """Deployments that are applied, and may be scaled, together."""
 
     app: Annotated[Name, doc("Its name. Apps and pools share one set of names.")]
-    policy: Annotated[AppPolicySpec | None, doc("A `custom` or `ratio` policy over its deployments.")] = None
+    policy: Annotated[AppPolicySpec | None, doc("`custom`, `ratio` or `variants`, over its deployments.")] = None
     deployments: Annotated[dict[Name, DeploymentSpec], Meta(max_length=MAX_DEPLOYMENTS), doc("By name.")]
 
     @property

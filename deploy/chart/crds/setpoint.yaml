@@ -409,6 +409,12 @@ spec:
                       description: Where its capacity comes from.
                       nullable: true
                       type: string
+                    price:
+                      description: Of one replica for an hour. It makes the deployment one of the `variants`.
+                      maximum: 1e+18
+                      minimum: 1e-06
+                      nullable: true
+                      type: number
                     priority:
                       description: When its pool is short of room, a higher one is served first.
                       minimum: -2147483648
@@ -601,7 +607,7 @@ spec:
                 description: By name.
                 type: object
               policy:
-                description: A `custom` or `ratio` policy over its deployments.
+                description: '`custom`, `ratio` or `variants`, over its deployments.'
                 nullable: true
                 properties:
                   denominator:
@@ -625,6 +631,17 @@ spec:
                     minimum: 0
                     nullable: true
                     type: integer
+                  max_tpot:
+                    description: A request whose mean time for a token is longer is slow.
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  max_ttft:
+                    description: A request whose first token takes longer is late.
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  max_wait:
+                    description: Without `max_ttft`, a request that waits longer is late.
+                    x-kubernetes-preserve-unknown-fields: true
                   min_ratio:
                     description: The fewest of the first for each of the second.
                     maximum: 1e+18
@@ -638,9 +655,16 @@ spec:
                   numerator:
                     description: One deployment, such as `prefill`.
                     type: string
+                  objective:
+                    description: The share of requests that must be on time.
+                    type: number
                   params:
                     description: Handed to it as `ctx.params`.
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  startup:
+                    description: A first guess at a replica's start-up time, which is then learned.
+                    nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   timeout:
                     description: A call that takes longer has failed. At most 10s.
@@ -649,6 +673,7 @@ spec:
                     enum:
                     - custom
                     - ratio
+                    - variants
                     type: string
                   upscale_delay:
                     description: How long more replicas must be wanted.

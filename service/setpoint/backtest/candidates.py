@@ -11,7 +11,7 @@ from setpoint.backtest.select_deployment import select_deployment
 from setpoint_schemas import Refused
 from setpoint_schemas.convert import suggest
 from setpoint_schemas.errors import shown
-from setpoint_schemas.policies import CustomSpec, RatioSpec
+from setpoint_schemas.policies import CustomSpec, RatioSpec, VariantsSpec
 from setpoint_schemas.specs import AppSpec, DeploymentSpec, Spec
 
 DEFAULT_UTILISATION = 0.7  # Knative's default, and a common choice for the others.
@@ -120,6 +120,8 @@ def from_specs(name: str, specs: Iterable[Spec], wanted: str | None) -> tuple[Ca
     policy = app.policy if isinstance(app.policy, CustomSpec) else deployment.policy
     if isinstance(app.policy, RatioSpec) and address.split("/")[1] in (app.policy.numerator, app.policy.denominator):
         raise Refused(f"{address} is tied to another deployment by a ratio, and a backtest models only one")
+    if isinstance(app.policy, VariantsSpec) and deployment.price is not None:
+        raise Refused(f"{address} is one of several variants, and a backtest models only one deployment")
     written = to_builtins(deployment)
     sizing = {field: written[field] for field in _SIZING_FIELDS if field in written}
     sizing |= {"min_replicas": deployment.min_replicas, "max_replicas": deployment.max_replicas}

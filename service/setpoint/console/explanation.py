@@ -163,6 +163,7 @@ def _adjustments(status: DeploymentStatus) -> Iterable[str]:
     limits = {
         "min_replicas": f"min_replicas raises that to {goal.min_replicas}.",
         "max_replicas": f"max_replicas holds it to {goal.max_replicas}.",
+        "variants": f"The cheapest mix of the app's variants makes it {goal.target}.",
         "ratio": f"The app's ratio makes it {goal.target}.",
         "budget": f"Pool {status.pool} grants it {goal.target}.",
         "max_total": f"The app's max_total holds it to {goal.target}.",

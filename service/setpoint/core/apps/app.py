@@ -5,11 +5,12 @@ from msgspec import Struct
 from setpoint.core.apps.allocator import allocator_for, compute_targets
 from setpoint.core.apps.custom_calls import CustomPolicyCaller
 from setpoint.core.apps.deployment import Deployment
+from setpoint.core.apps.variants import VariantsAllocator
 from setpoint.core.base import stored_names
 from setpoint.core.base.tick_context import TickContext
 from setpoint_schemas.events import ActuatorEvent, DeploymentEvent, Event
 from setpoint_schemas.messages import PolicyAnswer
-from setpoint_schemas.policies import AppPolicySpec, CustomSpec
+from setpoint_schemas.policies import AppPolicySpec, CustomSpec, VariantsSpec
 from setpoint_schemas.specs import AppSpec
 
 WHOLE_APP = ""
@@ -21,6 +22,7 @@ class App(Struct, tag="app", rename=stored_names.APP):
     deployments: dict[str, Deployment] = {}
     custom_callers: dict[str, CustomPolicyCaller] = {}  # By deployment, or under WHOLE_APP.
     deleting: bool = False
+    variants: VariantsAllocator | None = None
 
     @property
     def gone(self) -> bool:
@@ -29,8 +31,15 @@ class App(Struct, tag="app", rename=stored_names.APP):
 
     def apply(self, spec: AppSpec, now: float) -> None:
         self.policy, self.deleting = spec.policy, False
+        if isinstance(spec.policy, VariantsSpec):
+            self.variants = self.variants or VariantsAllocator(spec.policy.level)
+            self.variants.apply(spec.policy.level, spec)
+        else:
+            self.variants = None
         for name, wanted in spec.deployments.items():
             policy = spec.policy if isinstance(spec.policy, CustomSpec) else wanted.policy
+            if self.variants and self.variants.includes(name):
+                policy = self.variants.level
             if deployment := self.deployments.get(name):
                 deployment.apply(wanted, policy, now)
             else:
@@ -39,7 +48,7 @@ class App(Struct, tag="app", rename=stored_names.APP):
         self.custom_callers = {scope: self._caller(scope, each, now) for scope, each in _custom_policies(spec).items()}
 
     def delete(self, now: float) -> None:
-        self.policy, self.custom_callers, self.deleting = None, {}, True
+        self.policy, self.variants, self.custom_callers, self.deleting = None, None, {}, True
         self._retire(list(self.deployments), now)
 
     def fold(self, event: Event, now: float) -> bool:
@@ -55,7 +64,7 @@ class App(Struct, tag="app", rename=stored_names.APP):
 
     def decide(self, app_tick: TickContext) -> bool:
         """Decides for each deployment that is due. Returns whether the app's record in the specs topic has changed."""
-        allocator = self.policy and allocator_for(self.policy)
+        allocator = self.policy and (self.variants or allocator_for(self.policy))
         allocated = compute_targets(allocator, self.deployments, app_tick) if allocator else {}
         changed = False
         for name, deployment in list(self.deployments.items()):

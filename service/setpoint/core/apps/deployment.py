@@ -73,7 +73,7 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
     def at_max(self) -> bool:
         """Whether `max_replicas` or the app's `max_total` holds the target below what the policy wants."""
         capped = self.target == self.resolver.bounds.high or self.limited_by == "max_total"
-        return capped and self.resolver.wanted(self.spec) > (self.target or 0)
+        return capped and not self.resolver.spills_over and self.resolver.wanted(self.spec) > (self.target or 0)
 
     def check(self, spec: DeploymentSpec) -> None:
         """Raises `Refused` if `spec` may not follow the present one."""
@@ -102,6 +102,7 @@ class Deployment(Struct, rename=stored_names.DEPLOYMENT):
         if spec.workload != self.spec.workload:  # No actuator may watch the new workload, so none would clear an error.
             self.observe_error = ObserveError()
         resolver.recommender.apply(policy, now)
+        resolver.spills_over, resolver.shared = False, None
         resolver.set_bounds(spec, now)
         self.spec, self.due, self.retiring = spec, now, False
 

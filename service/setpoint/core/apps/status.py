@@ -35,7 +35,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
     return DeploymentStatus(
         mode=spec.mode,
         control=spec.control,
-        policy=type_of(resolver.recommender.spec),
+        policy="variants" if app.variants and app.variants.includes(deployment.name) else type_of(level),
         pool=spec.pool,
         retiring=deployment.retiring,
         goal=GoalStatus(
@@ -49,7 +49,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
         fact=controller.fact(),
         inputs=_inputs(deployment, now),
         conditions=[
-            *_target_conditions(deployment, now),
+            *_target_conditions(app, deployment, now),
             *deployment.sources.conditions(spec, now),
             *failures,
             *([] if deployment.retiring else deployment.budget.conditions(spec, now)),
@@ -92,7 +92,7 @@ def _cache_share(deployment: Deployment, now: float) -> dict[str, float]:
     return {"kv_cache": sum(shares) / len(shares)} if shares else {}
 
 
-def _target_conditions(deployment: Deployment, now: float) -> Iterator[Condition]:
+def _target_conditions(app: App, deployment: Deployment, now: float) -> Iterator[Condition]:
     resolver = deployment.resolver
     if deployment.retiring:
         return
@@ -102,6 +102,7 @@ def _target_conditions(deployment: Deployment, now: float) -> Iterator[Condition
     if (
         resolver.recommender.spec is not None
         and not resolver.recommender.awaiting_custom_policy
+        and not _is_unused_variant(app, deployment)
         and (stale := _staleness(deployment, now))
     ):
         yield stale
@@ -109,6 +110,13 @@ def _target_conditions(deployment: Deployment, now: float) -> Iterator[Condition
         high, wanted = resolver.bounds.high, resolver.wanted(deployment.spec)
         limit = f"max_replicas is {high}" if deployment.target == high else "the app's max_total is reached"
         yield Condition("AtMax", min(deployment.at_max_since, now), f"It wants {wanted} replicas, but {limit}.")
+
+
+def _is_unused_variant(app: App, deployment: Deployment) -> bool:
+    """Whether a variant has no replica to report, while another variant serves."""
+    names = app.variants.variants if app.variants else {}
+    serving = {name for name in names if app.deployments[name].controller.fact().ready}
+    return bool(serving) and deployment.name in names and deployment.name not in serving
 
 
 def _staleness(deployment: Deployment, now: float) -> Condition | None:

@@ -10,6 +10,13 @@ from setpoint.core.metrics.aggregation import MetricSources
 from setpoint.core.metrics.reading import Reading, ReplicaReading
 
 
+class SharedLoad(Struct, frozen=True, gc=False):
+    """The load of all of an app's `variants` together. One variant's own load is as much the router's doing."""
+
+    stray: float  # The load over the one that was planned.
+    to_peak: float  # The highest demand yet seen, over the one that is provided for.
+
+
 class PolicyInput(Struct, frozen=True, gc=False):
     """A deployment at the moment of a decision. Counts leave out a rollout's surge and `overprovision`'s spares."""
 
@@ -24,6 +31,7 @@ class PolicyInput(Struct, frozen=True, gc=False):
     in_control: bool = True  # False in shadow mode and under a pin, where a recommendation changes nothing that runs.
     _sources: MetricSources = field(default_factory=MetricSources)
     _fresh_since: float = -inf
+    shared: SharedLoad | None = None
 
     def replicas(self) -> dict[str, ReplicaReading]:
         """Each reporting replica's own figures, by the name of its source. Each call is a pass over all sources."""

@@ -9,13 +9,14 @@ from setpoint.core.base.sentence import Sentence, Text
 from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.metrics.aggregation import MetricSources
 from setpoint.core.metrics.reading import Reading
-from setpoint.core.policies.base import PolicyInput
+from setpoint.core.policies.base import PolicyInput, SharedLoad
 from setpoint.core.target.recommender import Recommender
 from setpoint.core.target.schedules import Bounds, bounds_at
 from setpoint_schemas.accepted import Pinned
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Fact
 from setpoint_schemas.times import format_duration, format_time
+from setpoint_schemas.values import MAX_COUNT
 
 _FIRST_REPORTS_S = 5.0  # An actuator's first reports come in a burst, and a part of it would count too few replicas.
 
@@ -40,6 +41,8 @@ class TargetResolver(Struct, rename=stored_names.TARGET_RESOLVER):
     takes_over: bool = False  # Replicas ran before Setpoint gained control, so `initial_replicas` does not apply.
     reported_at: float = inf  # The actuator's first report after the state was lost.
     held_back: bool = False  # The pool's budget keeps the target below what is wanted.
+    spills_over: bool = False  # Another variant has room for what passes the maximum.
+    shared: SharedLoad | None = None
 
     @property
     def wakes_on_load(self) -> bool:
@@ -128,7 +131,18 @@ class TargetResolver(Struct, rename=stored_names.TARGET_RESOLVER):
             spec.mode == "active" and self.pin is None and not self.held_back,
         )
         return PolicyInput(
-            now, reading, base, ready, low, high, cold, waking, in_control, sources, now - spec.stale_after
+            now,
+            reading,
+            base,
+            ready,
+            low,
+            MAX_COUNT if self.spills_over else high,
+            cold,
+            waking,
+            in_control,
+            sources,
+            now - spec.stale_after,
+            self.shared,
         )
 
     def stale_at(self, spec: DeploymentSpec, sources: MetricSources) -> float:

@@ -9,6 +9,7 @@ from operator import mul
 
 from msgspec import Struct, field
 
+from setpoint.core.policies.predictive.budget import ErrorBudget
 from setpoint.core.policies.predictive.learning import DAY_S, ewma
 
 _RATIO = 1.15  # From one load of the table to the next.
@@ -32,35 +33,59 @@ class LoadCurve(Struct, array_like=True):
     strays: list[float] = field(default_factory=lambda: [0.0] * (2 * _REACH + 1))
     safe_load: float = 0.0
     planned_load: float = 0.0  # The safe load of about a start-up time ago, for which the ready replicas were ordered.
+    steady_load: float = 0.0  # What the safe load would be with no strays and no debt. It compares kinds of hardware.
     futile: bool = False  # No load keeps the level.
+    unmoved: float = 0.0  # The part of a step that `rescale` has yet to move the counts.
 
-    def record(self, load: float, requests: float, misses: float, *, as_planned: bool) -> None:
-        """`as_planned` says that the ready replicas are those that the policy asked for."""
+    def record(self, load: float, requests: float, misses: float, stray: float | None) -> None:
+        """`stray` is the load over the planned one, or None if the ready replicas are not those that were asked for."""
         if load > 0:
             _add(self.requests, place := log(load / _LOADS[0], _RATIO), requests)
             _add(self.misses, place, misses)
-            if as_planned:
-                _add(self.strays, _REACH + log(load / self.planned_load, _RATIO), requests)
+            if stray:
+                _add(self.strays, _REACH + log(stray, _RATIO), requests)
+
+    def rescale(self, factor: float) -> None:
+        """Moves the counts to loads `factor` times as high. They move by whole steps, since parts would blur them."""
+        self.unmoved += log(factor, _RATIO)
+        if steps := round(self.unmoved):
+            self.unmoved -= steps
+            for counts in self.requests, self.misses:
+                before, counts[:] = list(counts), [0.0] * len(counts)
+                for step, count in enumerate(before):
+                    _add(counts, step + steps, count)
 
     def fit(
-        self, mean_limit: float, allowed: float, aim: float, owed: float, startup_s: float, elapsed_s: float
+        self, mean_limit: float, allowed: float, budget: ErrorBudget, to_peak: float, startup_s: float, elapsed_s: float
     ) -> None:
-        """Plans the highest load at which `aim` times the `allowed` share would miss. At `mean_limit` half would."""
+        """Plans the highest load at which the budget's aim would be met. At `mean_limit` half would miss.
+
+        `to_peak` is the highest demand yet seen, over the present one. No stray is expected to pass it. Otherwise a
+        lasting rise in the demand would be provided for twice: once as the demand, and again as a surprise.
+        """
         kept = DAY_S / (DAY_S + elapsed_s)
         for counts in self.requests, self.misses, self.strays:
             counts[:] = [count * kept for count in counts]
-        plans = self._misses_by_plan(mean_limit, allowed)
+        shares = self._shares(mean_limit, allowed)
+        steady = [(load, 1e-12 + share) for load, share in zip(_LOADS, shares, strict=True)]
+        self.steady_load = _highest_load(steady, max(allowed, min(share for _, share in steady)))
+        plans = self._misses_by_plan(shares, mean_limit, allowed, to_peak)
         fewest = min(share for _, share in plans) * _NO_BETTER
-        self.safe_load, self.futile = _highest_load(plans, max(aim * allowed, fewest)), fewest > allowed
+        self.safe_load, self.futile = _highest_load(plans, max(budget.aim * allowed, fewest)), fewest > allowed
         if self.futile:
             self.safe_load = min(self.safe_load, _FIRST_SHARE * mean_limit)
         else:  # The counts can mislead, as when the traffic has changed. The debt then corrects the plan.
-            self.safe_load *= exp(-_CORRECTION * owed)
+            self.safe_load *= exp(-_CORRECTION * budget.owed)
         self.planned_load = ewma(self.planned_load or self.safe_load, self.safe_load, elapsed_s, startup_s)
 
-    def _misses_by_plan(self, mean_limit: float, allowed: float) -> list[tuple[float, float]]:
+    def _misses_by_plan(
+        self, shares: list[float], mean_limit: float, allowed: float, to_peak: float
+    ) -> list[tuple[float, float]]:
         """Each load that may be planned, rising, with the share that would miss."""
-        shares, strays = self._shares(mean_limit, allowed), list(self.strays)
+        strays = [0.0] * len(self.strays)
+        furthest = _REACH + log(max(_RATIO, to_peak), _RATIO)
+        for step, count in enumerate(self.strays):
+            _add(strays, min(step, furthest), count)
         for step, weight in (-1, 0.5), (0, 1.0), (1, 0.5):
             strays[_REACH + step] += weight * _EVIDENCE / allowed
         padded, total = [*[shares[0]] * _REACH, *shares, *[1.0] * _REACH], sum(strays)

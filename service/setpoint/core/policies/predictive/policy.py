@@ -18,14 +18,15 @@ from setpoint.core.policies.predictive.replica_health import ReplicaHealth
 from setpoint.core.policies.predictive.slowdown import Slowdown
 from setpoint.core.policies.predictive.startup import Startup
 from setpoint.core.policies.predictive.token_capacity import TokenCapacity, shows_token_costs
+from setpoint.core.policies.predictive.token_costs import Traffic
 from setpoint_schemas.policies import PredictiveSpec
 from setpoint_schemas.times import format_duration
 
 Obstacle = Literal["hardware", "replicas", "maximum", "shortage", "elsewhere"]
 
-_INTERVAL_S = 10.0
-_LAG_S = 40.0  # The forecast aims at a 30 s average, and a decision stands for 10 s.
-_WARM_UP_S = 120.0  # Nothing is released on less evidence than this.
+INTERVAL_S = 10.0
+LAG_S = 40.0  # The forecast aims at a 30 s average, and a decision stands for 10 s.
+WARM_UP_S = 120.0  # Nothing is released on less evidence than this.
 _RELEASE = 0.2  # Of the start-up time: the slower a replica is to get back, the longer it is kept.
 _TOKEN_RELEASE = 1.5  # Work is far noisier than a rate, since a few long prompts make most of it.
 _MOST_JUMP = 10.0  # Times the peak. A real flood is believed a few readings later; one false reading never is.
@@ -46,7 +47,8 @@ class PredictivePolicy(Policy, tag="predictive"):
     tokens: TokenCapacity | None = None
     slowdown: Slowdown = field(default_factory=Slowdown)
     health: ReplicaHealth = field(default_factory=ReplicaHealth)
-    need: float = 0.0  # The last count, before it was rounded or held.
+    demand: float = 0.0  # At the last reading.
+    extra: float = 0.0  # The replicas that were last added for a backlog, and in place of troubled ones.
     obstacle: Obstacle | None = None  # Why the level is being missed, where more replicas are not the answer.
     obstacle_since: float = inf
 
@@ -55,11 +57,39 @@ class PredictivePolicy(Policy, tag="predictive"):
         """The requests a second that one replica serves within the level. Zero is not known yet."""
         return self.tokens.rps if self.tokens else min(self.capacity.rps, self.slowdown.limit_rps)
 
+    @property
+    def replica_demand(self) -> float:
+        """The demand that one replica takes within the level."""
+        return self.tokens.curve.safe_load if self.tokens else self.replica_rps
+
+    def request_demand(self, traffic: Traffic) -> float:
+        """The demand that one request of some other traffic would be here."""
+        return self.tokens.request_work_in(traffic) if self.tokens else 1.0
+
+    def futile(self, spec: PredictiveSpec) -> bool:
+        """Whether more replicas would not keep the level."""
+        return self.tokens.curve.futile or self.tokens.too_slow_for(spec) if self.tokens else self.slowdown.futile
+
+    def most_growth(self, spec: PredictiveSpec) -> float:
+        """How many times the ready replicas may be wanted. The first token costs are too doubtful to buy much on."""
+        if self.tokens is None or self.tokens.settled:
+            return inf
+        return 1.0 if self.budget.on_time >= spec.objective else 2.0
+
+    def hold(self, spec: PredictiveSpec, forecast: Forecast, held: float, startup_s: float, elapsed_s: float) -> float:
+        """The demand to provide for. From `held` it rises at once to the forecast and its margin, and falls slowly."""
+        if self.tokens:  # The safe load already allows for the usual surprises, so one error is margin enough.
+            wanted, release = max(forecast.cover(forecast.error), forecast.surge + forecast.error), _TOKEN_RELEASE
+        else:
+            margin = self.budget.margin(forecast.error, startup_s + LAG_S, 1 - spec.objective)
+            wanted, release = forecast.cover(margin), _RELEASE
+        return max(wanted, ewma(held, wanted, elapsed_s, release * startup_s))
+
     def interval_s(self, spec: PredictiveSpec) -> float:
-        return _INTERVAL_S
+        return INTERVAL_S
 
     def recommend(self, spec: PredictiveSpec, inputs: PolicyInput) -> Recommendation | None:
-        before = inputs.now - _INTERVAL_S if self.decided_at is None else self.decided_at
+        before = inputs.now - INTERVAL_S if self.decided_at is None else self.decided_at
         elapsed_s = max(0.001, inputs.now - before)
         if self.tokens is None:
             self.capacity.guess(spec, inputs)
@@ -69,7 +99,7 @@ class PredictivePolicy(Policy, tag="predictive"):
         if (demand := self._demand(spec, sound, backlog, elapsed_s)) is None:
             self.reset_windows()
             return None
-        self.decided_at = inputs.now
+        self.decided_at, self.demand, self.extra = inputs.now, demand, 0.0
         self.watched_s += elapsed_s
         self.idle_s = self.idle_s + elapsed_s if inputs.reading.idle and not self._waking(inputs) else 0.0
         self.forecast.observe(demand, elapsed_s)
@@ -81,7 +111,7 @@ class PredictivePolicy(Policy, tag="predictive"):
         self._learn(
             spec, inputs, sound, demand / self.tokens.request_work if self.tokens else demand, backlog, elapsed_s
         )
-        self.forecast.learn(self.startup.seconds(spec.startup) + _LAG_S, elapsed_s)
+        self.forecast.learn(self.startup.seconds(spec.startup) + LAG_S, elapsed_s)
         return recommendation
 
     def reset_windows(self) -> None:
@@ -89,11 +119,6 @@ class PredictivePolicy(Policy, tag="predictive"):
         self.obstacle, self.obstacle_since = None, inf
         for part in self.forecast, self.startup, self.capacity, self.health:
             part.reset_windows()
-
-    @property
-    def _replica_demand(self) -> float:
-        """The demand that one replica takes within the level."""
-        return self.tokens.curve.safe_load if self.tokens else self.replica_rps
 
     def _demand(self, spec: PredictiveSpec, inputs: PolicyInput, backlog: float, elapsed_s: float) -> float | None:
         reading = inputs.reading
@@ -104,7 +129,8 @@ class PredictivePolicy(Policy, tag="predictive"):
             if rate is None and "output_tokens" not in reading.counter_rates:
                 return None
             demand = self.tokens.observe(spec, inputs, rate, elapsed_s)
-            self.tokens.fit(spec, self.budget, self.startup.seconds(spec.startup))
+            to_peak = inputs.shared.to_peak if inputs.shared else self.forecast.to_peak(self.held)
+            self.tokens.fit(spec, self.budget, to_peak, self.startup.seconds(spec.startup))
         elif rate is not None:
             demand = rate
         elif (
@@ -114,9 +140,9 @@ class PredictivePolicy(Policy, tag="predictive"):
             return None
         else:
             demand = guess
-        if not (self.forecast.age_s and self._replica_demand):
+        if not (self.forecast.age_s and self.replica_demand):
             return demand
-        replica_demand = self._replica_demand if self.tokens else self.capacity.stated_rps
+        replica_demand = self.replica_demand if self.tokens else self.capacity.stated_rps
         return min(demand, _MOST_JUMP * max(self.forecast.peak, max(1, inputs.target) * replica_demand))
 
     def _waking(self, inputs: PolicyInput) -> bool:
@@ -126,26 +152,20 @@ class PredictivePolicy(Policy, tag="predictive"):
     def _size(self, spec: PredictiveSpec, inputs: PolicyInput, backlog: float, elapsed_s: float) -> Recommendation:
         forecast, tokens, reading = self.forecast, self.tokens, inputs.reading
         startup_s = self.startup.seconds(spec.startup)
-        # The safe load already allows for the usual error of the forecast, so under tokens one error is margin enough.
-        margin = (
-            forecast.error if tokens else self.budget.margin(forecast.error, startup_s + _LAG_S, 1 - spec.objective)
-        )
-        wanted = forecast.cover(margin)
-        self.held = max(
-            wanted, ewma(self.held, wanted, elapsed_s, (_TOKEN_RELEASE if tokens else _RELEASE) * startup_s)
-        )
+        self.held = self.hold(spec, forecast, self.held, startup_s, elapsed_s)
         # Waking makes requests late, so misses also lengthen the time for which the last replica is kept.
-        patience_s = (1 + self.budget.margin_gain) * max(_WARM_UP_S, startup_s)
+        patience_s = (1 + self.budget.margin_gain) * max(WARM_UP_S, startup_s)
         if self.idle_s and (self.idle_s >= patience_s or not inputs.target):
-            self.need = 0.0
             return Recommendation(0, f"No requests for {format_duration(self.idle_s)}")
-        if not (replica_demand := self._replica_demand):
+        if not (replica_demand := self.replica_demand):
             return Recommendation(max(1, inputs.target), "No request has shown yet what a replica serves")
         need = self.held / replica_demand
         if not tokens and spec.capacity_rps is None and reading.reports_ongoing:
             # A guess made on a trickle is far too low, and no replica serves less than one request at a time.
             need = min(need, 2 * max(1.0, self.capacity.mean_ongoing, reading.ongoing + reading.queued))
-        self.need = need = need + self._to_drain(inputs, backlog, startup_s + _LAG_S) + len(self.health.troubled)
+        need = min(need, self.most_growth(spec) * max(1, inputs.ready))
+        self.extra = self._to_drain(inputs, backlog, startup_s + LAG_S) + len(self.health.troubled)
+        need += self.extra
         needed = max(1, round_up(need))
         kept = self._kept(spec, inputs, need + forecast.error / replica_demand, backlog)
         expected = min(forecast.expected, self.held)
@@ -167,7 +187,7 @@ class PredictivePolicy(Policy, tag="predictive"):
             more = backlog * self.tokens.request_work / horizon_s
         else:  # Triple the count to clear it at once. Only a backlog that would outlast a start-up is worth more.
             most_rps = max(2 * self.forecast.current, self.replica_rps, backlog / horizon_s)
-            more = min(backlog / _INTERVAL_S, most_rps) / self.replica_rps
+            more = min(backlog / INTERVAL_S, most_rps) / self.replica_rps
         # Requests stay in the queue of the replica that they reached. New replicas can only take its new arrivals.
         return min(more, inputs.ready) if 2 * inputs.reading.replica_queued > inputs.reading.queued else more
 
@@ -180,7 +200,7 @@ class PredictivePolicy(Policy, tag="predictive"):
         starting = (
             inputs.in_control and inputs.ready < inputs.target and not self.startup.overdue(spec.startup, inputs.now)
         )
-        if starting or self.watched_s <= _WARM_UP_S:
+        if starting or self.watched_s <= WARM_UP_S:
             return inputs.target
         return min(inputs.target, max(round_up(enough), inputs.ready if backlog else in_service))
 
@@ -205,13 +225,13 @@ class PredictivePolicy(Policy, tag="predictive"):
         self.obstacle = obstacle if budget.recent_excess > 0 else None
         self.obstacle_since = min(self.obstacle_since, inputs.now) if self.obstacle else inf
         # A wider margin is no cure for a limit or a shortage, or for the count that the policy found when it began.
-        begun = self.forecast.age_s > _WARM_UP_S + self.startup.seconds(spec.startup)
+        begun = self.forecast.age_s > WARM_UP_S + self.startup.seconds(spec.startup)
         steering = inputs.in_control and obstacle not in ("maximum", "shortage")
         if steering and (tokens or (begun and obstacle != "elsewhere")):
             budget.update(rate, late_rate, slow_rate, elapsed_s, allowed)
         if tokens:
             requests, misses = max(rate, miss_rate) * elapsed_s, miss_rate * elapsed_s
-            tokens.record(sound.ready, requests, misses, elapsed_s, behind=backlog > 0, planned=steering and begun)
+            tokens.record(sound, requests, misses, elapsed_s, behind=backlog > 0, planned=steering and begun)
         elif self.capacity.rps:
             self.capacity.observe(spec, sound, self.forecast.current, backlog, elapsed_s)
             self.arrivals.observe(sound, self.capacity)
@@ -231,4 +251,4 @@ class PredictivePolicy(Policy, tag="predictive"):
             return "hardware"
         if self.health.troubled:
             return "replicas"
-        return "elsewhere" if (self.tokens.curve.futile if self.tokens else self.slowdown.futile) else None
+        return "elsewhere" if self.futile(spec) else None

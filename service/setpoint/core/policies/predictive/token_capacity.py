@@ -1,7 +1,7 @@
 """What a replica serves, where the sources count tokens. Demand is then in work: the replicas that it would fill."""
 
 from msgspec import Struct, field
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from setpoint.core.metrics.reading import Reading
 from setpoint.core.policies.base import PolicyInput
@@ -13,7 +13,10 @@ from setpoint_schemas.policies import PredictiveSpec
 
 _TRAFFIC_S = 60.0  # The lengths of requests are averaged over this time.
 _LOAD_S = 20.0  # A request meets the load of about this time.
-_FIT_S = 60.0  # The time between fits, after the first ten minutes.
+_YOUNG_S = 600.0  # Until then, costs change because they were wrong, and not because the servers have changed.
+_FIT_S = 60.0  # The time between later fits.
+_UNSETTLED_S = 120.0  # The first costs can be wrong severalfold, and so can the loads that follow from them.
+_USUAL_REQUESTS = 20  # A reading must hold this many requests for their lengths to outweigh the usual ones.
 _LEAST_MEAN_LIMIT = 0.25
 _LEAST_WORK = 1e-9
 
@@ -34,12 +37,29 @@ class TokenCapacity(Struct, array_like=True):
         """The requests a second, of the present lengths, that a replica serves within the level."""
         return self.curve.safe_load / self.request_work
 
+    @property
+    def settled(self) -> bool:
+        return self.age_s > _UNSETTLED_S
+
+    @property
+    def stray(self) -> float:
+        """The load over the one for which the ready replicas were ordered."""
+        return self.load / self.curve.planned_load
+
+    def request_work_in(self, traffic: Traffic) -> float:
+        """The work of one request of some other traffic. Caches differ in size, so a token reads what it last did."""
+        if not (traffic.output_tokens and self.traffic.output_tokens):
+            return self.request_work
+        cache_reads = self.traffic.cache_reads * traffic.output_tokens / self.traffic.output_tokens
+        work = self.costs.work(replace(traffic, cache_reads=cache_reads), self.slots)
+        return max(_LEAST_WORK, work / (traffic.requests or 1.0))
+
     def too_slow_for(self, spec: PredictiveSpec) -> bool:
         """Whether even an empty step passes `max_tpot`, so that no count could keep that limit."""
         return spec.max_tpot is not None and self.costs.step_s >= spec.max_tpot
 
     def observe(self, spec: PredictiveSpec, inputs: PolicyInput, rate: float | None, elapsed_s: float) -> float:
-        """Learns the costs, and returns the work that has arrived. A request not yet served counts as a usual one."""
+        """Learns the costs, and returns the work that has arrived. A request not yet served is like the last ones."""
         reading = inputs.reading
         if (served := self._measure(inputs, rate, elapsed_s)) is None:
             served = Traffic()
@@ -55,30 +75,36 @@ class TokenCapacity(Struct, array_like=True):
         else:  # No source counts requests, so each is taken to last as long as it may wait.
             self.request_work = max(0.1, spec.wait_limit) / (self.slots or 1.0)
         if rate is not None:
-            self.work = max(0.0, self.work + (rate - served.requests) * self.request_work)
+            usual = _USUAL_REQUESTS / elapsed_s
+            each = (self.work + usual * self.request_work) / (served.requests + usual)
+            self.work = max(0.0, self.work + (rate - served.requests) * each)
         elif reading.queued > inputs.ready or reading.silent_replicas:
             full = inputs.ready if reading.queued > inputs.ready else inputs.ready * self.curve.safe_load
             self.work = max(self.work, full)
         return self.work
 
     def record(
-        self, ready: int, requests: float, misses: float, elapsed_s: float, *, behind: bool, planned: bool
+        self, inputs: PolicyInput, requests: float, misses: float, elapsed_s: float, *, behind: bool, planned: bool
     ) -> None:
         """Counts a reading's requests under its load. Those that a backlog delays belong to the load that made it."""
-        if ready:
+        if ready := inputs.ready:
             load = ewma(self.load or self.work / ready, self.work / ready, elapsed_s, _LOAD_S)
             self.load = max(load, self.load) if behind else load
-            self.curve.record(self.load, requests, misses, as_planned=planned)
+            if self.settled:
+                stray = inputs.shared.stray if inputs.shared else self.stray
+                self.curve.record(self.load, requests, misses, stray if planned else None)
 
-    def fit(self, spec: PredictiveSpec, budget: ErrorBudget, startup_s: float) -> None:
-        if (elapsed_s := self.age_s - self.fitted_s) < _FIT_S and self.age_s > 10 * _FIT_S:
+    def fit(self, spec: PredictiveSpec, budget: ErrorBudget, to_peak: float, startup_s: float) -> None:
+        if (elapsed_s := self.age_s - self.fitted_s) < _FIT_S and self.age_s > _YOUNG_S:
             return
-        self.fitted_s = self.age_s
+        self.fitted_s, work = self.age_s, self.costs.work(self.traffic, self.slots)
         self.costs.fit()
+        if self.age_s <= _YOUNG_S and work and (refitted := self.costs.work(self.traffic, self.slots)):
+            self.curve.rescale(refitted / work)
         # The time between tokens is the empty step over the share of time that the load leaves free.
         limited = spec.max_tpot is not None and not self.too_slow_for(spec)
         mean_limit = max(_LEAST_MEAN_LIMIT, 1 - self.costs.step_s / spec.max_tpot) if limited and spec.max_tpot else 1.0
-        self.curve.fit(mean_limit, 1 - spec.objective, budget.aim, budget.owed, startup_s, max(elapsed_s, 1.0))
+        self.curve.fit(mean_limit, 1 - spec.objective, budget, to_peak, startup_s, max(elapsed_s, 1.0))
 
     def _measure(self, inputs: PolicyInput, rate: float | None, elapsed_s: float) -> Traffic | None:
         """Records the mean step, and returns what the replicas have served. None was not measured."""
