@@ -61,6 +61,17 @@ def test_nothing_is_taken_for_a_replica_that_fits_only_in_the_sum_of_the_instanc
     assert (s.ready("batch"), s.ready("gold")) == (3, 3)
 
 
+@pytest.mark.parametrize("order", [("batch", "gold"), ("gold", "batch")])
+def test_a_lowered_limit_takes_the_instance_of_the_lower_priority(order):
+    s = Hosted(QUAD, max_instances=2)
+    for name in order:
+        want(s, name, 4, priority=int(name == "gold"))
+        s.wait(120)
+    s.pool(QUAD, max_instances=1)
+    s.wait(200)
+    assert (s.fewest_ready["gold"], s.fleet()) == (4, {"quad": 1})
+
+
 def test_the_last_instance_is_bought_for_the_higher_priority():
     s = Hosted({"small": SMALL, "cpu": {"resources": {"cpu": 9}, "price": 0.1}}, max_instances=1)
     want(s, "batch", 9, resources={"cpu": 1})

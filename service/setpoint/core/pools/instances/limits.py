@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from math import ceil
+from math import ceil, inf
 
 from setpoint.core.base.percent import resolve_count_or_percent
 from setpoint.core.pools.packing.bin_packing import EPSILON
@@ -93,9 +93,12 @@ def _excess(pool: PoolState) -> list[Instance]:
     def over_pool_and_minimum(instance: Instance) -> bool:
         return over_pool(instance) and usage.by_type[instance.node_type] > pool.minimum(instance.node_type)
 
+    def priority(instance: Instance) -> float:
+        return max(map(pool.priority_of, instance.replicas), default=-inf)
+
     staying = [it for it in pool.instances if it.staying and it.notice != "interrupted"]
     counted = [it for it in reversed(staying) if subject_to(it, it.node_type, WHOLE_POOL)]
-    counted.sort(key=lambda it: (-STAYING[it.state], it.busy or not it.empty, len(it.replicas), it.busy))
+    counted.sort(key=lambda it: (-STAYING[it.state], it.busy or not it.empty, priority(it), len(it.replicas), it.busy))
     usage, excess = _LimitUsage(pool.spec, counted), dict[str, Instance]()
     for over in (over_type, over_pool_and_minimum, over_pool):
         for instance in counted:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from setpoint.core.pools.packing.bin_packing import ShapeCounts
 from setpoint.core.pools.packing.resources import ResourceShape
 from setpoint.core.pools.scheduling.clearance import advance_clearance
+from setpoint.core.pools.scheduling.faulty import give_up_empty_suspects
 from setpoint.core.pools.scheduling.free_capacity import FreeCapacity
 from setpoint.core.pools.scheduling.provisioner import Provisioner, ProvisioningPlan
 from setpoint.core.pools.scheduling.reservations import repack_reservations
@@ -66,7 +67,9 @@ class Scheduler:
         avoided_by = self.pool.placements.avoided_by
         for avoided in dict.fromkeys(filter(None, map(avoided_by, keys))):
             self._avoided = avoided
-            self._place({}, self._queue_of([key for key in keys if avoided_by(key) == avoided]))
+            self._place({}, queue := self._queue_of([key for key in keys if avoided_by(key) == avoided]))
+            if any(queue.values()):
+                give_up_empty_suspects(self.pool, avoided, self.now)
         self._avoided = ()
 
     def _drop_lost_room(self) -> None:
