@@ -10,6 +10,7 @@ from setpoint.backtest.candidates import Candidate, rival
 from setpoint.backtest.hardware import HARDWARE, Hardware, parse_hardware
 from setpoint.backtest.loop import best_fixed, run, run_fixed
 from setpoint.backtest.models.fleet import Fleet
+from setpoint.backtest.models.server import Latencies, Request, Server
 from setpoint.backtest.scenario import MAX_LLM_SERVERS, build_scenario
 from setpoint.backtest.traces.trace import Requests, Trace
 from setpoint_schemas import Refused, decode_event, encode
@@ -102,6 +103,24 @@ def test_every_token_is_counted_once_however_often_the_cache_overflows(requests)
     _, prompts, outputs = zip(*requests, strict=True)
     assert (page.started, page.finished, page.gauges["kv_cache"]) == (len(requests), len(requests), 0)
     assert (page.prompt_tokens, page.output_tokens) == (sum(prompts), sum(outputs))
+
+
+@pytest.mark.parametrize("kv_tokens", [100_000, 1500])
+def test_iterations_that_are_summed_take_as_long_as_those_run_one_by_one(kv_tokens):
+    hardware = replace(SIMPLE, kv_token_ms=0.01, kv_tokens=kv_tokens, max_batch_tokens=256)
+    lengths = np.random.default_rng(0).integers(1, 400, (30, 2)).tolist()
+
+    def latencies_with(step_s):
+        server = Server("replica", hardware, latencies := Latencies(600, None))
+        for second in range(120):
+            if second < len(lengths):
+                server.submit(Request(second, second, *lengths[second]), second)
+            for until in np.arange(second, second + 1, step_s):
+                server.advance(until + step_s)
+        assert server.finished == len(lengths)
+        return [*latencies.ttft.seconds, *latencies.tpot.seconds]
+
+    assert latencies_with(step_s=1) == pytest.approx(latencies_with(step_s=1 / 128))
 
 
 def test_the_search_for_a_fixed_count_stops_where_replicas_no_longer_help():

@@ -5,7 +5,7 @@ from math import floor
 from setpoint.backtest.candidates import DEFAULT_UTILISATION, PEER_METRICS
 from setpoint.backtest.comparison import Comparison
 from setpoint.backtest.jobs import Result
-from setpoint.backtest.scenario import Model, Scenario
+from setpoint.backtest.scenario import Model, Scenario, option_for
 from setpoint_schemas.errors import counted
 from setpoint_schemas.times import format_duration, format_time
 from setpoint_schemas.values import MAX_COUNT
@@ -56,32 +56,33 @@ def level(model: Model) -> str:
     return f"{share} {', and as many '.join(promises)}"
 
 
-def assumptions(scenario: Scenario) -> list[tuple[str, str, str]]:
-    """The model's settings, each as a label, a value, and the option to give if the value is only a default."""
+def assumptions(scenario: Scenario) -> list[tuple[str, str, list[str]]]:
+    """The model's settings, each as a label, a value, and the options for whatever in it is only a default."""
     model = scenario.model
     top = "any number" if model.max_replicas == MAX_COUNT else model.max_replicas
     if model.hardware:
-        limit_options = "--max-ttft, --max-tpot"
         rows = [
-            ("hardware", "Hardware", model.hardware.name, "--hardware"),
-            ("prompt_tokens", "Prompts", f"{model.prompt_tokens:,.0f} tokens on average", "--prompt-tokens"),
-            ("output_tokens", "Outputs", f"{model.output_tokens:,.0f} tokens on average", "--output-tokens"),
+            ("Hardware", model.hardware.name, ["hardware"]),
+            ("Prompts", f"{model.prompt_tokens:,.0f} tokens on average", ["prompt_tokens"]),
+            ("Outputs", f"{model.output_tokens:,.0f} tokens on average", ["output_tokens"]),
         ]
     else:
-        limit_options = "--max-wait"
         rows = [
-            ("capacity_rps", "Capacity", f"{_figure(model.capacity_rps)} a second, for each replica", "--capacity"),
-            ("service_time", "Service time", f"{format_duration(model.service_time)} a request", "--service-time"),
+            ("Capacity", f"{_figure(model.capacity_rps)} a second, for each replica", ["capacity_rps"]),
+            ("Service time", f"{format_duration(model.service_time)} a request", ["service_time"]),
         ]
     rows += [
-        ("startup", "Start-up", format_duration(model.startup), "--startup"),
-        ("price", "Price", f"{model.price:g} a replica-hour", "--price"),
-        ("max_replicas", "Replicas", f"from {model.min_replicas} to {top}", "--max-replicas"),
-        ("objective", "Objective", level(model), f"--objective, {limit_options}"),
+        ("Start-up", format_duration(model.startup), ["startup"]),
+        ("Price", f"{model.price:g} a replica-hour", ["price"]),
+        ("Replicas", f"from {model.min_replicas} to {top}", ["max_replicas"]),
+        ("Objective", level(model), ["objective", "max_wait", "max_ttft", "max_tpot"]),
     ]
     if model.warm_up:
-        rows.append(("warm_up", "Not scored", f"the first {format_duration(model.warm_up)}", "--warm-up"))
-    return [(label, value, option if field in scenario.assumed else "") for field, label, value, option in rows]
+        rows.append(("Not scored", f"the first {format_duration(model.warm_up)}", []))
+    return [
+        (label, value, [option_for(field) for field in fields if field in scenario.assumed])
+        for label, value, fields in rows
+    ]
 
 
 def verdict(comparison: Comparison) -> str:

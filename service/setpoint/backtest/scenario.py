@@ -25,7 +25,7 @@ _OPENING_S = 300
 _OPENING_MARGIN = 1.5
 
 _LLM_SETTINGS = ("hardware", "max_ttft", "max_tpot", "prompt_tokens", "output_tokens")
-_SHARED_QUEUE_OPTIONS = {"capacity_rps": "--capacity", "service_time": "--service-time", "max_wait": "--max-wait"}
+_SHARED_QUEUE_SETTINGS = ("capacity_rps", "service_time", "max_wait")
 _LLM_DEFAULTS = {"hardware": DEFAULT_HARDWARE, "max_replicas": MAX_LLM_SERVERS}
 _DEFAULT_LIMITS = {"max_ttft": 2.5, "max_tpot": 0.1}
 _DEFAULT_LENGTHS = {"prompt_tokens": 1000, "output_tokens": 200}
@@ -93,16 +93,23 @@ class Scenario(Struct, frozen=True):
         return float(min(first_on_time.mean(), (tpot <= (model.max_tpot or inf)).mean()))
 
 
+def option_for(field: str) -> str:
+    """The command's option that sets a field of the model."""
+    return "--" + field.removesuffix("_rps").replace("_", "-")
+
+
 def merge_settings(options: dict[str, Any], spec: DeploymentSpec | None = None) -> dict[str, Any]:
     """The fields of the model that were given: by an option, or else by the spec."""
     given = {name: value for name, value in options.items() if value is not None}
     settings = _settings_from(spec) | given
     if not models_llm_servers(settings):
         return settings
-    for name, option in _SHARED_QUEUE_OPTIONS.items():
+    for name in _SHARED_QUEUE_SETTINGS:
         if name in given:
-            raise Refused(f"{option} does not apply to LLM servers, which take --hardware, --max-ttft and --max-tpot")
-    return {name: value for name, value in settings.items() if name not in _SHARED_QUEUE_OPTIONS}
+            raise Refused(
+                f"{option_for(name)} does not apply to LLM servers, which take --hardware, --max-ttft and --max-tpot"
+            )
+    return {name: value for name, value in settings.items() if name not in _SHARED_QUEUE_SETTINGS}
 
 
 def models_llm_servers(settings: dict[str, Any]) -> bool:
@@ -143,7 +150,7 @@ def _llm_scenario(trace: Trace, settings: dict[str, Any]) -> Scenario:
     fields["max_replicas"] = min(fields["max_replicas"], MAX_LLM_SERVERS)
     full = fields["hardware"].full_load(*map(fields.get, (*_DEFAULT_LENGTHS, *_DEFAULT_LIMITS)))
     model = Model(capacity_rps=full.rps, service_time=full.batch / full.rps, **fields)
-    derived = {*_SHARED_QUEUE_OPTIONS, *_LLM_SETTINGS} - defaults.keys()
+    derived = {*_SHARED_QUEUE_SETTINGS, *_LLM_SETTINGS} - defaults.keys()
     return Scenario(trace, model, [name for name in Model.__struct_fields__ if name not in {*settings, *derived}])
 
 

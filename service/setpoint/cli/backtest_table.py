@@ -46,8 +46,9 @@ def show(comparison: Comparison) -> None:
     for line in (formatting.traffic(scenario), *scenario.trace.notes):
         console.print(printable(line))
     console.print()
-    for label, value, option in formatting.assumptions(scenario):
-        console.print(Text.assemble(f"{label:14}{value}", (f" (default; {option})" if option else "", "dim")))
+    for label, value, options in formatting.assumptions(scenario):
+        defaults = f" (default; {', '.join(options)})" if options else ""
+        console.print(Text.assemble(f"{label:14}{value}", (defaults, "dim")))
     console.print()
     # A figure that is cut short misleads, so on a narrow terminal the table's lines run over instead.
     table, unlimited = _table(comparison), _Output(_UNLIMITED)

@@ -61,12 +61,12 @@ function label(text, y, more) {
 }
 
 function layout() {
-  const axis = { gridcolor: colour("--line"), zerolinecolor: colour("--line"), automargin: true };
+  const axis = { gridcolor: colour("--line"), zerolinecolor: colour("--line"), automargin: true, ticklabelstandoff: 5 };
   const shown = inView(times);
   const result = {
     width: root.classList.contains("printing") ? PAPER_WIDTH : charts.clientWidth,
     height: charts.clientHeight,
-    margin: { l: 44, r: 16, t: 32, b: 44 },
+    margin: { l: 44, r: 16, t: data.warmUp ? 48 : 32, b: 44 },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     font: { family: "system-ui, sans-serif", size: 12, color: colour("--quiet") },
@@ -92,7 +92,7 @@ function layout() {
   if (data.warmUp > view.first * data.step) {
     const shade = { fillcolor: colour("--traffic"), opacity: 0.12, line: { width: 0 } };
     result.shapes.push({ type: "rect", x0: shown[0], x1: moment(data.warmUp), yref: "paper", y0: 0, y1: 1, ...shade });
-    result.annotations.push(label("Warm-up (shaded), not scored", 1, { yanchor: "top" }));
+    result.annotations.push(label("Warm-up (shaded), not scored", 1, { yshift: 20 }));
   }
   return result;
 }
