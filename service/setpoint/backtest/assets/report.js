@@ -98,7 +98,7 @@ function layout() {
 }
 
 function draw() {
-  legend.forEach((button, index) => button.setAttribute("aria-pressed", boxes[index].checked));
+  for (const [index, button] of legend.entries()) button.setAttribute("aria-pressed", boxes[index].checked);
   byId("zoom-in").disabled = view.count <= MIN_POINTS;
   byId("earlier").disabled = view.first === 0;
   byId("later").disabled = view.first + view.count === times.length;
