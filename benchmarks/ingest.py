@@ -1,6 +1,5 @@
 """A worker's CPU time for each event, decisions and commits included, beside two consumers that do nothing."""
 
-import argparse
 import asyncio
 import json
 import multiprocessing
@@ -8,14 +7,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from math import isclose
 
 import msgspec
 from aiokafka import AIOKafkaConsumer
 from faststream.kafka import KafkaBroker
-from load import Fleet, events_per_s, require, servers, watch
+from load import PARTITIONS, Fleet, fleet_parser, rates, rehearsals, require, servers, usage
 
 from setpoint_adapters.kafka.consumer import GATHER_BYTES, GATHER_MS, MAX_POLL_RECORDS
+from support.servers import wait_until
 
 PEER_WARM_UP_S = 2
 GATHERING = {"fetch_max_wait_ms": GATHER_MS, "fetch_min_bytes": GATHER_BYTES}  # As a busy worker fetches.
@@ -33,6 +32,15 @@ class Report(msgspec.Struct, gc=False):
     queued: float = 0
     requests: float = 0
     late: float = 0
+    kind: str = ""
+    gauges: dict[str, float] | None = None
+    started: float = 0
+    finished: float = 0
+    slow: float = 0
+    prompt_tokens: float = 0
+    output_tokens: float = 0
+    ttft_seconds: float = 0
+    itl_seconds: float = 0
     replicas: int = 0
     ready: int = 0
 
@@ -91,33 +99,53 @@ def peers(fleet: Fleet, rate: float, seconds: float, **options: object) -> dict[
     """Each in a new process, one after the other."""
     run = partial(consume, address=fleet.settings.kafka, topic=fleet.topics.events, rate=rate, seconds=seconds)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        return {peer.__name__: pool.submit(run, peer, options=options).result() for peer in (bare, faststream)}
+        return {f"{peer.__name__}_us": pool.submit(run, peer, options=options).result() for peer in (bare, faststream)}
+
+
+def read_backlog(fleet: Fleet) -> dict[str, float]:
+    """A new worker reads the whole log from the first state. The log has the ticks, so each decision is made again."""
+    fleet.rewind()
+    worker = fleet.serve()
+    wait_until(lambda: worker.output.count("took over a partition") == PARTITIONS, "the worker to load its state")
+    before, began = usage(worker), time.time()
+    wait_until(lambda: time.sleep(0.25) or len(fleet.deciding(since=began)) == PARTITIONS, "the backlog to be read")
+    work = rates(worker, before)
+    require(not usage(worker)["events_dropped"], "the worker passed over events of the backlog")
+    require(worker.stop() == 0, "the worker did not stop cleanly")
+    return work
+
+
+def measure(fleet: Fleet, seconds: float) -> dict[str, dict]:
+    worker = fleet.serve()
+    fleet.settle()
+    with fleet.keeping_pace(worker) as live:
+        time.sleep(seconds)
+    rate = live["events_per_s"]
+    live |= peers(fleet, rate, seconds / 2, auto_offset_reset="latest", **GATHERING)
+    fleet.verify(worker)
+    backlog = read_backlog(fleet) | peers(fleet, rate, seconds, auto_offset_reset="earliest")
+    return {"live": live, "backlog": backlog}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--deployments", type=int, default=10_000)
-    parser.add_argument("--seconds", type=float, default=20, help="for which the worker is measured")
+    parser = fleet_parser(__doc__)
+    parser.add_argument("--seconds", type=float, default=10, help="for which the worker is measured")
     options = parser.parse_args()
-    rate = events_per_s(options.deployments)
-    ours = {}
+    runs = {}
     with servers() as (kafka, redis):
-        for per_app in 10, 1:
-            with Fleet(kafka, redis, options.deployments, per_app) as fleet:
-                worker = fleet.serve()
-                fleet.settle()
-                [ours[per_app]] = watch([worker], options.seconds)
-                print(f"{options.deployments // per_app} apps of {per_app}: {ours[per_app]}", flush=True)
-                require(isclose(ours[per_app]["events_per_s"], rate, rel_tol=0.05), "the worker did not keep pace")
-                if per_app == 1:
-                    live = peers(fleet, rate, options.seconds / 2, auto_offset_reset="latest", **GATHERING)
-                fleet.verify(worker)
-        backlog = peers(fleet, rate, options.seconds, auto_offset_reset="earliest")
-    cost = max(each["us_per_event"] for each in ours.values())
-    result = {f"vs_{peer}": round(cost / theirs, 2) for peer, theirs in live.items()}
-    result["rss_mb"] = max(each["rss_mb"] for each in ours.values())
-    result |= {f"vs_{peer}_backlog": round(cost / theirs, 2) for peer, theirs in backlog.items()}
-    print(json.dumps(result | {"by_deployments_an_app": ours, "peers_us": {"live": live, "backlog": backlog}}))
+        for rehearsal in rehearsals(options):
+            with Fleet(kafka, redis, rehearsal, options.deployments) as fleet:
+                runs[rehearsal.traffic.per_app] = run = measure(fleet, options.seconds)
+            print(run, flush=True)
+    ratios = {
+        f"vs_{peer}{suffix}": round(
+            max(run[part]["us_per_event"] / run[part][f"{peer}_us"] for run in runs.values()), 2
+        )
+        for part, suffix in (("live", ""), ("backlog", "_backlog"))
+        for peer in ("bare", "faststream")
+    }
+    rss_mb = max(run["live"]["rss_mb"] for run in runs.values())
+    print(json.dumps(ratios | {"rss_mb": rss_mb, "deployments": options.deployments, "by_deployments_an_app": runs}))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
 """The CPU time of an event as the fleet grows a hundredfold.
 
 A small machine cannot send 210,000 events a second, so this drives a worker's partitions directly, in simulated time.
-It counts decoding, folding, deciding, logging and building commits; it leaves out the clients of Kafka and Redis.
+It counts everything but the clients of Kafka and Redis.
 """
 
 import argparse
-import gc
 import json
 import os
 import time
@@ -13,10 +12,11 @@ from collections import Counter
 from contextlib import ExitStack, redirect_stderr
 from pathlib import Path
 
-from load import PARTITIONS, REPORT_S, STEPS_PER_S, Rehearsal, require
+from load import PARTITIONS, require
+from traffic import KINDS, STEPS_PER_S, Rehearsal
 
 from setpoint.storage.formats import Heartbeat, Position
-from setpoint.worker.gc_tuning import BACKSTOP
+from setpoint.worker.gc_tuning import STEP_S, SteppedCollector
 from setpoint.worker.partition import Partition
 from setpoint_adapters.bus import Bus
 from setpoint_adapters.clock import SystemClock
@@ -32,7 +32,8 @@ MEASURED_S = 10  # One decision for each deployment.
 
 
 class Partitions:
-    def __init__(self, rehearsal: Rehearsal, deployments: int) -> None:
+    def __init__(self, rehearsal: Rehearsal, deployments: int, collector: SteppedCollector) -> None:
+        self._collector = collector
         self.done: Counter[str] = Counter()
         self._traffic = rehearsal.traffic.widened(deployments)
         self._bus = bus = Bus(MemoryLog(SystemClock()), Topics(), PARTITIONS, Keyring(), SystemClock())
@@ -50,8 +51,10 @@ class Partitions:
                 partition.read(records)
                 if beat := step % STEPS_PER_S == 0:
                     partition.checkpoint_step()
-                if beat or partition.has_output:
+                if beat or partition.needs_commit:
                     self._commit(partition)
+            if step % round(STEP_S * STEPS_PER_S) == 0:
+                self._collector.step()
             self.done["cpu_s"] += time.process_time() - began
 
     def decided_since(self, since: float) -> int:
@@ -86,9 +89,9 @@ class Partitions:
             self._traffic.obey(decode_command(record.value))
 
 
-def measure(rehearsal: Rehearsal, deployments: int) -> dict[str, float]:
-    partitions = Partitions(rehearsal, deployments)
-    partitions.run(REPORT_S)
+def measure(rehearsal: Rehearsal, deployments: int, collector: SteppedCollector) -> dict[str, float]:
+    partitions = Partitions(rehearsal, deployments, collector)
+    partitions.run(MEASURED_S)  # The copies take their own phases, and the collector makes its first full pass.
     began = partitions.now
     partitions.run(MEASURED_S)
     done = partitions.done
@@ -100,16 +103,17 @@ def measure(rehearsal: Rehearsal, deployments: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--deployments", type=int, nargs="+", default=[1000, 10_000, 100_000])
+    parser.add_argument("--sources", choices=KINDS, default="llm")
     options = parser.parse_args()
-    gc.set_threshold(*BACKSTOP)
+    collector = SteppedCollector()
     results: dict[int, dict[int, float]] = {1: {}, 10: {}}
     with Path(os.devnull).open("w") as nowhere, ExitStack() as stack:
         with redirect_stderr(nowhere):
             stack.enter_context(telemetry("setpoint-worker"))
         for per_app, costs in results.items():
-            rehearsal = Rehearsal(per_app)
+            rehearsal = Rehearsal(KINDS[options.sources], per_app)
             for deployments in options.deployments:
-                result = measure(rehearsal, deployments)
+                result = measure(rehearsal, deployments, collector)
                 costs[deployments] = result["us_per_event"]
                 print(f"{deployments // per_app} apps of {per_app}: {result}", flush=True)
     print(json.dumps({"us_per_event_by_deployments_an_app": results, "load_average": round(os.getloadavg()[0], 1)}))

@@ -9,7 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import aiohttp
-from load import SPEC, STEPS_PER_S, Traffic, app_name, events_per_s, peak_rss_mb, require, usage
+from load import peak_rss_mb, require, usage
+from traffic import STEPS_PER_S, Gateways, Traffic, app_name, events_per_s
 
 from setpoint.storage.reader import StateReader
 from setpoint_adapters.bus import Bus
@@ -45,7 +46,7 @@ def folder_mb(folder: Path) -> float:
 async def measure(process: Process, address: str, state: Path, options: argparse.Namespace) -> dict[str, object]:
     settings = Settings(state=str(state))
     async with open_bus(settings) as bus, open_store(settings) as store, asyncio.TaskGroup() as tasks:
-        traffic = Traffic(options.deployments, 1, time.time())
+        traffic = Gateways(options.deployments, 1, time.time())
         sending = tasks.create_task(send_traffic(f"http://{address}/api/events", bus, traffic, options.posts_per_s))
         await asyncio.sleep(WARM_UP_S)
         before, sizes = await asyncio.to_thread(usage, process), []
@@ -81,7 +82,10 @@ def main() -> None:
         TemporaryDirectory() as name,
         Installation(folder := Path(name), state_max_mb=options.state_max_mb) as setpoint,
     ):
-        specs = [{"app": app_name(number), "deployments": {"model-0": SPEC}} for number in range(options.deployments)]
+        specs = [
+            {"app": app_name(number), "deployments": {"model-0": Gateways.spec}}
+            for number in range(options.deployments)
+        ]
         (folder / "specs.json").write_text(json.dumps(specs))
         address = f"127.0.0.1:{free_port()}"
         process = setpoint.start("run", "-f", "specs.json", "--platform", "simulated", "--http", address)

@@ -14,14 +14,24 @@ GROWTH = 1.25  # CPython's own rule for when a full collection is worth its cost
 BACKSTOP = 50_000, 20, 100  # The collector's thresholds, for long stretches with no step, such as loading a partition.
 
 
-async def collect_in_steps() -> None:
-    gc.freeze()
-    gc.set_threshold(*BACKSTOP)
-    blocks = sys.getallocatedblocks()
-    while True:
-        for _ in range(STEPS_PER_CHECK):
-            await asyncio.sleep(STEP_S)
-            gc.collect(1)
-        if sys.getallocatedblocks() > blocks * GROWTH:
+class SteppedCollector:
+    """Takes over from the interpreter's own schedule. `step` is to be called every `STEP_S`."""
+
+    def __init__(self) -> None:
+        gc.freeze()
+        gc.set_threshold(*BACKSTOP)
+        self._steps, self._blocks = 0, sys.getallocatedblocks()
+
+    def step(self) -> None:
+        gc.collect(1)
+        self._steps += 1
+        if self._steps % STEPS_PER_CHECK == 0 and sys.getallocatedblocks() > self._blocks * GROWTH:
             gc.collect()
-            blocks = sys.getallocatedblocks()
+            self._blocks = sys.getallocatedblocks()
+
+
+async def collect_in_steps() -> None:
+    collector = SteppedCollector()
+    while True:
+        await asyncio.sleep(STEP_S)
+        collector.step()
