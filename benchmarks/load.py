@@ -215,9 +215,9 @@ def send(traffic: Traffic, settings: Settings, parent: Connection, on_time: Even
 
 def usage(worker: Process) -> Counter[str]:
     """Its own metrics, summed over their labels and without their prefix, and what the kernel says of it."""
+    _, page = fetch(worker, "/metrics")
     user, system = Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     counts = Counter(cpu_s=(int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), wall_s=time.monotonic())
-    _, page = fetch(worker, "/metrics")
     totals = (line for line in page.splitlines() if "app=" not in line)  # A fleet's gauges take seconds to parse.
     for family in text_string_to_metric_families("\n".join(totals)):
         for sample in family.samples:
