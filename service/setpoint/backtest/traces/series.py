@@ -3,7 +3,7 @@
 import numpy as np
 
 from setpoint.backtest.traces.trace import Floats, Kind, Traffic
-from setpoint.core.metrics.source import advance_counter
+from setpoint.core.metrics.counters import advance_counter
 from setpoint_schemas import Refused
 from setpoint_schemas.errors import counted
 from setpoint_schemas.times import format_duration

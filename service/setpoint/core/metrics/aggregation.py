@@ -108,7 +108,7 @@ class MetricSources(Struct, rename=stored_names.METRIC_SOURCES):
     def replicas(self, since: float) -> dict[str, ReplicaReading]:
         """The figures of each replica that has reported after `since`, with the rates of the last `collect`."""
         return {
-            name: ReplicaReading(source.ongoing, source.queued, source.gauges or {}, _rates(source, since))
+            name: ReplicaReading(source.ongoing, source.queued, source.gauges or {}, source.rates(since))
             for name, source in self.by_name.items()
             if source.is_replica and source.received_at > since
         }
@@ -142,8 +142,3 @@ class MetricSources(Struct, rename=stored_names.METRIC_SOURCES):
     def _prune(self, before: float, now: float) -> None:
         self.by_name = {name: source for name, source in self.by_name.items() if source.received_at > before}
         self.pruned_at = now
-
-
-def _rates(source: Source, since: float) -> dict[str, float]:
-    counters = source.all_counters().items()
-    return {name: each.rate for name, each in counters if each.rate is not None and each.received_at > since}

@@ -1,5 +1,6 @@
 """The latest report of one source, and its counters."""
 
+from itertools import compress
 from math import inf
 from operator import attrgetter
 
@@ -8,55 +9,14 @@ from msgspec import Struct
 from setpoint.core.base import stored_names
 from setpoint.core.base.clock_steps import Backstep, extend_backstep
 from setpoint.core.base.dedup import fingerprint
+from setpoint.core.metrics.counters import CounterGroup, CounterRate, advance_counter, advance_groups
 from setpoint_schemas.events import SERVING_COUNTERS, Metric
-from setpoint_schemas.values import COUNTER_RESET_BELOW
 
-_MIN_SPAN_S = 0.5  # Over a shorter time, one request would read as a flood.
 _REMEMBERED_REPORTS = 16
 _CLOCK_JITTER_S = 5.0
 
 _serving_counts = attrgetter(*SERVING_COUNTERS)
 _NO_SERVING_COUNTS = (None,) * len(SERVING_COUNTERS)
-
-
-class CounterRate(Struct, gc=False, array_like=True, rename=stored_names.COUNTER_RATE):
-    """A counter that may reset, and the rate at which it last rose.
-
-    `base` is the counter's value when the rate was last updated, shifted so that a fall counts for nothing.
-    """
-
-    value: float
-    ts: float
-    received_at: float
-    base: float
-    base_ts: float
-    rate: float | None = None
-
-    @property
-    def rise(self) -> float:
-        return self.value - self.base
-
-    def update_rate(self) -> float | None:
-        """Sets the rate to the mean since the last update, and returns it. With no new report the rate stands."""
-        if (span_s := self.ts - self.base_ts) >= _MIN_SPAN_S:
-            self.rate = (self.value - self.base) / span_s
-            self.base, self.base_ts = self.value, self.ts
-        elif self.rate == 0:  # A request, however soon it came, ends the proof of idleness.
-            self.rate = self.rise / _MIN_SPAN_S
-        return self.rate
-
-
-def advance_counter(counter: CounterRate | None, value: float, ts: float, now: float) -> CounterRate:
-    """Moves a counter to its reported value, or starts one there."""
-    if counter is None:
-        return CounterRate(value, ts, now, value, ts)
-    if value < counter.value:
-        if value < counter.value * COUNTER_RESET_BELOW:
-            counter.base = -counter.rise
-        else:  # The counter was corrected, so its whole value is no measure of recent traffic.
-            counter.base, counter.base_ts = value - counter.rise, counter.base_ts + (ts - counter.ts)
-    counter.value, counter.ts, counter.received_at = value, ts, now
-    return counter
 
 
 class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
@@ -74,7 +34,7 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
     requests: CounterRate | None = None
     late: CounterRate | None = None
     fingerprints: tuple[int, ...] = ()
-    counters: dict[str, CounterRate] | None = None  # All but `requests` and `late`, by name.
+    counters: tuple[CounterGroup, ...] = ()  # All but `requests` and `late`.
     added_at: float = -inf
     lead_s: float = -inf  # The most by which a `ts` was ahead of the log: the clock's offset, less the least delay.
     backstep: Backstep | None = None
@@ -97,10 +57,11 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
         elif metric.requests is not None:  # The two belong together, so the source has stopped counting late requests.
             self.late = None
         if (counts := _serving_counts(metric)) != _NO_SERVING_COUNTS:
-            counters = self.counters = self.counters or {}
-            for name, value in zip(SERVING_COUNTERS, counts, strict=True):
-                if value is not None:
-                    counters[name] = advance_counter(counters.get(name), value, ts, now)
+            names: tuple[str, ...] = SERVING_COUNTERS
+            if None in counts:
+                reported = [count is not None for count in counts]
+                names, counts = tuple(compress(names, reported)), tuple(compress(counts, reported))
+            self.counters = advance_groups(self.counters, names, counts, ts, now)
         if stepped:
             self._restart_counters()
         return True
@@ -108,20 +69,30 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
     def stay_fresh_through_backstep(self, stale_after: float) -> None:
         """Lets the last figures stand while a source that was fresh keeps reporting, with a clock that is in doubt."""
         if (run := self.backstep) and run.began_at - stale_after < self.received_at < run.received_at:
-            for counter in self.all_counters().values():
+            for counter in self._stored_counters():
                 if counter.received_at == self.received_at:
                     counter.received_at = run.received_at
             self.received_at = run.received_at
 
-    def all_counters(self) -> dict[str, CounterRate]:
-        named = {"requests": self.requests, "late": self.late, **(self.counters or {})}
-        return {name: counter for name, counter in named.items() if counter is not None}
+    def rates(self, since: float) -> dict[str, float]:
+        """The last rate of each counter that was reported after `since`."""
+        rates = {}
+        for name, counter in ("requests", self.requests), ("late", self.late):
+            if counter and counter.rate is not None and counter.received_at > since:
+                rates[name] = counter.rate
+        for group in self.counters:
+            if group.received_at > since:
+                rates |= group.rates()
+        return rates
 
     @property
     def shows_work(self) -> bool:
         if self.ongoing is None and self.queued is None and self.requests is None:
             return any((self.gauges or {}).values())
         return bool(self.ongoing or self.queued) or (self.requests is not None and self.requests.rise > 0)
+
+    def _stored_counters(self) -> list[CounterRate | CounterGroup]:
+        return [each for each in (self.requests, self.late, *self.counters) if each is not None]
 
     def _follow_clock(self, ts: float, now: float, stale_after: float) -> bool:
         """Updates `lead_s`, and returns whether the source's clock has been stepped."""
@@ -135,8 +106,8 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
 
     def _restart_counters(self) -> None:
         """No span of time across a step of the clock can be trusted, so each rate stands until the next report."""
-        for counter in self.all_counters().values():
-            counter.base, counter.base_ts, counter.ts = counter.value, self.ts, self.ts
+        for counter in self._stored_counters():
+            counter.restart(self.ts)
 
     def _admit(self, metric: Metric, now: float) -> bool:
         """Remembers a report that has an id, or whose `ts` has not risen. Returns whether it is new."""
@@ -149,7 +120,9 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
         else:
             counts = {name: getattr(metric, name) for name in ("requests", "late", *SERVING_COUNTERS)}
             digest = _fingerprint_of(metric, counts)
-            last_counts = {name: each.value for name, each in self.all_counters().items() if each.ts == self.ts}
+            last = [("requests", self.requests), ("late", self.late)]
+            last += [member for group in self.counters for member in group.members().items()]
+            last_counts = {name: each.value for name, each in last if each and each.ts == self.ts}
             known = (*known, _fingerprint_of(self, last_counts))
         if digest in known:
             return False
@@ -158,6 +131,6 @@ class Source(Struct, gc=False, array_like=True, rename=stored_names.SOURCE):
 
 
 def _fingerprint_of(report: Metric | Source, counts: dict[str, float]) -> int:
-    serving = [(name, counts[name]) for name in SERVING_COUNTERS if counts.get(name) is not None]
+    serving = [(name, float(counts[name])) for name in SERVING_COUNTERS if counts.get(name) is not None]
     requests, late = counts.get("requests"), counts.get("late")
     return fingerprint((report.ts, report.ongoing, report.queued, requests, late, report.gauges, *serving))

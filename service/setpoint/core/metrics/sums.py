@@ -1,10 +1,14 @@
 """The sums over a deployment's fresh sources."""
 
+from collections.abc import Sequence
+from operator import add
+
 from msgspec import Struct
 
 from setpoint.core.metrics.concurrency import Concurrency
+from setpoint.core.metrics.counters import Names
 from setpoint.core.metrics.reading import Measure, Reading
-from setpoint.core.metrics.source import CounterRate, Source
+from setpoint.core.metrics.source import Source
 from setpoint_schemas.values import MAX_GAUGES
 
 _CLEARLY_MORE = 1.25
@@ -36,7 +40,7 @@ def sum_sources(sources: list[Source], since: float, now: float) -> Sums:
     loads = rates = 0
     rate_pending, late_rate = False, None
     gauges: dict[str, tuple[float, int]] = {}
-    counter_rates: dict[str, float] = {}
+    group_rates: dict[Names, Sequence[float]] = {}
     for source in sources:
         if (held := source.ongoing) is not None or source.queued is not None:
             if held is not None and held >= most:
@@ -56,8 +60,11 @@ def sum_sources(sources: list[Source], since: float, now: float) -> Sums:
             late_rate = (late_rate or 0.0) + own
         if source.gauges:
             _add_gauges(gauges, source.gauges)
-        if source.counters:
-            _add_rates(counter_rates, source.counters, since)
+        for group in source.counters:
+            if group.received_at > since and (added := group.update_rate()):
+                totals = group_rates.get(group.names)
+                group_rates[group.names] = tuple(map(add, totals, added)) if totals else added
+    counter_rates = _by_name(group_rates) if group_rates else {}
     counts = len(sources), ongoing, queued, loads, rate, rates, rate_pending, late_rate
     return Sums(*counts, gauges, counter_rates, overdue_rate, (most, most_queued) if most >= 0 else None)
 
@@ -69,10 +76,12 @@ def _add_gauges(sums: dict[str, tuple[float, int]], gauges: dict[str, float]) ->
             sums[name] = (total + value, count + 1)
 
 
-def _add_rates(sums: dict[str, float], counters: dict[str, CounterRate], since: float) -> None:
-    for name, counter in counters.items():
-        if counter.received_at > since and (rate := counter.update_rate()) is not None:
+def _by_name(group_rates: dict[Names, Sequence[float]]) -> dict[str, float]:
+    sums: dict[str, float] = {}
+    for names, rates in group_rates.items():
+        for name, rate in zip(names, rates, strict=True):
             sums[name] = sums.get(name, 0.0) + rate
+    return sums
 
 
 def combine(
