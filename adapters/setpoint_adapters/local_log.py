@@ -159,6 +159,9 @@ class LocalConsumer(LocalReader):
     def pause(self, partition: int) -> None:
         self._paused.add(partition)
 
+    def hurry(self) -> None:
+        pass
+
     def highwater(self, partition: int) -> int | None:
         return self._topic.highwater(partition) if partition in self._positions else None
 

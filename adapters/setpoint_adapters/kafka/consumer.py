@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka import ConsumerRebalanceListener, ConsumerRecord, TopicPartition, errors
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 
@@ -20,6 +20,11 @@ FETCH_WAIT_MS = 100  # A `seek` takes effect only when the fetch that is in flig
 POLL_GRACE_S = 0.05
 BUSY_RECORDS_PER_S = 500
 GATHER_MS, GATHER_BYTES = 10, 256 * 1024
+HURRIED_GATHER_MS = 2  # Not zero, or a stream of urgent events would spend a whole core on fetching.
+HURRY_S = 0.03  # About the time from reading an urgent event until its tick is in the log.
+YIELD_S = 0.002
+
+_Fetched = dict[TopicPartition, list[ConsumerRecord]]
 
 _LOST_MEMBERSHIP = (errors.CommitFailedError, errors.RebalanceInProgressError, errors.IllegalStateError)
 
@@ -33,6 +38,7 @@ class KafkaReader:
         self._next: dict[int, int] = {}  # For each partition held: the offset after the last record handed out.
         self._quiet_since: float | None = None
         self._counted, self._counting_since = 0, time.monotonic()
+        self._busy, self._hurry_until = False, 0.0
         self._client = ConsumerClient(
             **brokers.options(
                 enable_auto_commit=False,
@@ -62,7 +68,7 @@ class KafkaReader:
             raise self._brokers.failure(cause)
         try:
             async with asyncio.timeout(timeout_s + POLL_GRACE_S):  # A rebalance makes `getmany` overrun.
-                fetched = await self._client.getmany(timeout_ms=timeout_s * 1000)
+                fetched = await self._fetch(timeout_s)
         except TimeoutError:
             fetched = {}
         except errors.OffsetOutOfRangeError as error:
@@ -89,6 +95,10 @@ class KafkaReader:
         if partition in self._next:
             self._client.pause(self._topic_partition(partition))
 
+    async def _fetch(self, timeout_s: float) -> _Fetched:
+        fetched: _Fetched = await self._client.getmany(timeout_ms=timeout_s * 1000)
+        return fetched
+
     def _restart_ended_task(self) -> Exception | None:
         return self._client.restart_fetcher()
 
@@ -96,9 +106,10 @@ class KafkaReader:
         """On a busy topic, have the broker gather records: a fetch costs as much as a hundred of them."""
         self._counted += records
         if (elapsed_s := time.monotonic() - self._counting_since) >= 1:
-            busy = self._counted >= BUSY_RECORDS_PER_S * elapsed_s
-            self._client.set_fetch_thresholds(*((GATHER_BYTES, GATHER_MS) if busy else (1, FETCH_WAIT_MS)))
+            self._busy = self._counted >= BUSY_RECORDS_PER_S * elapsed_s
             self._counted, self._counting_since = 0, time.monotonic()
+        gather_ms = HURRIED_GATHER_MS if time.monotonic() < self._hurry_until else GATHER_MS
+        self._client.set_fetch_thresholds(*((GATHER_BYTES, gather_ms) if self._busy else (1, FETCH_WAIT_MS)))
 
     def _check_broker_answers(self) -> None:
         """Raise if no fetch has been answered lately. To `getmany`, a lost broker is a quiet topic."""
@@ -135,6 +146,7 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
         self._member = member
         self._member_error: Exception | None = None
         self._joining = True
+        self._in_backlog = False  # Whether the last poll was full.
 
     def subscribe(self) -> None:
         self._client.subscribe([self._topic], listener=self)
@@ -174,6 +186,10 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
             self._client.seek(self._topic_partition(partition), offset)
             self._client.resume(self._topic_partition(partition))
 
+    def hurry(self) -> None:
+        self._hurry_until = time.monotonic() + HURRY_S
+        self._adapt_fetch_size(0)
+
     def highwater(self, partition: int) -> int | None:
         return self._client.highwater(self._topic_partition(partition)) if partition in self._next else None
 
@@ -187,6 +203,21 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
             async with self._brokers.call():
                 with suppress(*_LOST_MEMBERSHIP):
                     await self._client.commit(held)
+
+    async def _fetch(self, timeout_s: float) -> _Fetched:
+        """Keeps one partition's backlog, as after a takeover, from holding up the partitions that have none."""
+        if self._in_backlog:
+            self._in_backlog = False
+            await asyncio.sleep(YIELD_S)  # A write or a commit needs many turns of the event loop, and would get one.
+            current = [self._topic_partition(each) for each in self._next if self._is_current(each)]
+            if current and (fetched := await self._client.getmany(*current)):
+                return dict(fetched)
+        fetched = await super()._fetch(timeout_s)
+        self._in_backlog = sum(map(len, fetched.values())) >= MAX_POLL_RECORDS
+        return fetched
+
+    def _is_current(self, partition: int) -> bool:
+        return (self.highwater(partition) or 0) - self._next[partition] < MAX_POLL_RECORDS
 
     def _restart_ended_task(self) -> Exception | None:
         return super()._restart_ended_task() or self._client.restart_coordinator()

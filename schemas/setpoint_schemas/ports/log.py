@@ -89,6 +89,9 @@ class Consumer(Reader, Protocol):
 
     def pause(self, partition: int) -> None: ...
 
+    def hurry(self) -> None:
+        """Somebody waits for a record that is about to be written, so for a moment read in smaller batches."""
+
     def highwater(self, partition: int) -> int | None:
         """The partition's end as of the last fetch. This makes no request."""
 

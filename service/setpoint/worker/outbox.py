@@ -27,6 +27,7 @@ class Outbox:
 
     def __init__(self, bus: Bus, traces: Traces, incidents: IncidentCounter) -> None:
         self.size = 0
+        self.has_messages = False
         self._records: list[Outgoing] = []
         self._bus = bus
         self._traces = traces
@@ -43,6 +44,7 @@ class Outbox:
         if self._forwards:
             instruments.forwarded.add(self._forwards)
         records, self._records, self.size, self._forwards = self._records, [], 0, 0
+        self.has_messages = False
         return records
 
     def forward(self, forward: Forward) -> None:
@@ -69,6 +71,7 @@ class Outbox:
             owner, headers = message.owner or "", self._traces.send(sender, topics.events, message)
             home = partition_of(owner, self._bus.partitions)
             self._add(Outgoing(topics.events, owner.encode(), encode(message), headers, home))
+            self.has_messages = True
 
     def _add_rejection(self, rejected: Rejected) -> None:
         self._add(Outgoing(self._bus.topics.rejected, (rejected.owner or "").encode() or None, encode(rejected)))

@@ -149,6 +149,8 @@ class PartitionRunner:
                 self._consumer.pause(self.number)
                 return
         partition.read(records)
+        if partition.engine.urgent or partition.outbox.has_messages:  # A tick or an answer is soon to be read.
+            self._consumer.hurry()
         self._ticker.note_read(partition.router)
         if partition.needs_commit:
             self._wakeup.notify()

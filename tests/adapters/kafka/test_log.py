@@ -219,6 +219,36 @@ async def test_a_busy_topic_is_read_in_batches_and_a_quiet_one_at_once(log, topi
         assert fetcher._fetch_max_wait_ms == consumer.FETCH_WAIT_MS
 
 
+async def test_a_hurry_shortens_the_gathering_for_a_moment(log, topic, monkeypatch):
+    monkeypatch.setattr(consumer, "BUSY_RECORDS_PER_S", 0)
+    async with log.join(topic, topic, Listener()) as joined, asyncio.timeout(120):
+        fetcher = joined._client._fetcher
+        while fetcher._fetch_min_bytes == 1:
+            await joined.poll(0.1)
+        joined.hurry()
+        assert fetcher._fetch_max_wait_ms == consumer.HURRIED_GATHER_MS
+        while fetcher._fetch_max_wait_ms != consumer.GATHER_MS:
+            await joined.poll(0.1)
+
+
+async def test_a_partitions_backlog_does_not_hold_up_one_that_has_none(log, topic, monkeypatch):
+    monkeypatch.setattr(consumer, "MAX_POLL_RECORDS", 10)
+    await log.send([Outgoing(topic, None, b"old", partition=0)] * 1000)
+    async with log.join(topic, topic, member := Listener()) as joined, asyncio.timeout(120):
+        while "assigned" not in member.calls:
+            await joined.poll(0.1)
+        joined.seek(0, 0)
+        joined.seek(1, 0)
+        backlog = list(await take(joined, 10))
+        await log.send([Outgoing(topic, None, b"new", partition=1)])
+        while 1 not in (batches := await joined.poll(0.1)):
+            backlog += batches.get(0, [])
+            await asyncio.sleep(0.05)
+        assert len(backlog) < 1000
+        backlog += await take(joined, 1000 - len(backlog))
+        assert [record.offset for record in backlog] == list(range(1000))
+
+
 @pytest.mark.parametrize("error", [asyncio.CancelledError, KeyError])
 async def test_what_ended_a_discarded_client_does_not_end_its_caller(error):
     async def stop():
