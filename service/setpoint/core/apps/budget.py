@@ -43,7 +43,8 @@ class Budget(Struct):
 
     def want(self, change: TargetChange) -> None:
         """Records a decision. While the count stays the same, so does the reason for which it was first wanted."""
-        if self.wanted is None or change.replicas != self.wanted.replicas or self.short_since is None:
+        last = self.wanted
+        if last is None or change.replicas != last.replicas or self.short_since is None or change.reason == "pin":
             self.wanted = change
 
     def record(self, grant: BudgetGrant) -> bool:
@@ -138,7 +139,8 @@ class Budget(Struct):
         return self.grant is not None and self.sent is not None and self.grant.answers >= self.sent.seq
 
     def _limit(self, target: int | None) -> int | None:
-        if self.awaiting:
+        """With no grant issued yet, as after a loss of state, the target may not grow, and is not cut."""
+        if self.awaiting or (self.grant is not None and not self.grant.version):
             return target or 0
         return self.grant.replicas if self.grant else None
 

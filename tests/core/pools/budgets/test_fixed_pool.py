@@ -67,6 +67,24 @@ def test_a_loss_of_state_moves_nothing(lost):
     assert fleet.want(gold=5, batch=9) == [5, 3]
 
 
+def test_the_end_of_a_pin_stops_nothing_while_a_pool_that_lost_its_state_has_granted_nothing():
+    fleet = gold_and_batch()
+    for name in ("gpu", "gold", "batch"):
+        fleet.replay.lose_state(name)
+    for replicas in (6, None):
+        fleet.want()
+        fleet.send("pin", app="batch", deployment="api", replicas=replicas)
+    fleet.want(120)
+    assert [each["replicas"] for each in fleet.scales("batch", since=10)] == [6, 7]
+
+
+def test_a_pin_at_the_count_that_was_refused_is_given_as_the_reason():
+    fleet = gold_and_batch()
+    fleet.send("pin", app="batch", deployment="api", replicas=9)
+    fleet.want()
+    assert [(each["replicas"], each["reason"]) for each in fleet.scales("batch", since=10)] == [(9, "pin")]
+
+
 def test_two_that_already_run_too_much_each_shrink_once():
     fleet = Fleet(EIGHT, early={})
     fleet.running = {"early": 7, "late": 7}
