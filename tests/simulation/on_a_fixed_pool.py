@@ -13,7 +13,7 @@ from simulation.checker import records_of
 from simulation.run import main, simulate
 from simulation.users import COMMON, RAY, Users
 from simulation.world import EACH_SECOND, START, Plan, World
-from support.budget_promises import checking_each_decision
+from support.budget_promises import checking_each_decision, holds_pinned_room
 from support.budgets import fair_division
 
 CAPACITY = {"gpu": 12}
@@ -78,9 +78,10 @@ class FixedPoolWorld(World):
 def check_capacity(world):
     """Holds the targets to the capacity after each command, in the order in which they were decided."""
     sent = map(decode_command, {record.value for record in records_of(world, world.bus.topics.commands)})
-    scales, targets = [each for each in sent if isinstance(each, commands.Scale)], {}
+    scales, targets, pinned = [each for each in sent if isinstance(each, commands.Scale)], {}, {}
     for scale in sorted(scales, key=lambda each: (each.seq, each.replicas - (each.previous or 0))):
-        targets[scale.app] = 0 if scale.reason == "pin" else scale.replicas
+        pinned[scale.app] = holds_pinned_room(scale, pinned.get(scale.app, False))
+        targets[scale.app] = 0 if pinned[scale.app] else scale.replicas
         used = sum(GPUS[app] * count for app, count in targets.items())
         assert used <= CAPACITY["gpu"], f"{scale} overcommits the pool: {targets}"
 

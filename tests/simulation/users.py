@@ -51,7 +51,7 @@ class Users:
                 await self.send(events.Metric, app=app, deployment="llm", **fields)
             await asyncio.sleep(self.random.uniform(1, 3))
 
-    async def send(self, kind, **fields):
+    async def send(self, kind, /, **fields):
         world = self.world
         if self.quiet:
             return

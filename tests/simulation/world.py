@@ -54,7 +54,7 @@ class Flush:
 
 
 class World:
-    users_type, converge_timeout_s = Users, CONVERGE_TIMEOUT_S
+    users_type, cloud_type, converge_timeout_s = Users, Cloud, CONVERGE_TIMEOUT_S
     script = "simulation.run"  # It repeats a seed of this world.
 
     def __init__(self, plan, store=None, open_log=MemoryLog):
@@ -85,13 +85,16 @@ class World:
         self.bus = await Bus.open(self.log, Topics(), Keyring([b"k" * 32]), self.clock, partitions=2)
         self.group = Coordinator(self.random.shuffle)
         self.users = self.users_type(self)
-        self.cloud = Cloud(self.bus, self.users.send)
+        self.cloud = self.cloud_type(self.bus, self.users.send)
         self.cloud.counts["chat"] = 0
         background = self.group.rebalance, self.group.watch, self.users.run, self.cloud.run, self.cloud.report
         self._tasks = [asyncio.create_task(each()) for each in background]
         with self._small_limits():
             await self._inject_faults()
             await self._converge()
+        self._raise_failures()
+
+    def _raise_failures(self):
         for task in [*self._tasks, *self._delayed, *(machine.task for machine in self.machines)]:
             if task.done() and not task.cancelled():
                 task.result()
@@ -147,6 +150,7 @@ class World:
     async def _converge(self):
         settled_s, deadline = 0, self.clock.monotonic() + self.converge_timeout_s
         while settled_s < SETTLED_S or await self._unconverged():
+            self._raise_failures()
             assert self.clock.monotonic() < deadline, self._unsettled() or await self._unconverged()
             self._keep_one_running()
             await asyncio.sleep(1)

@@ -32,6 +32,12 @@ def checking_each_decision():
         assert not broken, broken[0]
 
 
+def holds_pinned_room(scale, held_before):
+    """Whether a target may pass the capacity: a pin set it, or it has only fallen with its load since one did."""
+    fell = scale.reason != "budget" and scale.replicas <= (scale.previous or 0)
+    return scale.reason == "pin" or (held_before and fell)
+
+
 def _unfair_grants(pool):
     """A grant is never above the fair part. It is below only while room comes back, or by a loan that is delayed."""
     shares = pool.shares.by_name
@@ -48,8 +54,8 @@ def _unfair_grants(pool):
 def _targets_over_their_grants(app):
     for name, deployment in app.deployments.items():
         grant, target = deployment.budget.grant, deployment.target or 0
-        limited = grant and grant.replicas is not None and not (deployment.resolver.pin or deployment.retiring)
-        if limited and target > grant.replicas:
+        limited = grant and grant.version and grant.replicas is not None
+        if limited and target > grant.replicas and not (deployment.resolver.pin or deployment.retiring):
             yield f"{app.name}/{name} keeps {target} replicas over its grant of {grant.replicas}"
 
 

@@ -1,4 +1,7 @@
-"""Whatever happens to messages and state, a fixed pool is never overcommitted, and ends up fairly divided."""
+"""Whatever happens to messages and state, a fixed pool is never overcommitted, and ends up fairly divided.
+
+Variants that share the pool keep their ready capacity, and end up with the cheapest that they can get.
+"""
 
 import heapq
 from collections import Counter
@@ -10,7 +13,8 @@ import pytest
 from setpoint.core.engine.engine import Engine
 from setpoint_schemas import commands, events
 from setpoint_schemas.messages import Want
-from support.budget_promises import MISTAKES, checking_each_decision
+from support import variants
+from support.budget_promises import MISTAKES, checking_each_decision, holds_pinned_room
 from support.budgets import app_spec, fair_division
 from support.world import EPOCH
 
@@ -27,7 +31,7 @@ class Run:
     With `reconfigures`, an operator also changes the pool, deletes it, and takes deployments through shadow mode.
     """
 
-    def __init__(self, seed, reconfigures):
+    def __init__(self, seed, reconfigures, apps=APPS):
         self.reconfigures, self.capacity, self.in_shadow, self.running = reconfigures, CAPACITY, set(), {}
         self.draw, self.engine, self.now, self.faulty = Random(seed), Engine(), EPOCH, True
         self.in_flight, self.order, self.seen = [], count(), Counter()
@@ -36,10 +40,10 @@ class Run:
         self.replicas = {app: set() for app in APPS}
         self.shapes = {app: self._shape() for app in APPS}
         self.send(events.Apply, spec={"pool": "gpu", "capacity": CAPACITY})
-        for app in APPS:
+        for app in apps:
             self._apply(app)
 
-    def send(self, kind, **fields):
+    def send(self, kind, /, **fields):
         self.engine.fold(kind(ts=self.now, **fields), self.now)
 
     def step(self):
@@ -98,7 +102,7 @@ class Run:
         self.send(events.Apply, id=str(next(self.order)), spec={"pool": "gpu", "capacity": self.capacity})
 
     def _disturb(self):
-        draw, engine = self.draw, self.engine
+        draw = self.draw
         self.loads[app := draw.choice(APPS)] = draw.choice([0, 1, 4, 9, 20])
         match draw.randrange(40):
             case 0 | 1 | 2 | 3:
@@ -112,16 +116,22 @@ class Run:
                 for gone in (self.specs, self.pins, self.targets, self.running):
                     gone.pop(app, None)
             case 7 | 8 | 9:
-                self.engine = Engine()
-                for name in engine.names():
-                    self.engine.restore(name, engine.snapshot(name))
+                self._restart()
             case 10:
-                self.seen["loss of state"] += 1
-                for name in draw.choice([["gpu"], [app], ["gpu", *APPS]]):
-                    if engine.owner(name).state is not None:
-                        engine.recover(engine.owner(name).accepted(), self.now)
+                self._lose_state(draw.choice([["gpu"], [app], ["gpu", *APPS]]))
             case 11 | 12 | 13 if self.reconfigures:
                 self._reconfigure(app)
+
+    def _restart(self):
+        before, self.engine = self.engine, Engine()
+        for name in before.names():
+            self.engine.restore(name, before.snapshot(name))
+
+    def _lose_state(self, names):
+        self.seen["loss of state"] += 1
+        for owner in map(self.engine.owner, names):
+            if owner.state is not None:
+                self.engine.recover(owner.accepted(), self.now)
 
     def _report(self, app):
         of = {"app": app, "deployment": "api"}
@@ -154,12 +164,57 @@ class Run:
                 )
             case commands.Scale():
                 self.seen[command.reason] += 1
+                self.set_by_pin[command.app] = holds_pinned_room(command, self.set_by_pin.get(command.app, False))
                 self.targets[command.app] = self.running[command.app] = command.replicas
-                self.set_by_pin[command.app] = command.reason == "pin"
                 unpinned = {app: target for app, target in self.targets.items() if not self.set_by_pin[app]}
                 for resource, capacity in CAPACITY.items():
                     used = sum(self.needs(app)[resource] * target for app, target in unpinned.items())
                     assert used <= capacity, f"{command} overcommits {resource}: {self.targets}"
+
+
+class RunWithVariants(Run):
+    """One rival, whose priority is above that of the cheap variant."""
+
+    def __init__(self, seed):
+        super().__init__(seed, reconfigures=False, apps=())
+        self.variants, self.loads["a"] = variants.Variants(self.draw, self.now), 1
+        self.specs["a"], self.shapes["a"] = {}, {"resources": {"gpu": 2, "cpu": 1}}
+        self.send(events.Apply, spec=app_spec("a", priority=1, **self.shapes["a"]))
+        self.send(events.Apply, spec=variants.variants_spec("gpu", self.variants.most_cheap))
+
+    def _disturb(self):
+        match self.draw.randrange(80):
+            case 0 | 1 | 2 | 3 | 4:
+                self.loads["a"] = self.draw.choice([1, 6, 8])
+            case 5 | 6 | 7 | 8:
+                self._restart()
+            case 9:
+                self._lose_state(self.draw.choice([["gpu"], [variants.APP], ["gpu", "a", variants.APP]]))
+
+    def _report(self, app):
+        super()._report(app)
+        for kind, fields in self.variants.reports(self.now):
+            self.send(kind, **fields)
+
+    def _obey(self, command):
+        if command.app == variants.APP:
+            self.variants.obey(command, self.now)
+        else:
+            super()._obey(command)
+
+
+@checking_each_decision()
+def run_with_variants(seed):
+    world = RunWithVariants(seed)
+    for _ in range(150):
+        world.step()
+    world.faulty, world.loads["a"] = False, 7
+    for _ in range(200):
+        world.step()
+        unconverged = world.variants.unconverged(CAPACITY["gpu"] - 2 * 7)
+        if not unconverged and world.targets["a"] == 7:
+            return world.variants.replaced
+    raise AssertionError(f"seed {seed} stays at {world.targets}: {unconverged}")
 
 
 @checking_each_decision()
@@ -185,3 +240,14 @@ def test_a_mistake_is_caught(monkeypatch, complaint, mistake):
     monkeypatch.setattr(*mistake)
     with pytest.raises(AssertionError, match=complaint):
         run(0)
+
+
+def test_no_variant_goes_before_its_replacement_is_ready_and_what_one_cannot_get_spills_over():
+    assert sum(map(run_with_variants, range(2))) >= 2
+
+
+@pytest.mark.parametrize(("complaint", "mistake"), variants.MISTAKES.items(), ids=variants.MISTAKES)
+def test_a_mistake_of_the_variants_is_caught(monkeypatch, complaint, mistake):
+    monkeypatch.setattr(*mistake)
+    with pytest.raises(AssertionError, match=complaint):
+        run_with_variants(0)
