@@ -15,6 +15,7 @@ from setpoint.core.policies.predictive.learning import DAY_S, ewma
 _RATIO = 1.15  # From one load of the table to the next.
 _LOADS = [2.0 / _RATIO**step for step in reversed(range(30))]
 _REACH = 8  # The load strays from the plan by up to this many steps, which is three times either way.
+_PAST_PEAK = 1.35  # A record is often broken by a little, and seldom by more than a third.
 _EVIDENCE = 2.0  # A load's own requests outweigh a guess once the objective would allow this many of them to miss.
 _FIRST_SHARE = 0.65  # The first guess at the safe load, as a share of the load at which the mean request misses.
 _LEAST_SHARE = 0.2  # Five times the replicas that the mean needs is the most that the tail may cost.
@@ -60,7 +61,7 @@ class LoadCurve(Struct, array_like=True):
     ) -> None:
         """Plans the highest load at which the budget's aim would be met. At `mean_limit` half would miss.
 
-        `to_peak` is the highest demand yet seen, over the present one. No stray is expected to pass it. Otherwise a
+        `to_peak` is the highest demand yet seen, over the present one. No stray is expected far past it. Otherwise a
         lasting rise in the demand would be provided for twice: once as the demand, and again as a surprise.
         """
         kept = DAY_S / (DAY_S + elapsed_s)
@@ -83,7 +84,7 @@ class LoadCurve(Struct, array_like=True):
     ) -> list[tuple[float, float]]:
         """Each load that may be planned, rising, with the share that would miss."""
         strays = [0.0] * len(self.strays)
-        furthest = _REACH + log(max(_RATIO, to_peak), _RATIO)
+        furthest = _REACH + log(_PAST_PEAK * max(1.0, to_peak), _RATIO)
         for step, count in enumerate(self.strays):
             _add(strays, min(step, furthest), count)
         for step, weight in (-1, 0.5), (0, 1.0), (1, 0.5):
@@ -99,18 +100,25 @@ class LoadCurve(Struct, array_like=True):
         """The share that misses at each load.
 
         Where requests are few, a cautious guess fills in. Above the loads that were seen, the share rises as the fourth
-        power of the load, and steeply near `mean_limit`. Below them it falls only in proportion.
+        power of the load, and steeply near `mean_limit`. Below and between them it falls in proportion.
         """
         weight, shares = _EVIDENCE / allowed, [0.0] * len(_LOADS)
-        lowest = next((step for step, count in enumerate(self.requests) if count > weight), None)
+        seen = [step for step, count in enumerate(self.requests) if count > weight]
+        lowest, highest = min(seen, default=None), max(seen, default=0)
+        guesses = [1.0] * len(_LOADS)
         for step in range(lowest or 0, len(_LOADS)):
             nearness = _LOADS[step] / mean_limit
-            unseen = lowest is None or step == lowest
-            guess = allowed * (nearness / _FIRST_SHARE) ** 6 if unseen else shares[step - 1] * _RATIO**4
-            guess = min(1.0, max(guess, nearness**12 / 4))
+            if lowest is None:
+                guess = allowed * (nearness / _FIRST_SHARE) ** 6
+            elif step == lowest:  # All lower loads follow from this one, so a guess alone must not condemn it.
+                guess = allowed * min(1.0, nearness / _FIRST_SHARE) ** 6
+            else:
+                guess = shares[step - 1] * _RATIO**4
+            guesses[step] = min(1.0, max(guess, nearness**12 / 4))
+            shares[step] = (self.misses[step] + weight * guesses[step]) / (self.requests[step] + weight)
+        for step in reversed(range(highest)):
+            guess = min(guesses[step], shares[step + 1] / _RATIO)
             shares[step] = (self.misses[step] + weight * guess) / (self.requests[step] + weight)
-        for step in reversed(range(lowest or 0)):
-            shares[step] = (self.misses[step] + weight * shares[step + 1] / _RATIO) / (self.requests[step] + weight)
         return shares
 
 

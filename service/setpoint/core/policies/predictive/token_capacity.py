@@ -15,7 +15,7 @@ _TRAFFIC_S = 60.0  # The lengths of requests are averaged over this time.
 _LOAD_S = 20.0  # A request meets the load of about this time.
 _YOUNG_S = 600.0  # Until then, costs change because they were wrong, and not because the servers have changed.
 _FIT_S = 60.0  # The time between later fits.
-_UNSETTLED_S = 120.0  # The first costs can be wrong severalfold, and so can the loads that follow from them.
+_UNSETTLED_S = 120.0  # The first costs can be wrong severalfold.
 _USUAL_REQUESTS = 20  # A reading must hold this many requests for their lengths to outweigh the usual ones.
 _LEAST_MEAN_LIMIT = 0.25
 _LEAST_WORK = 1e-9
@@ -90,9 +90,8 @@ class TokenCapacity(Struct, array_like=True):
         if ready := inputs.ready:
             load = ewma(self.load or self.work / ready, self.work / ready, elapsed_s, _LOAD_S)
             self.load = max(load, self.load) if behind else load
-            if self.settled:
-                stray = inputs.shared.stray if inputs.shared else self.stray
-                self.curve.record(self.load, requests, misses, stray if planned else None)
+            stray = inputs.shared.stray if inputs.shared else self.stray
+            self.curve.record(self.load, requests, misses, stray if planned else None)
 
     def fit(self, spec: PredictiveSpec, budget: ErrorBudget, to_peak: float, startup_s: float) -> None:
         if (elapsed_s := self.age_s - self.fitted_s) < _FIT_S and self.age_s > _YOUNG_S:
