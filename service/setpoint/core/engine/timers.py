@@ -23,8 +23,8 @@ class Timers:
         if due == inf:
             return
         self._due[name] = due
-        if due in self._names:
-            self._names[due].add(name)
+        if names := self._names.get(due):
+            names.add(name)
             return
         self._names[due] = {name}
         heapq.heappush(self._times, due)

@@ -84,7 +84,7 @@ class MetricSources(Struct, rename=stored_names.METRIC_SOURCES):
             self._prune(since - DEDUP_WINDOW_S, now)  # A stale source is kept a while, to recognise its repeats.
         if self.overflow and self.overflow.last_at <= since:
             self.overflow = None
-        if min(self.backstep_at, self.received_at) > since:  # The other sources' sum alone would read as a fall.
+        if self.backstep_at > since and self.received_at > since:  # The others' sum alone would read as a fall.
             for source in self.by_name.values():
                 source.stay_fresh_through_backstep(spec.stale_after)
         gateways: list[Source] = []

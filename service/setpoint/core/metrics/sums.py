@@ -43,10 +43,11 @@ def sum_sources(sources: list[Source], since: float, now: float) -> Sums:
     group_rates: dict[Names, Sequence[float]] = {}
     for source in sources:
         if (held := source.ongoing) is not None or source.queued is not None:
-            if held is not None and held >= most:
-                most, most_queued = held, max(source.queued or 0.0, most_queued if held == most else 0.0)
+            waiting = source.queued or 0.0
+            if held is not None and (held > most or (held == most and waiting > most_queued)):
+                most, most_queued = held, waiting
             ongoing += held or 0.0
-            queued += source.queued or 0.0
+            queued += waiting
             loads += 1
         if (requests := source.requests) is not None and requests.received_at > since:
             if (own := requests.update_rate()) is None:

@@ -36,8 +36,10 @@ class Window(Struct, array_like=True):
         return self.values[self._first_within(length_s) :]
 
     def mean(self, length_s: float) -> float:
-        first = self._first_within(length_s)
-        ends, values = self.ends[first:], self.values[first:]
+        ends, values = self.ends, self.values
+        if ends[0] <= ends[-1] - length_s:
+            first = self._first_within(length_s)
+            ends, values = ends[first:], values[first:]
         if len(values) == 1:
             return values[0]
         begin = max(self.start, ends[-1] - length_s)

@@ -39,7 +39,9 @@ class Recommender(Struct, rename=stored_names.RECOMMENDER):
     @property
     def unreported(self) -> list[str]:
         """The named metrics that the last reading lacks."""
-        return [name for name in self.metrics if self.reading and self.reading.measure(name) is None]
+        if self.reading is None or not isinstance(self.spec, HpaSpec):
+            return []
+        return [name for name in self.metrics if self.reading.measure(name) is None]
 
     def apply(self, spec: DeploymentPolicySpec | None, now: float) -> None:
         if not keeps_memory(self.spec, spec):
