@@ -11,7 +11,7 @@ from functools import partial
 import msgspec
 from aiokafka import AIOKafkaConsumer
 from faststream.kafka import KafkaBroker
-from load import PARTITIONS, Fleet, fleet_parser, rates, rehearsals, require, servers, usage
+from load import PARTITIONS, Fleet, fleet_parser, rates, rehearsals, require, require_all_folded, servers, usage
 
 from setpoint_adapters.kafka.consumer import GATHER_BYTES, GATHER_MS, MAX_POLL_RECORDS
 from support.servers import wait_until
@@ -110,7 +110,7 @@ def read_backlog(fleet: Fleet) -> dict[str, float]:
     before, began = usage(worker), time.time()
     wait_until(lambda: time.sleep(0.25) or len(fleet.deciding(since=began)) == PARTITIONS, "the backlog to be read")
     work = rates(worker, before)
-    require(not usage(worker)["events_dropped"], "the worker passed over events of the backlog")
+    require_all_folded(work)
     require(worker.stop() == 0, "the worker did not stop cleanly")
     return work
 

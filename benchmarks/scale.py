@@ -1,6 +1,6 @@
 """The CPU time of an event as the fleet grows a hundredfold.
 
-A small machine cannot send 210,000 events a second, so this drives a worker's partitions directly, in simulated time.
+A small machine cannot send the traffic of the largest, so this drives a worker's partitions directly, in simulated time.
 It counts everything but the clients of Kafka and Redis.
 """
 
@@ -102,7 +102,7 @@ def measure(rehearsal: Rehearsal, deployments: int, collector: SteppedCollector)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--deployments", type=int, nargs="+", default=[1000, 10_000, 100_000])
+    parser.add_argument("--deployments", type=int, nargs="+", default=[300, 3000, 30_000])
     parser.add_argument("--sources", choices=KINDS, default="llm")
     options = parser.parse_args()
     collector = SteppedCollector()
