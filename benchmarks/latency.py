@@ -30,7 +30,7 @@ class Wake:
         self.owner = f"{self.name}-{number}"
 
     def prepare(self) -> list[Event]:
-        """The events that lead to the owner's first command."""
+        """The events that lead to the owner's first `scale` or `instance.launch`."""
         return [Apply(ts=time.time(), spec={"app": self.owner, "deployments": {"model": AT_ZERO}})]
 
     def disturb(self, first: Command) -> Event:
@@ -50,7 +50,7 @@ class PooledWake(Wake):
         model = {**AT_ZERO, "control": "replicas", "pool": pool, "resources": {"gpu": 1}}
         return [
             Apply(ts=now, spec={"pool": pool, "max_instances": 1, "idle_timeout": "1h", "node_types": NODE_TYPES}),
-            InstanceStatus(ts=now, pool=pool, cloud_id="idle", node_type="cheap", status="running"),
+            InstanceStatus(ts=now, pool=pool, cloud_id="idle", node_type="cheap", status="running", busy=False),
             Inventory(ts=now, pool=pool, ids=["idle"]),
             Apply(ts=now, spec={"app": self.owner, "deployments": {"model": model}}),
             Inventory(ts=now, app=self.owner, deployment="model", ids=[]),
@@ -130,7 +130,8 @@ class Probes:
         while (left_s := until - time.perf_counter()) > 0 and not enough():
             if (message := self._commands.poll(left_s)) and (probe := self._probes.get(message.key().decode())):
                 command = decode_command(message.value())
-                self._first.setdefault(probe.owner, command)
+                if isinstance(command, Scale | InstanceLaunch):
+                    self._first.setdefault(probe.owner, command)
                 if probe.is_answer(command):
                     self._answered_at.setdefault(probe.owner, time.perf_counter())
 

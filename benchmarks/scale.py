@@ -1,7 +1,7 @@
 """The CPU time of an event as the fleet grows a hundredfold.
 
-A small machine cannot send the traffic of the largest, so this drives a worker's partitions directly, in simulated time.
-It counts everything but the clients of Kafka and Redis.
+A small machine cannot send the traffic of a large fleet, so this drives a worker's partitions directly, in simulated
+time. It counts everything but the clients of Kafka and Redis.
 """
 
 import argparse
