@@ -92,6 +92,9 @@ class Fleet(ExitStack):
     def serve(self) -> Process:
         return self._site.serve()
 
+    def apps_on(self, partition: int) -> list[str]:
+        return list(self._snapshots[partition])
+
     def settle(self) -> None:
         require(self._on_time.wait(120), "this machine cannot send the traffic in real time")
         wait_until(lambda: len(self.deciding(since=0)) == PARTITIONS, "the workers to catch up")

@@ -9,7 +9,10 @@ from itertools import pairwise
 from confluent_kafka import TopicPartition
 from load import PARTITIONS, Fleet, consumer, fleet_parser, rehearsals, require, servers, watch
 
+from setpoint.core.base.timing import next_interval, phase_s
 from support.servers import Process, wait_until
+
+INTERVAL_S = 10  # Of the default policy.
 
 
 def assignments(worker: Process) -> list[list[int]]:
@@ -18,16 +21,30 @@ def assignments(worker: Process) -> list[list[int]]:
     return [json.loads(re.search(r"\[[\d, ]*\]", line)[0]) for line in joins]
 
 
-def longest_pause_s(fleet: Fleet, partition: int, since: float, until: float) -> float:
-    """The longest time between two ticks. A worker writes one after reading the last, and at most four a second."""
+def tick_times(fleet: Fleet, partition: int, since: float, until: float) -> list[float]:
+    """When each tick was written, up to the first one after `until`."""
     reader = consumer(fleet.settings.kafka)
     reader.assign(reader.offsets_for_times([TopicPartition(fleet.topics.events, partition, round(since * 1000))]))
-    ticks = [since]
-    while ticks[-1] < until:
-        require(records := reader.consume(1000, 10), f"partition {partition} has no more ticks")
-        ticks += [record.timestamp()[1] / 1000 for record in records if record.key() is None]
+    ticks: list[float] = []
+    while not ticks or ticks[-1] < until:
+        require(record := reader.poll(30), f"partition {partition} has no more ticks")
+        if record.key() is None:
+            ticks.append(record.timestamp()[1] / 1000)
     reader.close()
-    return max(later - earlier for earlier, later in pairwise(ticks) if earlier < until)
+    return ticks
+
+
+def longest_pause_s(fleet: Fleet, partition: int, since: float, until: float) -> float:
+    """The longest that a decision was due before its tick was written, which is up to 0.25 s on a calm day.
+
+    A worker writes a tick only after it has read the last one, so a pause in reading counts too.
+    """
+    if not (phases := {phase_s(app, INTERVAL_S) for app in fleet.apps_on(partition)}):
+        return 0.0
+    return max(
+        later - min(next_interval(phase, INTERVAL_S, earlier) for phase in phases)
+        for earlier, later in pairwise([since, *tick_times(fleet, partition, since, until)])
+    )
 
 
 def measure(fleet: Fleet, seconds: float) -> dict[str, object]:
