@@ -10,9 +10,8 @@ from confluent_kafka import TopicPartition
 from load import PARTITIONS, Fleet, consumer, fleet_parser, rehearsals, require, servers, watch
 
 from setpoint.core.base.timing import next_interval, phase_s
+from setpoint.core.policies.predictive.policy import INTERVAL_S
 from support.servers import Process, wait_until
-
-INTERVAL_S = 10  # Of the default policy.
 
 
 def assignments(worker: Process) -> list[list[int]]:
