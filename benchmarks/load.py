@@ -90,13 +90,14 @@ class Fleet(ExitStack):
         self.callback(sender.kill)
 
     def serve(self) -> Process:
+        """Waits for the sender first. A worker would take the burst in which it catches up for an overload."""
+        require(self._on_time.wait(120), "this machine cannot send the traffic in real time")
         return self._site.serve()
 
     def apps_on(self, partition: int) -> list[str]:
         return list(self._snapshots[partition])
 
     def settle(self) -> None:
-        require(self._on_time.wait(120), "this machine cannot send the traffic in real time")
         wait_until(lambda: len(self.deciding(since=0)) == PARTITIONS, "the workers to catch up")
         time.sleep(SETTLE_S)
 
