@@ -121,15 +121,15 @@ def measure(fleet: Fleet, seconds: float) -> dict[str, dict]:
     with fleet.keeping_pace(worker) as live:
         time.sleep(seconds)
     rate = live["events_per_s"]
-    live |= peers(fleet, rate, seconds / 2, auto_offset_reset="latest", **GATHERING)
+    live |= peers(fleet, rate, seconds / 3, auto_offset_reset="latest", **GATHERING)
     fleet.verify(worker)
-    backlog = read_backlog(fleet) | peers(fleet, rate, seconds, auto_offset_reset="earliest")
+    backlog = read_backlog(fleet) | peers(fleet, rate, seconds / 2, auto_offset_reset="earliest")
     return {"live": live, "backlog": backlog}
 
 
 def main() -> None:
     parser = fleet_parser(__doc__)
-    parser.add_argument("--seconds", type=float, default=10, help="for which the worker is measured")
+    parser.add_argument("--seconds", type=float, default=15, help="for which the worker is measured")
     options = parser.parse_args()
     runs = {}
     with servers() as (kafka, redis):

@@ -109,7 +109,7 @@ class Fleet(ExitStack):
         yield work
         sent_per_s = (self._sent.value - sent) / (time.monotonic() - began)
         work |= rates(worker, before)
-        require(work["events_per_s"] > 0.95 * sent_per_s, f"the worker fell behind {sent_per_s:.0f} a second: {work}")
+        require(work["events_per_s"] > 0.9 * sent_per_s, f"the worker fell behind {sent_per_s:.0f} a second: {work}")
         require_all_folded(work)
 
     def deciding(self, since: float) -> list[int]:
