@@ -102,9 +102,9 @@ def peers(fleet: Fleet, rate: float, seconds: float, **options: object) -> dict[
         return {f"{peer.__name__}_us": pool.submit(run, peer, options=options).result() for peer in (bare, faststream)}
 
 
-def read_backlog(fleet: Fleet) -> dict[str, float]:
-    """A new worker reads the whole log from the first state. The log has the ticks, so each decision is made again."""
-    fleet.rewind()
+def read_backlog(fleet: Fleet, earlier: dict[bytes, bytes]) -> dict[str, float]:
+    """A new worker reads the log from an earlier state. The log has the ticks, so each decision is made again."""
+    fleet.rewind(earlier)
     worker = fleet.serve()
     wait_until(lambda: worker.output.count("took over a partition") == PARTITIONS, "the worker to load its state")
     before, began = usage(worker), time.time()
@@ -117,13 +117,15 @@ def read_backlog(fleet: Fleet) -> dict[str, float]:
 
 def measure(fleet: Fleet, seconds: float) -> dict[str, dict]:
     worker = fleet.serve()
-    fleet.settle()
+    fleet.settle(worker)
+    earlier = fleet.copy_store()
+    time.sleep(2)  # Redis stood still for the copy, and the worker catches up.
     with fleet.keeping_pace(worker) as live:
         time.sleep(seconds)
     rate = live["events_per_s"]
     live |= peers(fleet, rate, seconds / 3, auto_offset_reset="latest", **GATHERING)
     fleet.verify(worker)
-    backlog = read_backlog(fleet) | peers(fleet, rate, seconds / 2, auto_offset_reset="earliest")
+    backlog = read_backlog(fleet, earlier) | peers(fleet, rate, seconds / 2, auto_offset_reset="earliest")
     return {"live": live, "backlog": backlog}
 
 

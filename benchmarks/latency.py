@@ -144,7 +144,7 @@ def percentiles(waits_ms: list[float]) -> dict[str, float]:
 def measure(fleet: Fleet, count: int) -> dict[str, object]:
     worker, probes = fleet.serve(), Probes(fleet, count)
     probes.prepare()
-    fleet.settle()
+    fleet.settle(worker)
     with fleet.keeping_pace(worker) as work:
         waits_ms = probes.run()
     fleet.verify(worker)

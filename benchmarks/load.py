@@ -8,7 +8,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from ctypes import c_longlong
 from multiprocessing.connection import Connection
@@ -73,7 +73,8 @@ class Fleet(ExitStack):
     def __init__(self, kafka: Kafka, redis: Redis, rehearsal: Rehearsal, deployments: int) -> None:
         super().__init__()
         prefix = f"by{rehearsal.traffic.per_app}"
-        self.callback(Client.from_url(redis.url).flushall)
+        self._redis = Client.from_url(redis.url)
+        self.callback(self._redis.flushall)
         self._snapshots: list[dict[str, bytes]] = [{} for _ in range(PARTITIONS)]
         self.topics = Topics(prefix)
         self.settings = Settings(kafka=kafka.address, redis=Secret(redis.url), prefix=prefix)
@@ -97,9 +98,10 @@ class Fleet(ExitStack):
     def apps_on(self, partition: int) -> list[str]:
         return list(self._snapshots[partition])
 
-    def settle(self) -> None:
+    def settle(self, *workers: Process) -> None:
+        """A worker that starts on a backlog may pass over metrics for a minute, so this waits until none does."""
         wait_until(lambda: len(self.deciding(since=0)) == PARTITIONS, "the workers to catch up")
-        time.sleep(SETTLE_S)
+        wait_until(lambda: not any(run["dropped_share"] for run in watch(workers, SETTLE_S)), "every event to be read")
 
     @contextmanager
     def keeping_pace(self, worker: Process) -> Iterator[dict[str, float]]:
@@ -119,9 +121,17 @@ class Fleet(ExitStack):
             number for number, heartbeat in heartbeats if heartbeat.at > since and heartbeat.next_due > time.time() - 1
         ]
 
-    def rewind(self) -> None:
-        """Puts the first state back, so that the next worker has the whole log to read and to decide on again."""
-        asyncio.run(self._store_snapshots())
+    def copy_store(self) -> dict[bytes, bytes]:
+        """Every key of Redis, as of one instant."""
+        keys, transaction = self._redis.keys(), self._redis.pipeline()
+        for key in keys:
+            transaction.dump(key)
+        return dict(zip(keys, transaction.execute(), strict=True))
+
+    def rewind(self, copy: dict[bytes, bytes]) -> None:
+        """Puts an earlier state back, so that the next worker has the log since to read and to decide on again."""
+        for key, value in copy.items():
+            self._redis.restore(key, 0, value, replace=True)
 
     def verify(self, worker: Process) -> None:
         """Stops the traffic and the worker, and compares what the store holds with what was sent."""
@@ -236,7 +246,7 @@ def peak_rss_mb(worker: Process) -> int:
     return round(int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1]) * 1024 / 1e6)
 
 
-def watch(workers: list[Process], seconds: float) -> list[dict[str, float]]:
+def watch(workers: Sequence[Process], seconds: float) -> list[dict[str, float]]:
     """What each does in that time. It includes one scrape of its metrics, as Prometheus would make."""
     before = [usage(worker) for worker in workers]
     time.sleep(seconds)

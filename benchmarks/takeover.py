@@ -50,8 +50,8 @@ def measure(fleet: Fleet, seconds: float) -> dict[str, object]:
     workers = survivor, victim = fleet.serve(), fleet.serve()
     for worker in workers:
         worker.wait_for_output("took over a partition")
-    fleet.settle()
-    shares = watch(list(workers), seconds)
+    fleet.settle(*workers)
+    shares = watch(workers, seconds)
     own = assignments(survivor)[-1]
     require(0 < len(own) < PARTITIONS, "the workers do not share the partitions")
     joins = survivor.output.count("joined the group")
