@@ -34,7 +34,7 @@ def test_longer_prompts_at_the_same_rate_are_followed_within_a_start_up():
     servers = fleet()
     servers.serve(30 * MINUTE, 20)
     before, servers.prompt = servers.target(), 3000
-    servers.serve(servers.startup_s, 20)
+    servers.serve(servers.startup_s * 2 // 3, 20)
     assert servers.target() >= 1.8 * before
 
 

@@ -79,7 +79,7 @@ class PredictivePolicy(Policy, tag="predictive"):
     def hold(self, spec: PredictiveSpec, forecast: Forecast, held: float, startup_s: float, elapsed_s: float) -> float:
         """The demand to provide for. From `held` it rises at once to the forecast and its margin, and falls slowly."""
         if self.tokens:  # The safe load already allows for the usual surprises, so one error is margin enough.
-            wanted, release = forecast.cover(forecast.error), _TOKEN_RELEASE
+            wanted, release = max(forecast.cover(forecast.error), forecast.surge + forecast.error), _TOKEN_RELEASE
         else:
             margin = self.budget.margin(forecast.error, startup_s + LAG_S, 1 - spec.objective)
             wanted, release = forecast.cover(margin), _RELEASE
