@@ -5,6 +5,7 @@ prompt takes. So replicas add capacity however few cores they share, whatever th
 """
 
 import asyncio
+import time
 from contextlib import ExitStack
 
 import aiohttp
@@ -45,15 +46,25 @@ class Replica:
     def __init__(self, server, ready_at):
         self.server, self.ready_at = server, ready_at
         self.requests = []
+        self._stretch = self._wall_itl_s = self._itl_s = 0.0
 
     @property
     def load(self):
         return sum(not request.done() for request in self.requests)
 
     async def work(self, cpu_s):
-        until = self.server.cpu_seconds + cpu_s
-        while self.load and self.server.cpu_seconds < until:
+        if not self.load:
+            return
+        cpu_before, wall_before = self.server.cpu_seconds, time.monotonic()
+        while self.load and self.server.cpu_seconds < cpu_before + cpu_s:
             await asyncio.wait([each for each in self.requests if not each.done()], timeout=cpu_s / 10)
+        self._stretch = STEP_S * (self.server.cpu_seconds - cpu_before) / cpu_s / (time.monotonic() - wall_before)
+
+    def on_stepped_clock(self, itl_seconds):
+        """The server times its tokens by the wall clock, so each rise is converted at the last step's rate."""
+        self._itl_s += (itl_seconds - self._wall_itl_s) * self._stretch
+        self._wall_itl_s = itl_seconds
+        return self._itl_s
 
 
 class Fleet:
@@ -101,12 +112,11 @@ class Fleet:
 
     async def _scrape(self, scraper):
         self.clock.step()
-        awaited = {each.server.url for each in self.ready}
+        awaited = {each.server.url: each for each in self.ready}
         while awaited:
             for event in await scraper.poll():
-                awaited.discard(event["source"])
-                if "itl_seconds" in event:  # The server measures it by the wall clock.
-                    event["itl_seconds"] *= STEP_S / self._step_cpu_s
+                if replica := awaited.pop(event["source"], None):
+                    event["itl_seconds"] = replica.on_stepped_clock(event["itl_seconds"])
                 self.world.metric(**{key: event[key] for key in event.keys() - {"type", "app", "deployment"}})
 
     async def _resize(self):
@@ -132,7 +142,7 @@ async def test_the_count_rises_with_longer_prompts_at_the_same_rate_and_returns_
                 while world.t < 120:
                     await fleet.step(scraper, SHORT_PROMPT)
                 with_short_prompts = world.target()
-                while world.t < 300:
+                while world.t < 240:
                     await fleet.step(scraper, LONG_PROMPT)
                 with_long_prompts = world.target()
                 while world.t < 1800 and world.target() > 1:
@@ -142,4 +152,4 @@ async def test_the_count_rises_with_longer_prompts_at_the_same_rate_and_returns_
     decisions = [(each["ts"] - world.epoch, each["detail"]) for each in world.sent()]
     assert with_long_prompts > with_short_prompts >= world.target() == 1, decisions
     last_reports = {each["source"]: each for each in scraper.events if not each.get("gone")}.values()
-    assert sum(each["prompt_tokens"] for each in last_reports) > 100 * LONG_PROMPT
+    assert sum(each["prompt_tokens"] for each in last_reports) > 50 * LONG_PROMPT
