@@ -53,7 +53,7 @@ def default(field):
     value = value.reveal() if isinstance(value, Secret) else value
     if value is None or isinstance(value, msgspec.Struct) or value in ((), {}):
         return ""
-    if any(isinstance(part, msgspec.Meta) and part.extra for part in parts(field.type)):
+    if any(isinstance(part, msgspec.Meta) and part.extra == {"kind": "duration"} for part in parts(field.type)):
         return f"`{format_duration(value)}`"
     return f"`{value:g}`" if isinstance(value, float) else f"`{json.dumps(value).strip(chr(34))}`"
 
