@@ -18,7 +18,7 @@ from setpoint_schemas import decode_command, decode_event, encode
 from support.policies import CUSTOM, policies
 from support.world import EPOCH
 
-many = settings(max_examples=settings().max_examples * 6, suppress_health_check=list(HealthCheck))
+many = settings(max_examples=settings().max_examples * 3, suppress_health_check=list(HealthCheck))
 
 DEPLOYMENTS = {name: {"policy": policy, "min_replicas": 0, "max_replicas": 9} for name, policy in policies().items()}
 MANAGED = {

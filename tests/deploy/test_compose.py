@@ -101,7 +101,7 @@ def test_its_services_export_every_metric_and_label_that_alerts_and_panels_name(
         producer.flush(60)
         try:
             wait_until(lambda: not _not_exported(addresses), "every metric", timeout=60)
-        finally:
+        except TimeoutError:
             assert _not_exported(addresses) == []
 
 

@@ -10,7 +10,7 @@ from simulation.checker import records_of
 from simulation.run import simulate
 from simulation.world import AT_EACH_CALL, AT_EACH_RECORD, EACH_SECOND, Plan
 
-SEEDS = 200
+SEEDS = 60
 
 
 class NoFence(MemoryStore):

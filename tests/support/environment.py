@@ -22,5 +22,6 @@ def isolate() -> None:
     for name in [name for name in os.environ if name.startswith(FOREIGN_PREFIXES)]:
         del os.environ[name]
     os.environ.update(ISOLATED)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of child processes compiles Setpoint anew.
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = ",".join(filter(None, [direct, "127.0.0.1", "localhost"]))

@@ -63,7 +63,7 @@ groups:
       - alert: SetpointFailing
         expr: >-
           max by (namespace, owner, deployment, type) (setpoint_owner_condition{mode="active",
-            type=~"CommandFailed|ConfigNotConverging|DecisionFailed|LevelNotMet|ObserveFailed|PolicyFailed|ReplicasFailing|RolledBack"})
+            type=~"CommandFailed|ConfigNotConverging|DecisionFailed|LevelNotMet|ObserveFailed|PolicyDelayed|PolicyFailed|ReplicasFailing|RolledBack"})
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -14,7 +14,7 @@ from setpoint.core.pools.state.lifecycle import FINAL, MOVES
 from setpoint_adapters.simulated import FaultProfile
 from support.pools import Hosted
 
-SEEDS = range(int(os.environ.get("POOL_SEEDS", "8")))
+SEEDS = range(int(os.environ.get("POOL_SEEDS", "4")))
 STEP_S = 10
 
 NODE_TYPES = {

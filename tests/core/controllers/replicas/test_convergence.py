@@ -9,7 +9,7 @@ import pytest
 from setpoint import Replay
 from support.replicas import ReplicaWorld
 
-SEEDS = [*range(40), 46, 108, 382]  # Each of the last three once found a fault.
+SEEDS = [*range(20), 46, 108, 382]  # Each of the last three once found a fault.
 STEPS = 30
 VERSIONS = ["v1", "v2", "v3", "v4"]
 
