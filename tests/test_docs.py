@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import typer
@@ -16,6 +17,7 @@ from setpoint_adapters.files.documents import read_documents
 from setpoint_adapters.settings_loader import load_settings
 from setpoint_schemas import decode_command, decode_event, encode
 from setpoint_schemas.codec import EVENT_TYPES
+from setpoint_schemas.policies import AppPolicySpec, DeploymentPolicySpec
 from setpoint_schemas.specs import DeploymentSpec
 from support import reference
 from support.cli import setpoint
@@ -133,6 +135,12 @@ def test_each_figure_in_the_readme_stands_in_the_section_that_it_links_to():
 @each_page
 def test_reference_tables_are_current(page):
     assert page.read_text() == reference.redrawn(page.read_text()), "run: make docs"
+
+
+def test_every_field_of_a_policy_is_in_the_reference():
+    text = (ROOT / "docs/policies.md").read_text()
+    specs = get_args(DeploymentPolicySpec | AppPolicySpec)
+    assert [name for spec in specs for name in spec.__struct_encode_fields__ if f"\n| `{name}` |" not in text] == []
 
 
 def test_the_readme_shows_the_spec_that_it_runs():

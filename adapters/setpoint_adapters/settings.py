@@ -19,9 +19,9 @@ _ADDRESS = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5
 
 class Settings(Struct, frozen=True, kw_only=True):
     prefix: Annotated[Name, doc("Starts the name of every topic, consumer group and Redis key.")] = "setpoint"
-    partitions: Annotated[int, Meta(ge=1, le=1024), doc("Of each topic, when it is created.")] = DEFAULT_PARTITIONS
+    partitions: Annotated[int, Meta(ge=1, le=1024), doc("How many a new topic gets.")] = DEFAULT_PARTITIONS
     replication: Annotated[
-        Annotated[int, Meta(ge=1, le=16)] | None, doc("Of each topic, when it is created. Unset: up to 3.")
+        Annotated[int, Meta(ge=1, le=16)] | None, doc("The replication factor of a new topic. Unset: up to 3.")
     ] = None
     session_timeout: Annotated[Period, doc("How long a silent worker or actuator keeps its partitions.")] = 10.0
 

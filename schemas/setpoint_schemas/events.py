@@ -127,16 +127,16 @@ class Metric(DeploymentEvent, frozen=True, kw_only=True, gc=False, tag="metric")
 
     source: Annotated[Id, doc("Who measured it.")]
     kind: Annotated[
-        Literal["gateway", "replica"], doc("`gateway`, or `replica` if it is one or has the id of one.")
+        Literal["gateway", "replica"], doc("`gateway` or `replica`. A source with a replica's id is a replica.")
     ] = "gateway"
     ongoing: Annotated[Sample | None, doc("Requests being served now.")] = None
     queued: Annotated[Sample | None, doc("Requests waiting now.")] = None
     requests: Annotated[Sample | None, doc("Arrivals so far: a counter that may reset.")] = None
-    late: Annotated[Sample | None, doc("How many passed `max_ttft`, or else `max_wait`: a counter too.")] = None
+    late: Annotated[Sample | None, doc("Requests that passed `max_ttft`, or else `max_wait`: a counter.")] = None
     gauges: Annotated[Annotated[dict[Id, Sample], Meta(max_length=MAX_GAUGES)] | None, doc("Named numbers.")] = None
     started: Annotated[Sample | None, doc("Requests that have had their first token: a counter.")] = None
     finished: Annotated[Sample | None, doc("Requests that have ended: a counter.")] = None
-    slow: Annotated[Sample | None, doc("Those whose mean time for a token passed `max_tpot`: a counter.")] = None
+    slow: Annotated[Sample | None, doc("Requests whose mean time for a token passed `max_tpot`: a counter.")] = None
     prompt_tokens: Annotated[Sample | None, doc("Tokens read: a counter.")] = None
     output_tokens: Annotated[Sample | None, doc("Tokens generated: a counter.")] = None
     ttft_seconds: Annotated[Sample | None, doc("The sum, over `started`, of the time to the first token.")] = None

@@ -120,7 +120,7 @@ class DeploymentSpec(_Part, frozen=True, kw_only=True):
         DeploymentPolicySpec | None, doc("May be left out when the bounds are equal or the app has a policy.")
     ] = None
     price: Annotated[
-        Positive | None, doc("Of one replica for an hour. It makes the deployment one of the `variants`.")
+        Positive | None, doc("The cost of a replica-hour. It makes the deployment one of the `variants`.")
     ] = None
     overprovision: Annotated[Count, doc("Spares, added after `min_replicas`.")] = 0
     stale_after: Annotated[Period, doc("A source that has been silent this long no longer counts.")] = 30.0
@@ -134,7 +134,7 @@ class DeploymentSpec(_Part, frozen=True, kw_only=True):
     weight: Annotated[Positive, doc("Its share of the pool among equal priorities.")] = 1.0
     config: Annotated[Opaque, doc("Settings of the serving backend to keep in step.")] = {}
     config_rules: Annotated[ConfigRules, doc("How the backend treats them.")] = ConfigRules()
-    template: Annotated[Opaque, doc("Under `control: replicas`, as are those below: handed to the actuator.")] = {}
+    template: Annotated[Opaque, doc("Handed to the actuator. This and those below are for `control: replicas`.")] = {}
     version: Annotated[Id | None, doc("Left out, a hash of `template`, `roles` and `resources`.")] = None
     roles: Annotated[dict[Name, Role], Meta(max_length=16), doc("Makes each replica a group.")] = {}
     spot: Annotated[Spot | None, doc("Prefer spot instances.")] = None
@@ -157,7 +157,7 @@ class NodeType(_Part, frozen=True, kw_only=True):
     """One kind of instance that a pool may launch."""
 
     resources: Annotated[Resources, doc("What one instance offers.")]
-    price: Annotated[Sample, doc("For one instance, an hour.")]
+    price: Annotated[Sample, doc("The cost of an instance-hour.")]
     min: Annotated[Count, doc("Keep this many, even when idle.")] = 0
     max: Annotated[Count | None, doc("Never have more.")] = None
     market: Annotated[Market, doc("How it is bought.")] = "on_demand"
@@ -171,15 +171,15 @@ class PoolSpec(_Part, frozen=True, kw_only=True):
     mode: Annotated[Mode, doc("`active`, or `shadow`: decide and show it, but send no commands.")] = "active"
     max_instances: Annotated[Count, doc("Never have more, counting those on their way.")]
     max_hourly_cost: Annotated[Sample | None, doc("Never pay more, counting those on their way.")] = None
-    max_concurrent_launches: Annotated[PositiveCount, doc("Instances in `requested` at once.")] = 100
+    max_concurrent_launches: Annotated[PositiveCount, doc("The most instances in `requested` at once.")] = 100
     idle_timeout: Annotated[Duration, doc("An instance that has been idle this long is drained.")] = 300.0
     request_timeout: Annotated[Period, doc("The wait for the cloud to allocate an instance.")] = 600.0
     boot_timeout: Annotated[Period, doc("The wait for an allocated instance to run.")] = 900.0
     drain_timeout: Annotated[Duration, doc("The wait for a drain, before terminating anyway.")] = 300.0
     terminate_timeout: Annotated[Period, doc("The wait for a termination, before trying again.")] = 300.0
-    backoff: Annotated[Duration, doc("A failed type's first rest. It doubles with each failure, up to 30m.")] = 60.0
+    backoff: Annotated[Duration, doc("How long a failed type is first avoided. It doubles, up to 30m.")] = 60.0
     spot_spread: Annotated[
-        Annotated[float, Meta(ge=0, le=10)], doc("Spread over spot types that cost up to this share more, such as 0.2.")
+        Annotated[float, Meta(ge=0, le=10)], doc("0.2 spreads over spot types that cost up to 20% above the cheapest.")
     ] = 0.0
     consolidate_after: Annotated[
         Period | None, doc("Replicas may be moved off an instance unchanged for this long. Null is never.")

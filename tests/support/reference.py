@@ -43,7 +43,15 @@ def table(struct):
 
 
 def own_fields(struct):
-    return [field for field in msgspec.structs.fields(struct) if field.name in vars(struct).get("__annotations__", ())]
+    """The fields that a struct declares. A private base has no table of its own, so its described fields count too."""
+    declaring = [struct, *(base for base in struct.__bases__ if base.__name__.startswith("_"))]
+    declared_by = {name: each for each in declaring for name in vars(each).get("__annotations__", ())}
+    fields = [field for field in msgspec.structs.fields(struct) if field.name in declared_by]
+    return [field for field in fields if declared_by[field.name] is struct or description(field)]
+
+
+def description(field):
+    return next((part.description for part in parts(field.type) if getattr(part, "description", None)), None)
 
 
 def default(field):
@@ -59,7 +67,7 @@ def default(field):
 
 
 def meaning(field):
-    text = next(part.description for part in parts(field.type) if getattr(part, "description", None))
+    text = description(field)
     words = [f"`{word}`" for part in parts(field.type) if get_origin(part) is Literal for word in get_args(part)]
     return text if all(word in text for word in words) else f"{', '.join(words[:-1])} or {words[-1]}. {text}"
 

@@ -410,7 +410,7 @@ spec:
                       nullable: true
                       type: string
                     price:
-                      description: Of one replica for an hour. It makes the deployment one of the `variants`.
+                      description: The cost of a replica-hour. It makes the deployment one of the `variants`.
                       maximum: 1e+18
                       minimum: 1e-06
                       nullable: true
@@ -584,7 +584,7 @@ spec:
                       description: A source that has been silent this long no longer counts.
                       x-kubernetes-preserve-unknown-fields: true
                     template:
-                      description: 'Under `control: replicas`, as are those below: handed to the actuator.'
+                      description: 'Handed to the actuator. This and those below are for `control: replicas`.'
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     version:
@@ -822,7 +822,7 @@ spec:
           spec:
             properties:
               backoff:
-                description: A failed type's first rest. It doubles with each failure, up to 30m.
+                description: How long a failed type is first avoided. It doubles, up to 30m.
                 x-kubernetes-preserve-unknown-fields: true
               boot_timeout:
                 description: The wait for an allocated instance to run.
@@ -845,7 +845,7 @@ spec:
                 description: An instance that has been idle this long is drained.
                 x-kubernetes-preserve-unknown-fields: true
               max_concurrent_launches:
-                description: Instances in `requested` at once.
+                description: The most instances in `requested` at once.
                 maximum: 1000000
                 minimum: 1
                 type: integer
@@ -898,7 +898,7 @@ spec:
                       minimum: 0
                       type: integer
                     price:
-                      description: For one instance, an hour.
+                      description: The cost of an instance-hour.
                       maximum: 1e+18
                       minimum: 0
                       type: number
@@ -924,7 +924,7 @@ spec:
                 description: The wait for the cloud to allocate an instance.
                 x-kubernetes-preserve-unknown-fields: true
               spot_spread:
-                description: Spread over spot types that cost up to this share more, such as 0.2.
+                description: 0.2 spreads over spot types that cost up to 20% above the cheapest.
                 maximum: 10
                 minimum: 0
                 type: number
