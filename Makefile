@@ -11,7 +11,9 @@ EXTRAS_bench := [dev,kubernetes,ec2,bench]
 # Benchmarks use the servers in tests/support. Nothing may report usage or look for cloud metadata.
 SCRIPT := PYTHONPATH=tests AWS_EC2_METADATA_DISABLED=true RAY_USAGE_STATS_ENABLED=0 DO_NOT_TRACK=1 exec $(BIN)/python
 
-.PHONY: help demo test check format docs servers chaos
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+
+.PHONY: help demo test test-all check format docs servers chaos
 
 help: ## List these targets; most take ARGS="..."
 	@awk -F ':.*## ' '/^[a-z%-]+:.*## / { sub("%", "NAME", $$1); printf "make %-11s %s\n", $$1, $$2 }' Makefile
@@ -20,7 +22,10 @@ demo: $(VENV)/.has-base ## Run the whole system on a simulated cloud; needs no s
 	@exec $(BIN)/setpoint demo $(ARGS)
 
 test: $(VENV)/.has-dev ## Run the tests, on real Kafka, Redis and Kubernetes
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: $(VENV)/.has-dev ## Run the slow tests too, as before a release
+	$(PYTEST) $(ARGS)
 
 check: $(VENV)/.has-dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from benchmarks.chaos.run import run
 from setpoint.storage.formats import SNAPSHOT
 from setpoint_schemas import decode_command, encode
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")

@@ -33,6 +33,7 @@ async def read(topic, **connection):
         return (await consumer.getone()).value
 
 
+@pytest.mark.slow
 async def test_kafka_keeps_its_records_through_a_kill(prefix):
     with servers.Kafka() as kafka:
         await write(prefix, b"kept", bootstrap_servers=kafka.address)
@@ -42,6 +43,7 @@ async def test_kafka_keeps_its_records_through_a_kill(prefix):
         assert await read(prefix, bootstrap_servers=kafka.address) == b"kept"
 
 
+@pytest.mark.slow
 async def test_secure_kafka_takes_scram_over_tls(secure_kafka, prefix):
     connection = {
         "bootstrap_servers": secure_kafka.address,

@@ -44,6 +44,7 @@ def deliver_the_launch_again(kafka, prefix):
     producer.flush(60)
 
 
+@pytest.mark.slow
 def test_a_pool_on_ec2_grows_shrinks_and_fails(kafka, redis, ec2, prefix, tmp_path):
     ec2.reset()
     address = f"127.0.0.1:{free_port()}"

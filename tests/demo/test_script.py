@@ -148,6 +148,7 @@ def test_longer_prompts_take_gpus_from_the_batch_job_which_then_needs_attention(
     assert "reports needs attention, with BudgetLimited" in chapter.text
 
 
+@pytest.mark.slow
 def test_it_does_not_tell_what_did_not_happen():
     lines = demo_run(0, quota=0).lines
     assert sum(line.kind == "surprise" for line in lines) >= 5

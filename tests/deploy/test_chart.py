@@ -69,6 +69,7 @@ def status(release):
     return (document(release.addresses["worker"], "/api/status/chat") or {}).get("deployments", {}).get("llm")
 
 
+@pytest.mark.slow
 def test_it_shadows_an_hpa_then_scales_a_vllm_deployment_up_and_down(release, install, setpoint, prod, vllm):
     install(scraper={"args": ["--interval", "500ms"]})
     processes = {component: release.start(component) for component in ("worker", "actuator", "scraper")}
@@ -180,6 +181,7 @@ class Kubelet:
         return sorted(ready) if len(ready) == len(pods) else []
 
 
+@pytest.mark.slow
 def test_a_rolling_update_ends_on_ordinals_0_to_4_with_the_actuator_killed_midway(release, install, setpoint, prod):
     def roll_out(image):
         template = {"containers": [{"name": "vllm", "image": image}]}
@@ -210,6 +212,7 @@ def test_a_rolling_update_ends_on_ordinals_0_to_4_with_the_actuator_killed_midwa
     assert "forbidden" not in actuator.output + successor.output
 
 
+@pytest.mark.slow
 def test_an_instance_joins_the_cluster_hosts_a_replica_and_is_drained(release, install, setpoint, prod, ec2, prefix):
     ec2.reset()
     install(rbac={"managedPods": True}, actuator={"cloud": "ec2", "args": ["--endpoint-url", ec2.url]})
@@ -233,6 +236,7 @@ def test_an_instance_joins_the_cluster_hosts_a_replica_and_is_drained(release, i
     assert "forbidden" not in actuator.output
 
 
+@pytest.mark.slow
 def test_on_kafka_the_reconciler_applies_the_example_object_and_the_command_line_may_not(
     release, install, setpoint, prod
 ):
@@ -248,6 +252,7 @@ def test_on_kafka_the_reconciler_applies_the_example_object_and_the_command_line
     assert ("forbidden" in reconciler.output, reconciler.stop()) == (False, 0)
 
 
+@pytest.mark.slow
 def test_each_account_may_do_only_what_it_needs(release, prod):
     writes = {
         "scale": ("patch", "deployments.apps/scale", prod.namespace),

@@ -87,6 +87,7 @@ def test_the_dashboards_queries_parse(tmp_path):
     assert f"{len(rules)} rules found" in promtool("check", "rules", "--lint=none", tmp_path / "rules.json")
 
 
+@pytest.mark.slow
 def test_its_services_export_every_metric_and_label_that_alerts_and_panels_name(
     compose, kafka, redis, prefix, tmp_path
 ):

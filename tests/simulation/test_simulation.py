@@ -42,6 +42,7 @@ def test_no_fault_loses_or_changes_a_command():
     assert faults.keys() == (AT_EACH_CALL | AT_EACH_RECORD | EACH_SECOND).keys(), "some kind of fault never struck"
 
 
+@pytest.mark.slow
 def test_a_crash_before_or_after_any_call_loses_nothing():
     steps = simulate(Plan(0, faulty_s=2)).steps
     assert steps > 50

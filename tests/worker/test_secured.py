@@ -86,6 +86,7 @@ def ancestry(spans, span_id):
     return [*(ancestry(spans, parent) if parent in spans else [parent]), f"{service}: {span.name}"]
 
 
+@pytest.mark.slow
 async def test_a_trace_runs_from_an_event_to_its_actuator_and_no_secret_shows(
     site, collector, secure_kafka, secure_redis, prefix, monkeypatch
 ):
@@ -117,6 +118,7 @@ async def test_a_trace_runs_from_an_event_to_its_actuator_and_no_secret_shows(
 
 
 @pytest.mark.parametrize("setting", ["kafka_password", "redis_password"])
+@pytest.mark.slow
 def test_a_wrong_password_ends_a_worker_with_the_name_of_the_setting(site, setting):
     done = site.attempt("serve", "--http", "127.0.0.1:0", **{setting: WRONG})
     assert done.returncode == 1
@@ -145,6 +147,7 @@ def observed_replicas(worker):
     return json.loads(fetch(worker, "/api/status/chat")[1])["deployments"]["llm"]["fact"]["replicas"] or 0
 
 
+@pytest.mark.slow
 async def test_the_documented_acls_are_enough_and_a_producer_can_do_no_more(secure_kafka, redis, prefix, tmp_path):
     def signed_in(process):
         (file := tmp_path / process).write_text(secure_kafka.token(f"{prefix}-{process}"))

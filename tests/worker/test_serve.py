@@ -121,6 +121,7 @@ def test_it_names_the_servers_that_it_waits_for_and_still_stops(tmp_path):
     assert "hunter2" not in worker.output
 
 
+@pytest.mark.slow
 def test_a_worker_runs_on_a_redis_cluster_and_recovers_from_its_flush(kafka, redis_cluster, prefix, tmp_path):
     with Installation(
         tmp_path, kafka=kafka.address, redis=redis_cluster.url, redis_cluster=True, prefix=prefix

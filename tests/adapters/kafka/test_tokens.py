@@ -39,6 +39,7 @@ async def endpoint(secure_kafka):
         yield server
 
 
+@pytest.mark.slow
 async def test_a_token_file_is_read_again_when_the_broker_ends_the_session(secure_kafka, connect, prefix, tmp_path):
     file = tmp_path / "token"
     async with connect(kafka_username=secure_kafka.username, kafka_password=secure_kafka.password) as log:
@@ -53,6 +54,7 @@ async def test_a_token_file_is_read_again_when_the_broker_ends_the_session(secur
         assert await log.offsets(prefix) == {0: range(2)}
 
 
+@pytest.mark.slow
 async def test_a_clients_token_is_fetched_once_for_many_connections(connect, endpoint, prefix):
     client = {"kafka_username": "client", "kafka_password": "a:b", "kafka_token_scope": "kafka"}
     async with connect(kafka_token_url=str(endpoint.make_url("/token")), **client) as log:
@@ -60,6 +62,7 @@ async def test_a_clients_token_is_fetched_once_for_many_connections(connect, end
     assert endpoint.granted == [{"grant_type": "client_credentials", "scope": "kafka"}]
 
 
+@pytest.mark.slow
 async def test_each_failure_to_sign_in_names_its_cause(connect, endpoint, prefix, tmp_path):
     (tmp_path / "nonsense").write_text("nonsense")
     client = {"kafka_username": "client", "kafka_password": "wrong"}

@@ -156,6 +156,7 @@ def test_a_fault_that_is_not_one_is_refused(written):
         FaultProfile().add_fault(written)
 
 
+@pytest.mark.slow
 def test_the_command_runs_a_deployment_on_what_is_not_sold_out(kafka, redis, prefix, tmp_path):
     (tmp_path / "specs.yaml").write_text(f"{json.dumps(POOL_SPEC)}\n---\n{json.dumps(APP_SPEC)}")
     with Installation(tmp_path, kafka=kafka.address, redis=redis.url, prefix=prefix) as setpoint:
