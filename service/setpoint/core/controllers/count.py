@@ -19,6 +19,7 @@ from setpoint_schemas.messages import RESEND_S
 from setpoint_schemas.specs import DeploymentSpec
 from setpoint_schemas.status import Fact
 from setpoint_schemas.times import format_duration
+from setpoint_schemas.values import MAX_COUNT
 
 _REPEAT_S = 30.0
 _REPEAT_WHILE_SILENT_S = 300.0  # An actuator that is down needs only the last command when it returns.
@@ -168,11 +169,14 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
     def _demand(self, spec: DeploymentSpec, target: int | None, tick: DeploymentTick) -> None:
         if self.demand is not None and self.demand.pool != spec.pool:
             self._withdraw(tick)
-        # With no target, what runs still needs its room; but a deployment that never left shadow mode buys nothing.
-        count = target if target is not None or self.demand is None else self.demand.bundles[0].count
-        if spec.pool is None or count is None:
+        if spec.pool is None:
             return
-        bundles = [Bundle(resources=spec.resources, count=count)]
+        if target is not None:
+            bundles = _bundles(spec, target)
+        elif self.demand is not None:  # With no target, what runs still needs its room.
+            bundles = self.demand.bundles
+        else:  # A deployment that never left shadow mode buys nothing.
+            return
         if self.demand is None or self.demand.bundles != bundles or tick.now >= self._demand_again_at(self.demand):
             self.demand = self._tell(spec.pool, bundles, tick)
         tick.requeue_at(self._demand_again_at(self.demand))
@@ -191,3 +195,12 @@ class CountController(Struct, tag="count", rename=stored_names.COUNT_CONTROLLER)
         demand = Demand(ts=tick.now, pool=pool, requester=requester, bundles=bundles, seq=tick.next_seq())
         tick.send_message(demand)
         return demand
+
+
+def _bundles(spec: DeploymentSpec, replicas: int) -> list[Bundle]:
+    """The room that the replicas need. A group that states only its roles' resources needs a bundle for each member."""
+    if any(spec.resources.values()):
+        return [Bundle(resources=spec.resources, count=replicas)]
+    return [
+        Bundle(resources=role.resources, count=min(replicas * role.count, MAX_COUNT)) for role in spec.roles.values()
+    ]
