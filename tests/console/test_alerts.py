@@ -53,6 +53,13 @@ def test_an_alerted_condition_needs_attention(healthy, kind, lasted_s):
     assert [row.state for status in healthy for row in rows_of(summarize(status))] == ["steady", "steady"]
 
 
+@pytest.mark.parametrize("kind", ["WorkerBehind", "DecisionFailed"])
+def test_a_condition_of_a_whole_app_shows_on_its_deployments(healthy, kind):
+    chat, _ = healthy
+    (row,) = rows_of(summarize(replace(chat, conditions=[Condition(kind, chat.as_of, "")])))
+    assert (row.state, row.conditions, row.attention_since) == ("attention", (kind,), chat.as_of)
+
+
 async def kill_the_worker(rig, monkeypatch):
     await rig.started[0].kill()
 

@@ -88,7 +88,7 @@ def rows_of(summary: Summary) -> Iterator[Row]:
     if summary.kind == "pool":
         yield _pool_row(summary)
         return
-    app_conditions = tuple(each for each in summary.conditions if each == "DecisionFailed")
+    app_conditions = summary.own_conditions
     for each in summary.deployments:
         conditions = app_conditions + each.conditions
         yield DeploymentRow(

@@ -52,6 +52,12 @@ class Summary(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     attention_since: float | None = None  # Of the conditions that are the owner's own, and no deployment's.
     fixed: FixedCapacity | None = None  # Of a fixed pool.
 
+    @property
+    def own_conditions(self) -> tuple[ConditionType, ...]:
+        """The conditions of the owner as a whole, which no deployment has."""
+        of_deployments = {condition for each in self.deployments for condition in each.conditions}
+        return tuple(condition for condition in self.conditions if condition not in of_deployments)
+
 
 SUMMARY = Codec(Summary)
 

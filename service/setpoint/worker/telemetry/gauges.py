@@ -49,7 +49,7 @@ def _conditions(runners: list[PartitionRunner]) -> Samples:
 def _owner_conditions(runners: list[PartitionRunner]) -> Samples:
     for summary in _summaries(runners):
         held = [(each.name, each.mode, condition) for each in summary.deployments for condition in each.conditions]
-        held += [("", summary.mode, own) for own in sorted(set(summary.conditions) - {kind for *_, kind in held})]
+        held += [("", summary.mode, own) for own in sorted(summary.own_conditions)]
         for deployment, mode, condition in held:
             yield 1, {"owner": summary.owner, "deployment": deployment, "mode": mode, "type": condition}
 
