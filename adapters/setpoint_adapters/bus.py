@@ -101,7 +101,7 @@ class Bus(msgspec.Struct, frozen=True):
         last_error = None
         while True:
             try:
-                ends = {partition: held.stop for partition, held in (await self.log.offsets(self.topics.specs)).items()}
+                ends = await end_offsets(self.log, self.topics.specs)
                 newest, last_error = await self.specs(), None
                 for accepted in newest.values():
                     yield accepted
@@ -147,6 +147,11 @@ def _accepted_at(record: Record) -> float:
         return msgspec.json.decode(record.value or b"", type=_Dated).ts
     except (ValueError, RecursionError):
         return -inf
+
+
+async def end_offsets(log: Log, topic: str) -> dict[int, int]:
+    """The offset of each partition's next record, from which a reader sees only what is new."""
+    return {partition: held.stop for partition, held in (await log.offsets(topic)).items()}
 
 
 async def read_to_end(log: Log, topic: str) -> AsyncGenerator[Record]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from setpoint_adapters.bus import Bus
+from setpoint_adapters.bus import Bus, end_offsets
 from setpoint_schemas.accepted import AcceptedSpec
 from setpoint_schemas.events import Event
 from setpoint_schemas.ports import Reader
@@ -23,8 +23,8 @@ async def submit(bus: Bus, events: Sequence[Event], timeout_s: float) -> list[Re
     named = {name: replace(event, id=name) for event in events for name in [str(uuid.uuid4())]}
     receipts: dict[str, Receipt] = {}
     async with (
-        bus.log.read(bus.topics.specs, await _ends(bus, bus.topics.specs)) as specs,
-        bus.log.read(bus.topics.rejected, await _ends(bus, bus.topics.rejected)) as rejections,
+        bus.log.read(bus.topics.specs, await end_offsets(bus.log, bus.topics.specs)) as specs,
+        bus.log.read(bus.topics.rejected, await end_offsets(bus.log, bus.topics.rejected)) as rejections,
     ):
         await bus.publish(named.values())
         with suppress(TimeoutError):
@@ -34,10 +34,6 @@ async def submit(bus: Bus, events: Sequence[Event], timeout_s: float) -> list[Re
                         if name in named:
                             receipts[name] = receipt
     return [receipts.get(name) for name in named]
-
-
-async def _ends(bus: Bus, topic: str) -> dict[int, int]:
-    return {partition: held.stop for partition, held in (await bus.log.offsets(topic)).items()}
 
 
 async def _receipts(specs: Reader, rejections: Reader) -> AsyncIterator[tuple[str | None, Receipt]]:

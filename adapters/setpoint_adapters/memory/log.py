@@ -51,7 +51,10 @@ class MemoryTopic(Struct):
 
 
 class MemoryLog:
-    """A partition keeps at least its last `retention` records, and a compacted one keeps all."""
+    """A fake of Kafka.
+
+    A partition keeps at least its last `retention` records, and a compacted one keeps all.
+    """
 
     def __init__(self, clock: Clock, retention: int = 50_000) -> None:
         self.topics: dict[str, MemoryTopic] = {}

@@ -11,7 +11,10 @@ _RECENT_OBSERVATIONS = 1000  # Enough to hold some of a tail of one in a hundred
 
 
 class TailCounter:
-    """Where the limit is no bucket's bound, the count is an estimate, and `approximation` says so."""
+    """Counts one histogram's observations over a limit, from one report to the next.
+
+    Where the limit is no bucket's bound, the count is an estimate, and `approximation` says so.
+    """
 
     def __init__(self) -> None:
         self.approximation: str | None = None

@@ -69,13 +69,10 @@ class PrometheusApi:
         self, names: Collection[str], namespace: str, pods: Collection[str]
     ) -> dict[str, list[Scrape]]:
         settings = self._settings
-        return await self._scrapes(names, {settings.namespace_label: namespace}, _any_of(settings.pod_label, pods))
+        return await self.scrapes(names, {settings.namespace_label: namespace}, _any_of(settings.pod_label, pods))
 
-    async def scrapes(self, names: Collection[str], labels: Mapping[str, str]) -> dict[str, list[Scrape]]:
+    async def scrapes(self, names: Collection[str], labels: Mapping[str, str], *more: str) -> dict[str, list[Scrape]]:
         """The last whole scrape of each target that has these metrics and labels, by its Pod or else its instance."""
-        return await self._scrapes(names, labels)
-
-    async def _scrapes(self, names: Collection[str], labels: Mapping[str, str], *more: str) -> dict[str, list[Scrape]]:
         # A range gives each sample its own time. An instant query would stamp an old sample with the present.
         equal = [f"{name}={_quoted(value)}" for name, value in {**labels, **self._settings.match}.items()]
         data = await self._query(f"{{{','.join([_any_of('__name__', names), *equal, *more])}}}[{self._max_age}]")

@@ -80,7 +80,10 @@ class SqliteTopic:
 
 
 class SqliteLog:
-    """A consumer group lives in one process, so only the holder of the folder's lock may `join`."""
+    """The `Log` port, on the state file.
+
+    A consumer group lives in one process, so only the holder of the folder's lock may `join`.
+    """
 
     def __init__(self, folder: Path, prefix: str, clock: Clock) -> None:
         self._database = Database(folder, prefix)

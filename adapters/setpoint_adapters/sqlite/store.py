@@ -9,7 +9,10 @@ from setpoint_schemas.ports import Commit, Fenced, Finding, Lease, Stored
 
 
 class SqliteStore:
-    """A commit waits for the disk. The log shares the file, so the events behind a commit are then on disk too."""
+    """The `Store` port, on the state file.
+
+    A commit waits for the disk. The log shares the file, so the events behind a commit are then on disk too.
+    """
 
     def __init__(self, folder: Path, prefix: str) -> None:
         self._database = Database(folder, prefix, sync=True)

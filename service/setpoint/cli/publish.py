@@ -113,7 +113,7 @@ class _Sender:
             complain(f"{where}: {error}")
             self.bad += 1
             return None
-        return event, event.ts if stamp.at is None else stamp.at
+        return event, stamp.time_of(event)
 
     async def _add(self, event: Event, logged: float, size: int) -> None:
         if self._pace:

@@ -27,7 +27,7 @@ async def status(
 ) -> None:
     """Show what is wanted beside what runs, with what needs attention first.
 
-    It reads only Redis, so it works while Kafka or the workers are down, and then says how old the state is.
+    It reads only the stored state, so it works while Kafka or the workers are down, and then says how old that is.
 
     \b
     Examples:

@@ -118,14 +118,11 @@ def _readiness(accepted: Verdict, stored: StoredOwner | None, problems: dict[str
 
 def _with_counts(shown: ObjectStatus, status: Status) -> ObjectStatus:
     if not isinstance(status, AppStatus):
-        fixed = status.division is not None and status.division.fixed
-        target = None if fixed else status.goal.instances
+        target = None if status.fixed else status.goal.instances
         return replace(shown, target=target, ready=status.fact.running, capacity=status.fact.capacity)
     deployments = {name: _summary(each) for name, each in status.deployments.items()}
-    target, ready = (
-        _total(each.target for each in deployments.values()),
-        _total(each.ready for each in deployments.values()),
-    )
+    target = _total(each.target for each in deployments.values())
+    ready = _total(each.ready for each in deployments.values())
     return replace(shown, target=target, ready=ready, deployments=deployments)
 
 

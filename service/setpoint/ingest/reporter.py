@@ -20,7 +20,7 @@ _scrapes = metrics.get_meter("setpoint").create_counter("setpoint.scrapes", "{sc
 
 
 class Reporter:
-    """It serves those sources of one deployment that follow one of `mappings`."""
+    """The reporter for those sources of one deployment that follow one of `mappings`."""
 
     def __init__(self, bus: Bus, specs: Specs, app: str, deployment: str, mappings: Sequence[MetricMapping]) -> None:
         self.app = app

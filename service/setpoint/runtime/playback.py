@@ -34,7 +34,7 @@ class Playback:
     def play(self, line: bytes, following: Iterable[bytes] = ()) -> list[Command]:
         """Plays one line, or raises `Refused`. The lines `following` it are read only if the time has jumped."""
         event, stamp = read_stamped(line)
-        at = event.ts if stamp.at is None else stamp.at
+        at = stamp.time_of(event)
         if self._until is not None and at > self._until:
             return []
         if self._last is None or at > self._last + _MAX_LEAD_S:
@@ -74,4 +74,4 @@ def _times(lines: Iterable[bytes]) -> Iterable[float]:
     for line in lines:
         with suppress(Refused):
             event, stamp = read_stamped(line)
-            yield event.ts if stamp.at is None else stamp.at
+            yield stamp.time_of(event)

@@ -29,6 +29,10 @@ class Stamp(Struct, frozen=True):
     first_at: Timestamp | None = None
     partition: Count | None = None
 
+    def time_of(self, event: Event) -> float:
+        """When the event reached the log. Its own `ts` stands in where that was not recorded."""
+        return event.ts if self.at is None else self.at
+
 
 _UNSTAMPED = Stamp()
 
@@ -48,7 +52,7 @@ class Replay:
     def send(self, event: dict[str, Any] | bytes | str | Event) -> list[Command]:
         """Runs the ticks due before the event, then folds it. A refused event raises a `ValueError`."""
         event, stamp = read_stamped(event)
-        at = event.ts if stamp.at is None else stamp.at
+        at = stamp.time_of(event)
         if stamp.partition is not None:
             self._play_back(self._recorded.setdefault(stamp.partition, Engine()), event, at, stamp.first_at)
             return self._driver.drain()

@@ -42,7 +42,7 @@ class Partition:
         self._traces = Traces(bus.topics)
         self.outbox = Outbox(bus, self._traces, self.incidents)
         self._first_unanswered: int | None = None
-        self._behind = False  # Whether the last tick said so.
+        self._behind = False  # Whether the last tick said that its writer was behind.
 
     @property
     def answered(self) -> int:

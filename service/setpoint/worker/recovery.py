@@ -40,9 +40,8 @@ async def choose_recovery(
     if answered is None or answered > held.stop:
         answered = held.stop - LOOK_BACK_RECORDS if specs else held.start
     partition = Partition(bus, number, Position(max(answered, held.start)), stored)
-    partition.checkpointer.queue(
-        set(stored.snapshots)
-    )  # The old snapshots are useless now, so the next commit replaces them.
+    # The old snapshots are useless now, so the next commit replaces them.
+    partition.checkpointer.queue(set(stored.snapshots))
     # An owner that was deleted later than this still has its tombstone, which stops old forwards by itself.
     long_ago = bus.clock.now() - DEDUP_WINDOW_S / 2
     partition.deleted_at = {each.owner: each.ordered_at for each in all_specs if not each.spec and each.ts < long_ago}

@@ -8,9 +8,9 @@ from setpoint.worker.wakeup import Wakeup
 from setpoint_schemas.ports import Clock, Outgoing
 
 TICK_TIMEOUT_S = 5.0
-BEHIND_RECORDS = 20_000
-BEHIND_S, BUSY_RECORDS = 2.0, 2000  # A tick that waits this long, behind this many records, shows the same.
-STAY_BEHIND_S = 60.0  # Thinned metrics are soon caught up with, though as many keep coming.
+BEHIND_RECORDS = 20_000  # A worker with this much lag is behind.
+BEHIND_S, BUSY_RECORDS = 2.0, 2000  # So is a worker whose tick waits this long, behind this many records.
+STAY_BEHIND_S = 60.0  # The state lasts this long, since thinning ends the lag while the overload goes on.
 RESOLUTION_S = 0.001  # Of the broker's clock: a tick stamped just before its time would decide nothing.
 
 

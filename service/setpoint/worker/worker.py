@@ -141,7 +141,7 @@ class Worker:
 
     def _start(self, partitions: Collection[int], consumer: Consumer, tasks: asyncio.TaskGroup) -> None:
         logger.info("joined the group", partitions=sorted(partitions))
-        if 0 in partitions:  # One worker is enough.
+        if 0 in partitions:  # Only the holder of partition 0 repairs the specs, since one worker is enough.
             self._repairing_specs = tasks.create_task(self._repair_specs())
         dependencies = Dependencies(self._bus, self._store, consumer, SpecsReader(self._bus), self._policies.request)
         for number in sorted(set(partitions) - self.runners.keys()):

@@ -18,9 +18,10 @@ _DRAIN_STEP_S = 3600
 
 
 class Fleet:
-    """A scale-down takes the newest server, which is paid for until its requests end.
+    """The `Service` of LLM servers.
 
-    While no server is ready, the router holds the requests.
+    A scale-down takes the newest server, which is paid for until its requests end. While no server is ready, the router
+    holds the requests.
     """
 
     def __init__(self, scenario: Scenario, replicas: int) -> None:

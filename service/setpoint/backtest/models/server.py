@@ -52,7 +52,9 @@ class Latencies:
 
 
 class Server:
-    """Each iteration decodes one token of every sequence, and spends the rest of its token budget on one prompt after
+    """One replica, simulated iteration by iteration.
+
+    Each iteration decodes one token of every sequence, and spends the rest of its token budget on one prompt after
     another. When the cache overflows, the newest request is preempted, and later reads its whole context again.
 
     A run of iterations in which nothing starts or ends is summed in closed form, so a simulation costs a few steps for

@@ -19,7 +19,10 @@ _PATIENCE_S = 30.0  # A wait for the pool is routine for this long.
 
 
 class Budget(Struct):
-    """Until the pool first answers, the target cannot grow, since the pool may turn out to be a fixed one."""
+    """What a deployment has asked of its pool, and the pool's last grant.
+
+    Until the pool first answers, the target cannot grow, since the pool may turn out to be a fixed one.
+    """
 
     pool: str | None = None
     awaiting: bool = False  # The pool has yet to answer for the first time.

@@ -24,7 +24,10 @@ class Side(Struct, frozen=True):
 
 
 class RatioAllocator(Struct, frozen=True):
-    """A deployment with a policy or a pin leads. One with neither follows the other, once that has a target."""
+    """Sets the targets of a ratio's two deployments.
+
+    A deployment with a policy or a pin leads. One with neither follows the other, once that has a target.
+    """
 
     spec: RatioSpec
 

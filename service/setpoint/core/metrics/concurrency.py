@@ -12,14 +12,17 @@ _TRIAL_S = 120.0
 
 
 class Concurrency(Struct, gc=False, array_like=True):
-    """`most` is the most requests that one replica has had in service. It is full there if others then queue."""
+    """What has been seen of the requests that one replica can hold.
+
+    `most` is the most requests that one replica has had in service. It is full there if others then queue.
+    """
 
     most: float = 0.0
     seen_full: int = 0
     mean_ongoing: float = 0.0
     ready: int = 0
     steady_s: float = 0.0  # The time since the count fell.
-    calm_s: float = 0.0  # The same, or since a request queued.
+    calm_s: float = 0.0  # The time since the count fell or a request queued, whichever came later.
 
     @property
     def slots(self) -> float | None:

@@ -126,10 +126,8 @@ class TargetResolver(Struct, rename=stored_names.TARGET_RESOLVER):
         if target > base:
             ready = max(ready - (target - base), min(ready, 1))
         waking = base == 0 and self.wakes_on_load and reading.busy
-        cold, in_control = (
-            self.base is None or waking,
-            spec.mode == "active" and self.pin is None and not self.held_back,
-        )
+        cold = self.base is None or waking
+        in_control = spec.mode == "active" and self.pin is None and not self.held_back
         return PolicyInput(
             now,
             reading,

@@ -1,4 +1,4 @@
-"""The controller for `control: replicas`. protocol.py describes the methods that it shares with the other."""
+"""The controller for `control: replicas`. The `Controller` protocol describes its public methods."""
 
 from functools import partial
 from math import inf

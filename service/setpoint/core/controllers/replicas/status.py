@@ -54,10 +54,8 @@ def conditions(replica_set: ReplicaSetState, actuator: ActuatorHealth, now: floa
             lasted = format_duration(now - actuator.reported_at)
             yield actuator.condition(f"No inventory for {lasted}; time-outs and rollbacks are paused.")
     if (first := replica_set.index.longest_waiting("placing")) is not None and first.id not in replica_set.placed:
-        waiting, shortage = (
-            counted(replica_set.index.count("placing"), "replica"),
-            replica_set.claims.shortage(first.id),
-        )
+        waiting = counted(replica_set.index.count("placing"), "replica")
+        shortage = replica_set.claims.shortage(first.id)
         sentence = f"No place yet for {waiting}: {shortage.rstrip('.')}."
         yield Condition("WaitingForCapacity", first.since, sentence, routine=not replica_set.claims.blocked)
     if versions.rolled_back:

@@ -45,7 +45,10 @@ class VersionHealth(Struct):
 
 
 class Versions(Struct, rename=stored_names.VERSIONS):
-    """A version is on trial from its apply until it is promoted to `good`, or is rolled back."""
+    """The versions of one deployment.
+
+    A version is on trial from its apply until it is promoted to `good`, or is rolled back.
+    """
 
     wanted: str = ""  # The spec's version.
     good: str | None = None  # The last version that proved itself.

@@ -27,7 +27,7 @@ class Share(Struct, omit_defaults=True):
     reserved: int  # The highest grant that the deployment may still be acting on.
     entitled: int = 0  # Its part of the division.
     due: int = 0  # What it is to be granted: that part, less a loan that is being delayed.
-    short: bool = False  # That was less than it wanted.
+    short: bool = False  # `due` was less than it wanted.
     granted: int | None = None
     pending: bool = False
     version: int = 0

@@ -64,9 +64,8 @@ def drain_removed_types(pool: PoolState, now: float) -> None:
     """Drains instances of removed types a few at a time, when a limit leaves no room for their replacements."""
     if pool.has_shortage("AtMax", "CostCapped") and all(instance.state == "running" for instance in pool.instances):
         removed = [instance for instance in pool.instances if _on_removed_type(pool, instance)]
-        for instance in removed[
-            : max(1, resolve_count_or_percent(pool.spec.max_disruption, len(pool.instances.live), ceil))
-        ]:
+        at_once = max(1, resolve_count_or_percent(pool.spec.max_disruption, len(pool.instances.live), ceil))
+        for instance in removed[:at_once]:
             pool.instances.move(instance, "unwanted", "limit", now)
 
 

@@ -38,6 +38,7 @@ class Catalogue:
     def fullness(self, instance: Instance) -> float:
         """The used share of the instance's fullest resource, which passes 1 if its type was made smaller."""
         capacity = self.capacity_of(instance)
+        # A resource that the type has lost counts as half a millionth, so that any use of it passes 1.
         return max((used / capacity.get(name, 0.5) for name, used in instance.used.items()), default=0.0)
 
     def hardest_first(self, shapes: Iterable[ResourceShape]) -> list[ResourceShape]:

@@ -24,11 +24,8 @@ class FreeCapacity:
 
     def allocate(self, shape: ResourceShape, count: int) -> Assignments:
         """Allocates as many of `count` as fit, each on the first instance that has room."""
-        assignments, node_types, index = (
-            Assignments(),
-            self._catalogue.node_types_for(shape),
-            self._passed.get(shape, 0),
-        )
+        assignments, index = Assignments(), self._passed.get(shape, 0)
+        node_types = self._catalogue.node_types_for(shape)
         while count and node_types and index < len(self._instances):
             instance = self._instances[index]
             if instance.node_type in node_types and self._pool.admits(instance, shape):
