@@ -196,6 +196,8 @@ def test_a_rolling_update_ends_on_ordinals_0_to_4_with_the_actuator_killed_midwa
     actuator = release.start("actuator")
     kubelet = roll_out("v1")
     actuator.wait_until(lambda: kubelet.step() == [(ordinal, "v1") for ordinal in range(5)])
+    # A rollout stops at once the old replicas that it takes for starting, so the worker must know that all are ready.
+    actuator.wait_until(lambda: "5 are ready" in setpoint.attempt("explain", "chat/llm").stdout)
 
     def updated():
         kubelet.step()

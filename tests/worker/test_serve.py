@@ -139,5 +139,6 @@ def test_a_worker_runs_on_a_redis_cluster_and_recovers_from_its_flush(kafka, red
                     node.delete(key)
         assert holders > 1
         worker.wait_until(lambda: total(worker, "setpoint_recoveries_total") and fetch(worker, "/readyz")[0] == 200)
+        worker.wait_until(lambda: site.attempt("status", "chat").returncode == 0)  # Each partition recovers alone.
         assert worker.stop() == 0
         assert json.loads(site.run("status", "chat", "--json"))["deployments"]["llm"]["goal"]["target"] == 4
