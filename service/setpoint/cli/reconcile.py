@@ -1,7 +1,7 @@
 """`setpoint reconcile`."""
 
-from setpoint.cli.actuate import Context, Http, Kubeconfig, Namespaces, Only
 from setpoint.cli.connection import connects
+from setpoint.cli.options import Context, Http, Kubeconfig, Namespaces, Only
 from setpoint_adapters.extras import needs_extra
 from setpoint_adapters.settings import Settings
 

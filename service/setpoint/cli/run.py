@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec.structs import replace
 from typer import Option
 
-from setpoint.cli import actuate
+from setpoint.cli import actuate, options
 from setpoint.cli.connection import DEFAULT_STATE, connects
 from setpoint.cli.replay import PolicyOptions
 from setpoint.cli.serve import DEFAULT_HTTP, DashboardAddress
@@ -47,16 +47,16 @@ async def run(
     custom_resources: Annotated[
         bool, Option("--custom-resources", help="On Kubernetes, also apply ScaledApp and CapacityPool objects.")
     ] = False,
-    kubeconfig: actuate.Kubeconfig = None,
-    context: actuate.Context = None,
-    namespace: actuate.Namespaces = None,
-    cloud: actuate.PoolCloud = None,
-    region: actuate.Region = None,
-    endpoint_url: actuate.EndpointUrl = None,
-    only: actuate.Only = None,
-    max_replicas: actuate.MaxReplicas = None,
-    max_instances: actuate.MaxInstances = None,
-    dry_run: actuate.DryRun = False,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    namespace: options.Namespaces = None,
+    cloud: options.PoolCloud = None,
+    region: options.Region = None,
+    endpoint_url: options.EndpointUrl = None,
+    only: options.Only = None,
+    max_replicas: options.MaxReplicas = None,
+    max_instances: options.MaxInstances = None,
+    dry_run: options.DryRun = False,
 ) -> None:
     """Run all of Setpoint in one process, with no Kafka or Redis.
 
