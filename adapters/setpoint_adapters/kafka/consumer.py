@@ -29,6 +29,15 @@ _Fetched = dict[TopicPartition, list[ConsumerRecord]]
 _LOST_MEMBERSHIP = (errors.CommitFailedError, errors.RebalanceInProgressError, errors.IllegalStateError)
 
 
+def _sticky_assignor() -> type:
+    """An assignor that leaves each member its partitions. It remembers them in its class, so each member needs one.
+
+    It takes the name of the round-robin assignor, which workers of the first release use, so that both can share a
+    group. Offering two assignors would not do: aiokafka then joins once for each, and every join starts a rebalance.
+    """
+    return type("Sticky", (StickyPartitionAssignor,), {"name": RoundRobinPartitionAssignor.name})
+
+
 class KafkaReader:
     """The `Reader` port: reads chosen partitions, in no group."""
 
@@ -137,8 +146,7 @@ class KafkaConsumer(KafkaReader, ConsumerRebalanceListener):  # type: ignore[mis
             brokers,
             topic,
             group_id=group,
-            # The sticky assignor remembers a member's partitions in its class. The first release knows only the other.
-            partition_assignment_strategy=(type("Sticky", (StickyPartitionAssignor,), {}), RoundRobinPartitionAssignor),
+            partition_assignment_strategy=(_sticky_assignor(),),
             session_timeout_ms=int(session_timeout_s * 1000),
             heartbeat_interval_ms=int(min(session_timeout_s / 4, 1) * 1000),  # A heartbeat brings news of a rebalance.
             request_timeout_ms=int((session_timeout_s + REQUEST_TIMEOUT_S) * 1000),  # A join waits for a whole session.

@@ -8,7 +8,7 @@ import signal
 from contextlib import AsyncExitStack, contextmanager, suppress
 
 import pytest
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import CorruptRecordException, KafkaConnectionError
 
 from setpoint_adapters.kafka import admin, brokers, consumer
@@ -133,6 +133,31 @@ async def test_a_members_fault_reaches_the_poll(log, topic):
     async with log.join(topic, topic, member) as joined:
         with pytest.raises(ZeroDivisionError):
             await poll_until(lambda: False, joined)
+
+
+async def test_a_rejoin_costs_the_group_one_rebalance_and_moves_no_partition(log, topic):
+    first, second = Listener(), Listener()
+    async with log.join(topic, topic, first) as one, log.join(topic, topic, second) as two:
+        await poll_until(lambda: len(first.held) == len(second.held) == 1, one, two)
+        held, generation, calls = first.held, one._client._coordinator.generation, len(second.calls)
+        await one.rejoin()
+        await poll_until(lambda: len(second.calls) > calls and first.held and second.held, one, two)
+        assert (first.held, one._client._coordinator.generation) == (held, generation + 1)
+
+
+@pytest.mark.parametrize("ours_leads", [True, False])
+async def test_a_member_shares_its_group_with_one_of_the_first_release(kafka, log, topic, ours_leads):
+    member = Listener()
+    released = AIOKafkaConsumer(topic, bootstrap_servers=kafka.address, group_id=topic, heartbeat_interval_ms=200)
+    async with AsyncExitStack() as stack:
+        if not ours_leads:
+            await stack.enter_async_context(released)
+        joined = await stack.enter_async_context(log.join(topic, topic, member))
+        if ours_leads:
+            await poll_until(lambda: member.held, joined)
+            await stack.enter_async_context(released)
+        await poll_until(lambda: len(member.held) == len(released.assignment()) == 1, joined)
+        assert member.held | {each.partition for each in released.assignment()} == {0, 1}
 
 
 async def test_a_member_that_rejoins_while_its_coordinator_is_away_gets_partitions_again(log, topic, monkeypatch):
