@@ -13,8 +13,11 @@ from setpoint.core.metrics.reading import Reading, ReplicaReading
 class SharedLoad(Struct, frozen=True, gc=False):
     """The load of all of an app's `variants` together. One variant's own load is as much the router's doing."""
 
-    stray: float  # The load over the one that was planned.
+    stray: float | None  # The demand over what was provided for it.
     to_peak: float  # The highest demand yet seen, over the one that is provided for.
+    owed: float  # The level is the app's, so the variants have one debt.
+    on_time: float
+    peak_price: float  # The most that it has lately cost any variant to keep the level.
 
 
 class PolicyInput(Struct, frozen=True, gc=False):

@@ -13,9 +13,12 @@ from setpoint.core.base.sentence import Sentence
 from setpoint.core.base.tick_context import DeploymentTick
 from setpoint.core.policies.base import SharedLoad
 from setpoint.core.policies.predictive import PredictivePolicy
+from setpoint.core.policies.predictive.budget import TOKEN_AIM, ErrorBudget
 from setpoint.core.policies.predictive.forecast import Forecast
 from setpoint.core.policies.predictive.learning import HOUR_S, ewma
 from setpoint.core.policies.predictive.policy import INTERVAL_S, LAG_S, WARM_UP_S
+from setpoint.core.policies.predictive.strays import Provision
+from setpoint.core.policies.predictive.token_capacity import LEAST_REQUEST_S
 from setpoint.core.policies.predictive.token_costs import Traffic
 from setpoint.core.target.resolver import TargetChange
 from setpoint_schemas.policies import PredictiveSpec
@@ -36,6 +39,8 @@ class VariantsAllocator(Struct):
     reference: tuple[str, bool] | None = None  # A variant's name, and whether its policy counts tokens.
     forecast: Forecast = field(default_factory=Forecast)
     held: float = 0.0
+    provision: Provision = field(default_factory=Provision)
+    budget: ErrorBudget = field(default_factory=ErrorBudget)
     observed_at: float = -inf
     watched_s: float = 0.0
 
@@ -97,31 +102,45 @@ class VariantsAllocator(Struct):
             if name in heard and policy.demand:
                 demand += policy.demand * scale
                 variant.served_s += elapsed_s * bool(members[name].controller.fact().ready != 0)
-        self._share_load(heard)
         startup_s = self.variants[busiest].startup.seconds(self.level.startup)
         self.forecast.observe(demand, elapsed_s)
         self.held = policies[busiest].hold(self.level, self.forecast, self.held, startup_s, elapsed_s)
+        self._share_load(heard, busiest, demand, startup_s, elapsed_s)
         self.forecast.learn(startup_s + LAG_S, elapsed_s)
         if demand:
             self._rank(members, elapsed_s)
             self._start_trials(members, now)
 
-    def _share_load(self, heard: Mapping[str, Deployment]) -> None:
-        """Tells each policy how far the load of all is from the plan."""
-        planned = loaded = 0.0
-        for name, member in heard.items():
-            if tokens := policy_of(member).tokens:
-                variant, ready = self.variants[name], member.controller.fact().ready
-                capacity = variant.speed * ((variant.count or 0) if ready is None else ready)
-                planned, loaded = planned + capacity, loaded + capacity * tokens.stray
+    def _share_load(
+        self, heard: Mapping[str, Deployment], busiest: str, demand: float, startup_s: float, elapsed_s: float
+    ) -> None:
+        """Tells each policy how far the demand of all is from the plan, and what all of them owe."""
+        policies, allowed = [policy_of(member) for member in heard.values()], 1 - self.level.objective
+        rate, late_rate, slow_rate, preventable = map(
+            sum, zip(*(astuple(each.misses) for each in policies), strict=True)
+        )
+        self.budget.record(rate, late_rate, slow_rate, elapsed_s, allowed)
+        if preventable:
+            self.budget.update(rate, late_rate, slow_rate, elapsed_s, allowed, TOKEN_AIM)
+        policy = policy_of(heard[busiest])
+        request_s = policy.tokens.request_s if policy.tokens else LEAST_REQUEST_S
+        self.provision.observe(demand, request_s, elapsed_s, behind=False)
+        # A mix is rounded up, so on average half a replica is there to be used, with half of the slack.
+        spare = (self.variants[busiest].speed + policy.slack(self.forecast)) / 2
+        self.provision.order(self.held + spare, startup_s / INTERVAL_S)
+        price = max((each.tokens.safe.peak_price for each in policies if each.tokens), default=0.0)
+        shared = SharedLoad(
+            self.provision.stray, self.forecast.to_peak(self.held), self.budget.owed, self.budget.on_time, price
+        )
         for member in heard.values():
-            member.resolver.shared = SharedLoad(loaded / planned, self.forecast.to_peak(self.held)) if planned else None
+            member.resolver.shared = shared
 
     def _choose_reference(self, policies: Mapping[str, PredictivePolicy], busiest: str) -> PredictivePolicy | None:
         """Keeps the reference while its unit stands. A new unit starts the forecast again."""
         units = [(name, bool(policies[name].tokens)) for name in (busiest, *policies) if policies[name].replica_rps]
         if self.reference not in units:
             self.reference, self.forecast, self.held = units[0] if units else None, Forecast(), 0.0
+            self.provision = Provision()
             for variant in self.variants.values():
                 variant.unit_price = inf
         return policies[self.reference[0]] if self.reference else None
@@ -132,7 +151,7 @@ class VariantsAllocator(Struct):
         for name, variant in self.variants.items():
             if variant.known:  # Speed beyond the whole demand is worth nothing.
                 tokens = policy_of(members[name]).tokens
-                speed = variant.speed * (tokens.curve.steady_load / tokens.curve.safe_load if tokens else 1.0)
+                speed = variant.speed * (tokens.safe.steady_load / tokens.safe.load if tokens else 1.0)
                 price = (members[name].spec.price or 0.0) / min(speed, self.held or inf)
                 before = variant.unit_price
                 variant.unit_price = price if before == inf else ewma(before, price, elapsed_s, HOUR_S)
@@ -170,7 +189,7 @@ class VariantsAllocator(Struct):
             growth = max(policy_of(each).most_growth(self.level) for each in reporting)
             held = min(self.held, growth * (sum(offer.ready * offer.speed for offer in offers.values()) or inf))
             demand = max(held + extra, _SOME_DEMAND * max(offer.speed for offer in offers.values()))
-            slack = self.forecast.error
+            slack = max(policy_of(each).slack(self.forecast) for each in reporting)
         counts = dict(zip(offers, cheapest_mix(list(offers.values()), demand, slack), strict=True))
         changes = {}
         for name, member in members.items():

@@ -7,8 +7,14 @@ from msgspec import Struct
 from setpoint.core.base import stored_names
 from setpoint.core.policies.predictive.learning import DAY_S, HOUR_S, WEEK_S, ewma
 
-_AIM = 0.9  # Of the budget. Lateness comes in lumps, so aiming at all of it would miss half the time.
-_RESERVE_S = 300.0  # So much of the budget is saved first, so that the first hour is on the safe side.
+
+class Aim(Struct, frozen=True):
+    share: float  # Of the budget. Misses come in lumps, so aiming at all of it would miss half the time.
+    reserve_s: float  # So much of the budget is saved first, so that the first hour is on the safe side.
+
+
+ALIKE_AIM = Aim(0.9, 300.0)
+TOKEN_AIM = Aim(0.97, 100.0)  # The safe load has headroom and cautious first guesses of its own.
 _FIRST_WINDOW_S = 1800.0
 _SAVING_S = 6 * HOUR_S  # Credit is spent more slowly than debt is paid, since a first incident may be yet to come.
 _SLOWEST_S = 4 * DAY_S  # A margin that follows each incident costs more than a steady one.
@@ -18,6 +24,7 @@ _FIRST_GAIN = 3.0  # Enough for one miss in a hundred, if errors were normal.
 _MOST_GAIN = 30.0  # So that a bad week is unlearned in about as long.
 _MOST_INCREASE = log(2)  # One incident about doubles the lasting margin at most, however bad it is.
 _PLAIN_RISK = 100 / 0.01  # A horizon of 100 s and a budget of 1%, at which the margin is `margin_gain` errors.
+_MOST_PART = 2.0
 _RECENT_S = 600.0
 
 
@@ -36,7 +43,7 @@ class ErrorBudget(Struct, array_like=True, rename=stored_names.ERROR_BUDGET):
     slow_rate: float = 0.0
     late_debt: float = 0.0
     slow_debt: float = 0.0
-    owed: float = _RESERVE_S / _FIRST_WINDOW_S  # The larger debt, over the budget of the window. At most 1.
+    owed: float = ALIKE_AIM.reserve_s / _FIRST_WINDOW_S  # The larger debt, over the budget of the window. At most 1.
     lasting_owed: float = 0.0  # A debt guards against the next incident. Buying in the midst of this one overshoots.
     recent_excess: float = 0.0  # The requests a second that missed beyond the budget, over the last minutes.
 
@@ -47,8 +54,13 @@ class ErrorBudget(Struct, array_like=True, rename=stored_names.ERROR_BUDGET):
 
     @property
     def aim(self) -> float:
-        """The share of the budget to spend from now on."""
-        return _AIM * exp(-self.owed)
+        """The share of the budget to spend from now on, where no source counts tokens."""
+        return ALIKE_AIM.share * exp(-self.owed)
+
+    def part_of(self, app_on_time: float, allowed: float) -> float:
+        """A variant's share of misses over its app's. A router may give one variant the misses that another is spared."""
+        few = allowed / 4  # Shares below this say little.
+        return min(_MOST_PART, max(1 / _MOST_PART, (1 - self.on_time + few) / (1 - app_on_time + few)))
 
     def margin(self, error: float, horizon_s: float, allowed: float) -> float:
         """A miss lasts until new replicas come, so a slow start-up calls for more, as does a strict objective."""
@@ -65,20 +77,24 @@ class ErrorBudget(Struct, array_like=True, rename=stored_names.ERROR_BUDGET):
         self.recent_increase = ewma(self.recent_increase, 0.0, elapsed_s, HOUR_S)
         self.age_s += elapsed_s
 
-    def update(self, rate: float, late_rate: float, slow_rate: float, elapsed_s: float, allowed: float) -> None:
-        """Takes the misses that more replicas could have prevented."""
+    def update(
+        self, rate: float, late_rate: float, slow_rate: float, elapsed_s: float, allowed: float, aim: Aim
+    ) -> None:
+        """Takes the misses that more replicas could have prevented. Those beyond the aim are a debt."""
         if not (allowed_rate := allowed * self.rate):
             return
-        budget, aimed_rate = allowed_rate * min(_SLOWEST_S, _FIRST_WINDOW_S + self.age_s), _AIM * allowed * rate
+        budget, aimed_rate = allowed_rate * min(_SLOWEST_S, _FIRST_WINDOW_S + self.age_s), aim.share * allowed * rate
         kept, least, most = WEEK_S / (WEEK_S + elapsed_s), -_MOST_CREDIT * budget, _MOST_OWED * budget
         self.late_debt = min(most, max(least, self.late_debt * kept + (late_rate - aimed_rate) * elapsed_s))
         self.slow_debt = min(most, max(least, self.slow_debt * kept + (slow_rate - aimed_rate) * elapsed_s))
         debt = max(self.late_debt, self.slow_debt)
-        owed = debt / (budget if debt > 0 else budget + allowed_rate * _SAVING_S) + allowed_rate * _RESERVE_S / budget
+        owed = (
+            debt / (budget if debt > 0 else budget + allowed_rate * _SAVING_S) + allowed_rate * aim.reserve_s / budget
+        )
         self.owed = min(1.0, owed)
         self.lasting_owed = ewma(self.lasting_owed, max(0.0, self.owed), elapsed_s, _RECENT_S)
         # Overspending by a whole window's budget multiplies `1 + margin_gain` by e.
-        excess = max(late_rate, slow_rate) - min(_AIM, self.aim) * allowed * rate
+        excess = max(late_rate, slow_rate) - min(ALIKE_AIM.share, self.aim) * allowed * rate
         step = excess * elapsed_s / (allowed_rate * min(_SLOWEST_S, DAY_S + self.age_s / 2))
         step = min(step, _MOST_INCREASE - self.recent_increase)
         self.recent_increase += max(0.0, step)

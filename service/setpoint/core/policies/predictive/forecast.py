@@ -14,7 +14,6 @@ _FIRST_ERROR = 0.05  # As a share of the rate, until a forecast has been checked
 _CHECKS_PER_HORIZON = 4  # Forecasts closer together than this would teach the same thing twice.
 _OUTLIER = 20  # An error of this many usual errors counts half, so that one freak cannot fix the weights.
 _MOST_OVER_PEAK = 2.0  # Neither the forecast nor its margin may claim more than this many times the peak.
-_SURGE = 6  # Errors. The mean of 5 s is about twice as noisy as the forecast, so noise seldom rises this far.
 _NEGLIGIBLE_RPS = 1e-6
 
 
@@ -56,11 +55,6 @@ class Forecast(Struct, array_like=True, rename=stored_names.FORECAST):
     @property
     def current(self) -> float:
         return self.averages[1]
-
-    @property
-    def surge(self) -> float:
-        """The rate of the last seconds, if it has risen too far for noise, and otherwise zero."""
-        return self.averages[0] if self.averages[0] > self.averages[2] + _SURGE * self.recent_error else 0.0
 
     def to_peak(self, rate: float) -> float:
         return self.peak / rate if rate else 1.0

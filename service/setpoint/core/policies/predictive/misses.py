@@ -1,7 +1,18 @@
 """The requests that missed a limit: as counted, or else as the other figures suggest. Not reported is not zero."""
 
+from msgspec import Struct
+
 from setpoint.core.metrics.reading import Reading
 from setpoint_schemas.policies import PredictiveSpec
+
+
+class Misses(Struct, frozen=True, gc=False, array_like=True):
+    """The requests a second of one reading."""
+
+    rate: float = 0.0
+    late_rate: float = 0.0
+    slow_rate: float = 0.0
+    preventable: bool = False  # Whether more replicas could have been had, and might have helped.
 
 
 def miss_rates(spec: PredictiveSpec, reading: Reading, rate: float, backlog: float) -> tuple[float, float]:

@@ -8,12 +8,12 @@ from msgspec import field
 from setpoint.core.base.sentence import Sentence
 from setpoint.core.policies.base import Policy, PolicyInput, Recommendation, round_up
 from setpoint.core.policies.predictive.arrivals import Arrivals
-from setpoint.core.policies.predictive.budget import ErrorBudget
+from setpoint.core.policies.predictive.budget import ALIKE_AIM, TOKEN_AIM, ErrorBudget
 from setpoint.core.policies.predictive.capacity import Capacity
 from setpoint.core.policies.predictive.explanation import describe
 from setpoint.core.policies.predictive.forecast import Forecast
 from setpoint.core.policies.predictive.learning import HOUR_S, ewma
-from setpoint.core.policies.predictive.misses import miss_rates
+from setpoint.core.policies.predictive.misses import Misses, miss_rates
 from setpoint.core.policies.predictive.replica_health import ReplicaHealth
 from setpoint.core.policies.predictive.slowdown import Slowdown
 from setpoint.core.policies.predictive.startup import Startup
@@ -29,6 +29,7 @@ LAG_S = 40.0  # The forecast aims at a 30 s average, and a decision stands for 1
 WARM_UP_S = 120.0  # Nothing is released on less evidence than this.
 _RELEASE = 0.2  # Of the start-up time: the slower a replica is to get back, the longer it is kept.
 _TOKEN_RELEASE = 1.5  # Work is far noisier than a rate, since a few long prompts make most of it.
+_LEAST_TOKEN_RELEASE_S = 180.0  # However quick a start is, bursts of work come minutes apart.
 _MOST_JUMP = 10.0  # Times the peak. A real flood is believed a few readings later; one false reading never is.
 
 
@@ -48,6 +49,7 @@ class PredictivePolicy(Policy, tag="predictive"):
     slowdown: Slowdown = field(default_factory=Slowdown)
     health: ReplicaHealth = field(default_factory=ReplicaHealth)
     demand: float = 0.0  # At the last reading.
+    misses: Misses = Misses()  # At the last reading.
     extra: float = 0.0  # The replicas that were last added for a backlog, and in place of troubled ones.
     obstacle: Obstacle | None = None  # Why the level is being missed, where more replicas are not the answer.
     obstacle_since: float = inf
@@ -60,7 +62,7 @@ class PredictivePolicy(Policy, tag="predictive"):
     @property
     def replica_demand(self) -> float:
         """The demand that one replica takes within the level."""
-        return self.tokens.curve.safe_load if self.tokens else self.replica_rps
+        return self.tokens.safe.load if self.tokens else self.replica_rps
 
     def request_demand(self, traffic: Traffic) -> float:
         """The demand that one request of some other traffic would be here."""
@@ -68,7 +70,9 @@ class PredictivePolicy(Policy, tag="predictive"):
 
     def futile(self, spec: PredictiveSpec) -> bool:
         """Whether more replicas would not keep the level."""
-        return self.tokens.curve.futile or self.tokens.too_slow_for(spec) if self.tokens else self.slowdown.futile
+        return (
+            self.tokens.safe.futility.proved or self.tokens.too_slow_for(spec) if self.tokens else self.slowdown.futile
+        )
 
     def most_growth(self, spec: PredictiveSpec) -> float:
         """How many times the ready replicas may be wanted. The first token costs are too doubtful to buy much on."""
@@ -79,11 +83,16 @@ class PredictivePolicy(Policy, tag="predictive"):
     def hold(self, spec: PredictiveSpec, forecast: Forecast, held: float, startup_s: float, elapsed_s: float) -> float:
         """The demand to provide for. From `held` it rises at once to the forecast and its margin, and falls slowly."""
         if self.tokens:  # The safe load already allows for the usual surprises, so one error is margin enough.
-            wanted, release = max(forecast.cover(forecast.error), forecast.surge + forecast.error), _TOKEN_RELEASE
+            wanted = forecast.cover(forecast.recent_error)
+            release_s = max(_LEAST_TOKEN_RELEASE_S, _TOKEN_RELEASE * startup_s)
         else:
             margin = self.budget.margin(forecast.error, startup_s + LAG_S, 1 - spec.objective)
-            wanted, release = forecast.cover(margin), _RELEASE
-        return max(wanted, ewma(held, wanted, elapsed_s, release * startup_s))
+            wanted, release_s = forecast.cover(margin), _RELEASE * startup_s
+        return max(wanted, ewma(held, wanted, elapsed_s, release_s))
+
+    def slack(self, forecast: Forecast) -> float:
+        """The demand by which the need must fall below a count before that count is given up."""
+        return forecast.recent_error / 2 if self.tokens else forecast.error
 
     def interval_s(self, spec: PredictiveSpec) -> float:
         return INTERVAL_S
@@ -129,8 +138,15 @@ class PredictivePolicy(Policy, tag="predictive"):
             if rate is None and "output_tokens" not in reading.counter_rates:
                 return None
             demand = self.tokens.observe(spec, inputs, rate, elapsed_s)
-            to_peak = inputs.shared.to_peak if inputs.shared else self.forecast.to_peak(self.held)
-            self.tokens.fit(spec, self.budget, to_peak, self.startup.seconds(spec.startup))
+            if shared := inputs.shared:
+                part = self.budget.part_of(shared.on_time, 1 - spec.objective)
+                self.tokens.fit(spec, part, shared.owed, shared.to_peak, shared.peak_price)
+            else:
+                self.tokens.fit(
+                    spec, 1.0, self.budget.owed, self.forecast.to_peak(self.held), self.tokens.safe.peak_price
+                )
+            if not self.forecast.age_s:  # The count that was found is the best guess, until the traffic shows better.
+                self.held = inputs.ready * self.replica_demand
         elif rate is not None:
             demand = rate
         elif (
@@ -159,7 +175,7 @@ class PredictivePolicy(Policy, tag="predictive"):
             return Recommendation(0, f"No requests for {format_duration(self.idle_s)}")
         if not (replica_demand := self.replica_demand):
             return Recommendation(max(1, inputs.target), "No request has shown yet what a replica serves")
-        need = self.held / replica_demand
+        need = tokens.safe.replicas(self.held) if tokens else self.held / replica_demand
         if not tokens and spec.capacity_rps is None and reading.reports_ongoing:
             # A guess made on a trickle is far too low, and no replica serves less than one request at a time.
             need = min(need, 2 * max(1.0, self.capacity.mean_ongoing, reading.ongoing + reading.queued))
@@ -167,7 +183,9 @@ class PredictivePolicy(Policy, tag="predictive"):
         self.extra = self._to_drain(inputs, backlog, startup_s + LAG_S) + len(self.health.troubled)
         need += self.extra
         needed = max(1, round_up(need))
-        kept = self._kept(spec, inputs, need + forecast.error / replica_demand, backlog)
+        slack = self.slack(forecast)
+        enough = tokens.safe.replicas(self.held + slack) + self.extra if tokens else need + slack / replica_demand
+        kept = self._kept(spec, inputs, enough, backlog)
         expected = min(forecast.expected, self.held)
         detail = Sentence(
             describe,
@@ -227,11 +245,19 @@ class PredictivePolicy(Policy, tag="predictive"):
         # A wider margin is no cure for a limit or a shortage, or for the count that the policy found when it began.
         begun = self.forecast.age_s > WARM_UP_S + self.startup.seconds(spec.startup)
         steering = inputs.in_control and obstacle not in ("maximum", "shortage")
-        if steering and (tokens or (begun and obstacle != "elsewhere")):
-            budget.update(rate, late_rate, slow_rate, elapsed_s, allowed)
+        curable = not tokens.safe.futility.proved if tokens else begun and obstacle != "elsewhere"
+        self.misses = Misses(rate, late_rate, slow_rate, steering and curable)
+        if self.misses.preventable:
+            budget.update(rate, late_rate, slow_rate, elapsed_s, allowed, TOKEN_AIM if tokens else ALIKE_AIM)
         if tokens:
-            requests, misses = max(rate, miss_rate) * elapsed_s, miss_rate * elapsed_s
-            tokens.record(sound, requests, misses, elapsed_s, behind=backlog > 0, planned=steering and begun)
+            # Each limit has a budget of its own, so the one that is missed most sets the load.
+            missed = slow_rate if budget.slow_rate > budget.late_rate and not tokens.too_slow_for(spec) else late_rate
+            tokens.record(
+                sound, max(rate, missed) * elapsed_s, missed * elapsed_s, allowed, elapsed_s, behind=backlog > 0
+            )
+            # On average, half of the slack is there to be used.
+            provided = self.held + self.slack(self.forecast) / 2
+            tokens.provision.order(provided, self.startup.seconds(spec.startup) / INTERVAL_S)
         elif self.capacity.rps:
             self.capacity.observe(spec, sound, self.forecast.current, backlog, elapsed_s)
             self.arrivals.observe(sound, self.capacity)

@@ -24,7 +24,7 @@ def learned(policy: PredictivePolicy, spec: PredictiveSpec) -> Learned:
         on_time=policy.budget.on_time if policy.budget.rate else None,
         startup=policy.startup.seconds(spec.startup),
         replica_rps=policy.replica_rps if counted else None,
-        safe_load=tokens.curve.safe_load if tokens else None,
+        safe_load=tokens.safe.load if tokens else None,
         step_seconds=step_s,
         prompt_token_seconds=prompt_s,
         output_token_seconds=output_s,

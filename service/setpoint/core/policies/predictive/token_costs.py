@@ -11,6 +11,7 @@ from setpoint.core.policies.predictive.learning import HOUR_S, solve_nonnegative
 
 _COSTS = 4
 _MEMORY_S = HOUR_S
+_LEAST_USABLE = 0.25  # Of a replica's time. Nearer to `max_tpot`, an error in the empty step would multiply the work.
 _PRIOR_READINGS = 0.02  # The weight of the belief that the four costs are equal parts of a step.
 
 
@@ -35,15 +36,17 @@ class TokenCosts(Struct, array_like=True):
     def step_s(self) -> float:
         return self.seconds[0]
 
-    def work(self, traffic: Traffic, slots: float | None) -> float:
-        """The replicas that this traffic would fill completely.
+    def work(self, traffic: Traffic, slots: float | None, max_tpot: float | None) -> float:
+        """The replicas that this traffic would fill, or would slow down until the mean token took `max_tpot`.
 
         Steps are shared, so their fixed cost counts only as far as a full cache or full slots keep a batch small.
         """
         step_s, output_s, cache_s, prompt_s = self.seconds
         steps = max(traffic.cache_reads, traffic.output_tokens / slots if slots else 0.0)
-        tokens_s = output_s * traffic.output_tokens + prompt_s * traffic.prompt_tokens
-        return step_s * steps + tokens_s + cache_s * traffic.cache_reads
+        tokens_s = output_s * traffic.output_tokens + prompt_s * traffic.prompt_tokens + cache_s * traffic.cache_reads
+        # The time between tokens is the empty step over the share of time that the tokens leave free.
+        usable = max(_LEAST_USABLE, 1 - step_s / max_tpot) if max_tpot and step_s < max_tpot else 1.0
+        return max(tokens_s + step_s * steps, tokens_s / usable)
 
     def record(self, step_s: float, batch: float, cache: float, prompt_tokens: float, elapsed_s: float) -> None:
         """Takes the mean step of one replica. Each is divided by its length, so that an overload outweighs nothing."""
