@@ -98,7 +98,7 @@ class VariantsAllocator(Struct):
             variant, scale = self.variants[name], unit / policy.request_demand(traffic)
             # The first readings of a variant can be wrong severalfold, and a guess from its price is safer.
             trusted = policy is reference or variant.served_s >= WARM_UP_S
-            variant.speed = policy.replica_demand * scale if trusted else 0.0
+            variant.speed = _usable_demand(policy, policies[busiest]) * scale if trusted else 0.0
             if name in heard and policy.demand:
                 demand += policy.demand * scale
                 variant.served_s += elapsed_s * bool(members[name].controller.fact().ready != 0)
@@ -108,7 +108,7 @@ class VariantsAllocator(Struct):
         self._share_load(heard, busiest, demand, startup_s, elapsed_s)
         self.forecast.learn(startup_s + LAG_S, elapsed_s)
         if demand:
-            self._rank(members, elapsed_s)
+            self._rank(members, policies[busiest], elapsed_s)
             self._start_trials(members, now)
 
     def _share_load(
@@ -145,13 +145,15 @@ class VariantsAllocator(Struct):
                 variant.unit_price = inf
         return policies[self.reference[0]] if self.reference else None
 
-    def _rank(self, members: Mapping[str, Deployment], elapsed_s: float) -> None:
+    def _rank(self, members: Mapping[str, Deployment], busiest: PredictivePolicy, elapsed_s: float) -> None:
         """Known variants go first, by price, and those that cannot keep the level last. The unknown go by count."""
         keys = {}
         for name, variant in self.variants.items():
             if variant.known:  # Speed beyond the whole demand is worth nothing.
                 tokens = policy_of(members[name]).tokens
-                speed = variant.speed * (tokens.safe.steady_load / tokens.safe.load if tokens else 1.0)
+                speed = variant.speed
+                if tokens:
+                    speed *= tokens.safe.steady_load / _usable_demand(policy_of(members[name]), busiest)
                 price = (members[name].spec.price or 0.0) / min(speed, self.held or inf)
                 before = variant.unit_price
                 variant.unit_price = price if before == inf else ewma(before, price, elapsed_s, HOUR_S)
@@ -218,6 +220,13 @@ class VariantsAllocator(Struct):
         if best is None:
             return self.held or 1.0
         return self.variants[best].speed * min(1.0, (member.spec.price or 1.0) / (members[best].spec.price or 1.0))
+
+
+def _usable_demand(policy: PredictivePolicy, busiest: PredictivePolicy) -> float:
+    """A router loads all replicas about alike, so none gets a higher load than the busiest variant may have."""
+    if policy.tokens and busiest.tokens:
+        return min(policy.replica_demand, busiest.replica_demand)
+    return policy.replica_demand
 
 
 def _describe(name: str, need: float, mix: tuple[tuple[str, int], ...], count: int, trial: bool) -> str:

@@ -58,7 +58,7 @@ class ErrorBudget(Struct, array_like=True, rename=stored_names.ERROR_BUDGET):
         return ALIKE_AIM.share * exp(-self.owed)
 
     def part_of(self, app_on_time: float, allowed: float) -> float:
-        """A variant's share of misses over its app's. A router may give one variant the misses that another is spared."""
+        """A variant's share of misses over its app's. The router may leave one variant most of the misses."""
         few = allowed / 4  # Shares below this say little.
         return min(_MOST_PART, max(1 / _MOST_PART, (1 - self.on_time + few) / (1 - app_on_time + few)))
 

@@ -14,6 +14,7 @@ _FIRST_ERROR = 0.05  # As a share of the rate, until a forecast has been checked
 _CHECKS_PER_HORIZON = 4  # Forecasts closer together than this would teach the same thing twice.
 _OUTLIER = 20  # An error of this many usual errors counts half, so that one freak cannot fix the weights.
 _MOST_OVER_PEAK = 2.0  # Neither the forecast nor its margin may claim more than this many times the peak.
+_SURGE = 6  # Errors. One reading is about twice as noisy as the forecast, so noise seldom rises this far.
 _NEGLIGIBLE_RPS = 1e-6
 
 
@@ -51,10 +52,17 @@ class Forecast(Struct, array_like=True, rename=stored_names.FORECAST):
         default_factory=lambda: RecursiveLeastSquares.starting_from(1.0, 0.0, 0.0, 0.0, 0.0)
     )
     pending: list[_PendingForecast] = []
+    last_rates: tuple[float, float] = (0.0, 0.0)
 
     @property
     def current(self) -> float:
         return self.averages[1]
+
+    @property
+    def surge(self) -> float:
+        """The lower of the last two rates, if even that has risen too far for noise, and otherwise zero."""
+        rate = min(self.last_rates)
+        return rate if rate > self.averages[2] + _SURGE * self.recent_error else 0.0
 
     def to_peak(self, rate: float) -> float:
         return self.peak / rate if rate else 1.0
@@ -66,7 +74,7 @@ class Forecast(Struct, array_like=True, rename=stored_names.FORECAST):
         self.averages = [mean + (rate - mean) * share for mean, share in zip(self.averages, shares, strict=True)]
         self.daily = ewma(self.daily, rate, elapsed_s, min(DAY_S, age_s))
         self.peak = max(self.averages[0], ewma(self.peak, 0.0, elapsed_s, WEEK_S))
-        self.age_s += elapsed_s
+        self.age_s, self.last_rates = age_s + elapsed_s, (self.last_rates[1], rate)
         # The weights may have learned that a jump is followed by a dip. That must not turn more load into less.
         slope = shares[1] + self.trend_model.predict(_steps(shares))
         expected = self.current + self.trend_model.predict(_steps(self.averages)) - min(0.0, slope) * (rate - before)

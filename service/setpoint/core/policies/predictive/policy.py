@@ -83,7 +83,7 @@ class PredictivePolicy(Policy, tag="predictive"):
     def hold(self, spec: PredictiveSpec, forecast: Forecast, held: float, startup_s: float, elapsed_s: float) -> float:
         """The demand to provide for. From `held` it rises at once to the forecast and its margin, and falls slowly."""
         if self.tokens:  # The safe load already allows for the usual surprises, so one error is margin enough.
-            wanted = forecast.cover(forecast.recent_error)
+            wanted = max(forecast.cover(forecast.recent_error), forecast.surge)
             release_s = max(_LEAST_TOKEN_RELEASE_S, _TOKEN_RELEASE * startup_s)
         else:
             margin = self.budget.margin(forecast.error, startup_s + LAG_S, 1 - spec.objective)

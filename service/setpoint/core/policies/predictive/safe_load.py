@@ -23,7 +23,7 @@ _FUTILE_LOAD = 0.65  # With misses that teach nothing, this keeps the mean reque
 _REPAYMENT = 2.0  # A debt is paid, and a credit spent, in half of the budget's window.
 _LEAST_PRICE = 0.1  # Near a cliff, the last few percent of cost would take the whole budget.
 _MOST_PRICE = 2.0  # The price in the tail, where halving the misses takes four times the replicas.
-_SAVING = 0.7  # Of the peak price. Easier hours pay this much, since harder ones may not come back.
+_SAVING = 0.6  # Of the peak price. Easier hours pay this much, since harder ones may not come back.
 _DOUBT = 3  # The first guess at the strays counts for the requests of this many allowed misses.
 
 
@@ -85,7 +85,7 @@ def _highest(plans: list[float], most: float) -> float:
 
 
 def _cheapest(plans: list[float], price: float) -> float:
-    """The step at which replicas and misses together cost least. A parabola through its neighbours gives the fraction."""
+    """The step at which replicas and misses together cost least. A parabola gives the fraction."""
     costs = [price * spent - step * log(RATIO) for step, spent in enumerate(plans)]
     step = costs.index(min(costs))
     if not 0 < step < len(plans) - 1:
