@@ -14,6 +14,7 @@ _FIRST_TAIL = 0.3  # Budgets.
 _FIRST_KNEE = 0.5
 _FIRST_CLIFF = 0.3
 _LEAST_CLIFF = 0.05  # No replica serves more than all of its time, however well the loads below have gone.
+_MOST_WEIGHT = 5.0  # Or one stall at a light load would forbid the heavier loads, which alone could correct it.
 _MOST_LOAD = 3.0  # All requests miss long before this.
 
 
@@ -44,7 +45,7 @@ class MissCurve(Struct, array_like=True):
         kept = (1 / (1 + min(elapsed_s / _TAIL_S, allowed * requests / _TAIL_MISSES)), day, day)
         for way, count in enumerate((in_tail, steep * knee, steep * cliff)):
             self.misses[way] = self.misses[way] * kept[way] + count
-            self.exposures[way] = self.exposures[way] * kept[way] + exposed * shapes[way]
+            self.exposures[way] = self.exposures[way] * kept[way] + max(exposed * shapes[way], count / _MOST_WEIGHT)
 
     def rescale(self, load: float, factor: float) -> None:
         """Corrects the past, in which loads of about `load` were really `factor` times as high."""

@@ -20,7 +20,7 @@ _LEAST_LOAD = 0.17  # Six times the replicas that the mean needs is the most tha
 _PLANS = 23  # Up to a load of 1.4. What is provided for includes a margin, so a plan may pass 1.
 _LOADS = [_LEAST_LOAD * RATIO**step for step in range(-REACH, _PLANS + REACH)]
 _FUTILE_LOAD = 0.65  # With misses that teach nothing, this keeps the mean request well within its limits.
-_REPAYMENT = 2.0  # A debt is paid, and a credit spent, in half of the budget's window.
+_REPAYMENT = 2.0  # A debt is paid, and a credit spent, in half of the budget's window. A third is always spent.
 _LEAST_PRICE = 0.1  # Near a cliff, the last few percent of cost would take the whole budget.
 _MOST_PRICE = 2.0  # The price in the tail, where halving the misses takes four times the replicas.
 _SAVING = 0.6  # Of the peak price. Easier hours pay this much, since harder ones may not come back.
@@ -70,7 +70,7 @@ class SafeLoad(Struct, array_like=True):
         self.peak_price = max(self.price, ewma(self.peak_price, 0.0, elapsed_s, DAY_S))
         # Traffic whose misses were dear to prevent will be back, so easier hours save their budget for it.
         least_price = max(_LEAST_PRICE, _SAVING * peak_price)
-        step = _highest(plans, part * TOKEN_AIM.share * exp(-_REPAYMENT * owed))
+        step = _highest(plans, part * TOKEN_AIM.share * exp(-min(1.0, _REPAYMENT * owed)))
         step = min(max(step, _cheapest(plans, _MOST_PRICE)), _cheapest(plans, least_price))
         self.load = _FUTILE_LOAD if self.futility.proved else _HEADROOM * _LEAST_LOAD * RATIO**step
         self.steepness = max(1.0, _steepness(plans, step, 2))

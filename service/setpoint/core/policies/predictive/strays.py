@@ -8,7 +8,7 @@ from setpoint.core.policies.predictive.learning import DAY_S, ewma
 
 RATIO = 1.1  # From one stray to the next, and from one load that may be planned to the next.
 REACH = 12  # Strays are told apart up to this many steps, which is three times either way.
-_PAST_PEAK = 1.35  # A record is often broken by a little, and seldom by more than a third.
+_PAST_PEAK = 1.15  # A record is often broken by a little. The peak is of single readings, so it is high already.
 _MOST_ORDERS = 360  # An hour of decisions.
 _FIRST_STRAYS = [exp(-((step / 2) ** 2) / 2) / 5 for step in range(-REACH, REACH + 1)]  # Two steps either way.
 _SURGE_SHARE = 0.003  # Of the requests. A strict objective so keeps spares for a surge before it has seen one.
