@@ -60,7 +60,7 @@ def test_what_one_variant_cannot_get_goes_to_the_next(limit):
     )
     servers.serve(5 * MINUTE, 7)
     servers.serve(5 * MINUTE, 20)
-    assert servers.serve(20 * MINUTE, 20) >= 0.95
+    assert servers.serve(35 * MINUTE, 20) >= 0.95  # The rise is a debt, which takes about this long to pay.
     assert len(servers.ready("fast")) == 4
     assert 9 <= servers.counts()["slow"] <= 20
     assert "AtMax" not in servers.conditions("fast")

@@ -10,11 +10,12 @@ from setpoint.core.policies.predictive.learning import DAY_S, HOUR_S
 _TAIL_S = 2 * HOUR_S  # The tail follows the lengths of the requests, which change through the day.
 _TAIL_MISSES = 100  # The tail is remembered for at least this many allowed misses, which measure it to a tenth.
 _MOST_TAIL = 4  # Budgets. A reading that misses more is an overload, whose misses outlast its load.
-_FIRST_TAIL = 0.3  # Budgets.
+_FIRST_TAIL = 0.3  # Budgets. The three first guesses put the safe load at about 0.6.
 _FIRST_KNEE = 0.5
 _FIRST_CLIFF = 0.3
-_LEAST_CLIFF = 0.05  # No replica serves more than all of its time, however well the loads below have gone.
+_LEAST_CLIFF = 0.05  # So a load of 1.15 always looks ruinous, however well the loads below have gone.
 _MOST_WEIGHT = 5.0  # Or one stall at a light load would forbid the heavier loads, which alone could correct it.
+_LEAST_LOAD = 1e-3  # The powers of a lighter load could round to zero.
 _MOST_LOAD = 3.0  # All requests miss long before this.
 
 
@@ -36,10 +37,9 @@ class MissCurve(Struct, array_like=True):
     def record(self, load: float, requests: float, misses: float, allowed: float, elapsed_s: float) -> None:
         shapes = _shapes(load)
         tail, knee, cliff = map(mul, self._weights(allowed), shapes)
-        if not (hazard := tail + knee + cliff):
-            return
+        hazard = tail + knee + cliff
         in_tail = min(misses, 1 + _MOST_TAIL * allowed * requests) * tail / hazard
-        steep = (misses - in_tail) / (knee + cliff) if knee + cliff else 0.0
+        steep = (misses - in_tail) / (knee + cliff)
         exposed = requests * -expm1(-hazard) / hazard  # A request misses only once.
         day = DAY_S / (DAY_S + elapsed_s)
         kept = (1 / (1 + min(elapsed_s / _TAIL_S, allowed * requests / _TAIL_MISSES)), day, day)
@@ -50,8 +50,7 @@ class MissCurve(Struct, array_like=True):
     def rescale(self, load: float, factor: float) -> None:
         """Corrects the past, in which loads of about `load` were really `factor` times as high."""
         for way, (before, after) in enumerate(zip(_shapes(load), _shapes(load * factor), strict=True)):
-            if before and after:
-                self.exposures[way] *= after / before
+            self.exposures[way] *= after / before
 
     def _weights(self, allowed: float) -> tuple[float, float, float]:
         """Each first guess counts for one miss."""
@@ -66,5 +65,5 @@ class MissCurve(Struct, array_like=True):
 
 def _shapes(load: float) -> tuple[float, float, float]:
     """The powers were read from simulated fixed fleets, on four kinds of traffic and hardware."""
-    load = min(load, _MOST_LOAD)
+    load = min(max(load, _LEAST_LOAD), _MOST_LOAD)
     return load**0.5 + 8 * load**5, load**10, load**24
