@@ -175,8 +175,8 @@ class PredictivePolicy(Policy, tag="predictive"):
             return Recommendation(0, f"No requests for {format_duration(self.idle_s)}")
         if not (replica_demand := self.replica_demand):
             return Recommendation(max(1, inputs.target), "No request has shown yet what a replica serves")
-        if tokens:  # Whatever has been learned, more work than replicas is an overload.
-            need = max(tokens.safe.replicas(self.held), forecast.current, forecast.surge)
+        if tokens:  # Whatever has been learned, a surge of more work than there are replicas is an overload.
+            need = max(tokens.safe.replicas(self.held), forecast.surge)
         else:
             need = self.held / replica_demand
         if not tokens and spec.capacity_rps is None and reading.reports_ongoing:
