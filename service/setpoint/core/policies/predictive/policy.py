@@ -175,10 +175,8 @@ class PredictivePolicy(Policy, tag="predictive"):
             return Recommendation(0, f"No requests for {format_duration(self.idle_s)}")
         if not (replica_demand := self.replica_demand):
             return Recommendation(max(1, inputs.target), "No request has shown yet what a replica serves")
-        if tokens:  # Whatever has been learned, a surge of more work than there are replicas is an overload.
-            need = max(tokens.safe.replicas(self.held), forecast.surge)
-        else:
-            need = self.held / replica_demand
+        # Whatever has been learned, a surge of more work than there are replicas is an overload.
+        need = max(tokens.safe.replicas(self.held), forecast.surge) if tokens else self.held / replica_demand
         if not tokens and spec.capacity_rps is None and reading.reports_ongoing:
             # A guess made on a trickle is far too low, and no replica serves less than one request at a time.
             need = min(need, 2 * max(1.0, self.capacity.mean_ongoing, reading.ongoing + reading.queued))
