@@ -35,7 +35,7 @@ from support.installation import Installation, fetch
 from support.servers import Kafka, Process, Redis, wait_until
 
 MOST_DEPLOYMENTS = 10_000
-CORE_SHARE = 0.3  # What the rehearsal would take of a core at the fleet's size. A worker takes half as much again.
+CORE_SHARE = 0.15  # What the rehearsal would take of a core at the fleet's size. A worker takes over twice as much.
 SETTLE_S = 10
 MAX_UNSENT = 20_000
 
