@@ -90,7 +90,8 @@ class Checkpointer:
 
     def _summary(self, owner: str) -> bytes:
         self.summaries.pop(owner, None)
-        if (found := self._engine.owner(owner)) is None or (status := found.status(self._engine.clock)) is None:
+        found = self._engine.owner(owner)
+        if found is None or (status := found.status(self._engine.clock, explained=False)) is None:
             return NO_SUMMARY
         self.summaries[owner] = summary = summarize(status)
         return SUMMARY.encode(summary)

@@ -19,19 +19,23 @@ from setpoint_schemas.times import format_duration, format_time
 _MAX_GAUGES_NAMED = 8
 
 
-def app_status(app: App, now: float) -> AppStatus:
-    deployments = {name: _deployment_status(app, each, now) for name, each in app.deployments.items()}
+def app_status(app: App, now: float, *, explained: bool = True) -> AppStatus:
+    """Unless `explained`, the advice, the waits and what was learned are left out, since a summary shows none."""
+    deployments = {name: _deployment_status(app, each, now, explained) for name, each in app.deployments.items()}
     conditions = [replace(each, deployment=name) for name, status in deployments.items() for each in status.conditions]
     return AppStatus(app=app.name, as_of=now, deleting=app.deleting, conditions=conditions, deployments=deployments)
 
 
-def _deployment_status(app: App, deployment: Deployment, now: float) -> DeploymentStatus:
+def _deployment_status(app: App, deployment: Deployment, now: float, explained: bool) -> DeploymentStatus:
     spec, resolver, controller, config = deployment.spec, deployment.resolver, deployment.controller, deployment.config
     caller = app.custom_callers.get(deployment.name) or app.custom_callers.get(WHOLE_APP)
     failures = [each for each in (caller.failure, caller.delay) if each] if caller else []
     policy, level, learned = resolver.recommender.policy, resolver.recommender.spec, None
     if isinstance(policy, PredictivePolicy) and isinstance(level, PredictiveSpec) and not deployment.retiring:
-        failures, learned = predictive.conditions(policy, level), predictive.learned(policy, level)
+        failures = predictive.conditions(policy, level)
+        learned = predictive.learned(policy, level) if explained else None
+    recommendation = resolver.recommender.recommendation if explained else None
+    waiting = [*_target_waits(deployment), *controller.waits(spec, now), *config.waits(spec, now)] if explained else []
     return DeploymentStatus(
         mode=spec.mode,
         control=spec.control,
@@ -44,7 +48,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
             max_replicas=resolver.bounds.high,
             overprovision=spec.overprovision,
             limited_by=deployment.limited_by,
-            advice=f"{resolver.recommender.recommendation.detail}." if resolver.recommender.recommendation else None,
+            advice=f"{recommendation.detail}." if recommendation else None,
         ),
         fact=controller.fact(),
         inputs=_inputs(deployment, now),
@@ -57,7 +61,7 @@ def _deployment_status(app: App, deployment: Deployment, now: float) -> Deployme
             *controller.conditions(spec, now),
             *config.conditions(spec, now),
         ],
-        waiting=[*_target_waits(deployment), *controller.waits(spec, now), *config.waits(spec, now)],
+        waiting=waiting,
         decisions=deployment.decisions,
         fleet=controller.status(spec),
         config=config.status(spec),

@@ -133,12 +133,12 @@ class Owner(Struct, rename=stored_names.OWNER):
             last_good={name: good for name, each in deployments.items() if (good := each.controller.last_good())},
         )
 
-    def status(self, now: float | None = None) -> Status | None:
+    def status(self, now: float | None = None, *, explained: bool = True) -> Status | None:
         """The status document as of `now`, or as of the time at which the owner was stored. A tombstone has none."""
         now = self.as_of if now is None else now
         if (state := self.state) is None:
             return None
-        status = app_status(state, now) if isinstance(state, App) else state.status(now)
+        status = app_status(state, now, explained=explained) if isinstance(state, App) else state.status(now)
         own = [self.fault] if self.fault else []
         if self.behind_since is not None:
             message = "More events come than its worker can read, so only some of each source's reports count."
