@@ -118,9 +118,9 @@ def _target_conditions(app: App, deployment: Deployment, now: float) -> Iterator
 
 def _is_unused_variant(app: App, deployment: Deployment) -> bool:
     """Whether a variant has no replica to report, while another variant serves."""
-    names = app.variants.variants if app.variants else {}
-    serving = {name for name in names if app.deployments[name].controller.fact().ready}
-    return bool(serving) and deployment.name in names and deployment.name not in serving
+    if not (app.variants and app.variants.includes(deployment.name)) or deployment.controller.fact().ready:
+        return False
+    return any(app.deployments[name].controller.fact().ready for name in app.variants.variants)
 
 
 def _staleness(deployment: Deployment, now: float) -> Condition | None:
